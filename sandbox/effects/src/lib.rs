@@ -1,0 +1,1 @@
+//! Checkpoints and rehearsal layers, worked on inside a cell.

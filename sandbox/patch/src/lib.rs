@@ -1,0 +1,1 @@
+//! The patch parser and the journalled applier.

@@ -1,0 +1,1 @@
+//! Cells: the filesystem policy, the backends and the init inside.

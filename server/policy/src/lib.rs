@@ -1,0 +1,1 @@
+//! Approval modes, shell parsing, rules and host patterns, with no I/O.

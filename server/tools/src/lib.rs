@@ -1,0 +1,1 @@
+//! Tool specs, schemas, the registry plan and provider dialects, with no I/O.

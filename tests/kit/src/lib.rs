@@ -1,0 +1,1 @@
+//! Starts a real Tollgate for tests and benchmarks.
