@@ -1,0 +1,1 @@
+//! Name resolution and connection capture inside a cell.

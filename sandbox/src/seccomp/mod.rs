@@ -1,0 +1,1 @@
+//! The system call filters of the views.
