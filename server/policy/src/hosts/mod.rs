@@ -1,0 +1,1 @@
+//! Host names, patterns and approval keys.
