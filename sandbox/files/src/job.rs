@@ -56,3 +56,9 @@ impl JobError {
         Self::new(kind, format!("{what}: {error}"))
     }
 }
+
+impl From<tollgate_patch::ApplyError> for JobError {
+    fn from(error: tollgate_patch::ApplyError) -> Self {
+        Self::io(format_args!("cannot write {}", error.path.display()), &error.source)
+    }
+}
