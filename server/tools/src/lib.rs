@@ -1,1 +1,28 @@
-//! Tool specs, schemas, the registry plan and provider dialects, with no I/O.
+//! What a model sees of its tools: their specs, the calls it makes and the results it reads. No I/O.
+
+pub mod args;
+mod builtins;
+mod call;
+mod capture;
+pub mod code_mode;
+mod naming;
+mod output;
+mod plan;
+mod render;
+mod schema;
+mod search;
+mod settings;
+mod spec;
+mod tool;
+
+pub use builtins::{ToolHandlerKind, is_built_in};
+pub use call::{FunctionCallError, NotACall, Reply, ToolCall, ToolPayload, calls_in, parse_call};
+pub use capture::{CaptureBuffer, Captured, complete_prefix};
+pub use naming::{is_valid_tool_name, mcp_namespace, mcp_tool_name};
+pub use output::{CommandRun, ContentItem, Outcome, OutputBody, ToolOutput};
+pub use plan::{BoundCall, Connector, ExternalTools, ToolRegistryPlan, build_tool_registry_plan};
+pub use render::render;
+pub use schema::JsonSchema;
+pub use settings::{PatchForm, SearchMode, ToolSettings};
+pub use spec::{Dialect, SpecForm, ToolSpec};
+pub use tool::{McpOrigin, PlannedTool};

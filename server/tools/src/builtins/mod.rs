@@ -1,0 +1,172 @@
+//! The table of built-in tools. Each is built once, so every session shares its spec and its validator.
+
+mod agents;
+mod commands;
+mod extensions;
+mod files;
+mod people;
+
+use std::sync::{Arc, LazyLock};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+pub(crate) use self::files::PATCH_GRAMMAR;
+use crate::{JsonSchema, PlannedTool, SpecForm, ToolSpec};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolHandlerKind {
+    Shell,
+    ShellCommand,
+    ShellBatch,
+    ExecCommand,
+    WriteStdin,
+    Bash,
+    ApplyPatch,
+    TextEditor,
+    ListDir,
+    ViewImage,
+    FileSearch,
+    UpdatePlan,
+    RequestUserInput,
+    RequestPermissions,
+    SpawnAgent,
+    SendMessage,
+    FollowupTask,
+    WaitAgent,
+    ListAgents,
+    CloseAgent,
+    ToolSearch,
+    ToolSuggest,
+    ListMcpResources,
+    ListMcpResourceTemplates,
+    ReadMcpResource,
+    Mcp,
+    Dynamic,
+    CodeExec,
+    CodeWait,
+}
+
+impl ToolHandlerKind {
+    pub fn is_built_in(self) -> bool {
+        !matches!(self, Self::Mcp | Self::Dynamic)
+    }
+
+    pub fn runs_commands(self) -> bool {
+        matches!(
+            self,
+            Self::Shell | Self::ShellCommand | Self::ShellBatch | Self::ExecCommand | Self::WriteStdin | Self::Bash
+        )
+    }
+}
+
+/// When a tool is in the list that the model gets, besides when the session enables it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Offer {
+    Always,
+    OnRequest,
+    WithMcpServers,
+    WithDeferredTools,
+    WithConnectors,
+    /// An alias, which is not listed even if it is enabled.
+    Never,
+}
+
+pub(crate) struct BuiltIn {
+    pub tool: Arc<PlannedTool>,
+    pub offer: Offer,
+    /// A name that enables and disables this tool along with others.
+    group: Option<&'static str>,
+    /// The tool that this one is another spelling of. Disabling that one disables this.
+    spelling_of: Option<&'static str>,
+}
+
+pub(crate) fn all() -> &'static [BuiltIn] {
+    static ALL: LazyLock<Vec<BuiltIn>> = LazyLock::new(|| {
+        [commands::tools(), files::tools(), people::tools(), agents::tools(), extensions::tools()]
+            .into_iter()
+            .flatten()
+            .collect()
+    });
+    &ALL
+}
+
+pub fn is_built_in(name: &str) -> bool {
+    all().iter().any(|entry| entry.is_callable() && entry.tool.name == name)
+}
+
+impl BuiltIn {
+    fn new(name: &str, kind: ToolHandlerKind, offer: Offer, description: &str, parameters: JsonSchema) -> Self {
+        let tool = Arc::new(PlannedTool::new(kind, ToolSpec::function(name, description, parameters)));
+        Self { tool, offer, group: None, spelling_of: None }
+    }
+
+    fn form(mut self, form: SpecForm) -> Self {
+        Arc::make_mut(&mut self.tool).spec.form = form;
+        self
+    }
+
+    fn group(self, group: &'static str) -> Self {
+        Self { group: Some(group), ..self }
+    }
+
+    fn spelling_of(self, name: &'static str) -> Self {
+        Self { spelling_of: Some(name), ..self }
+    }
+
+    pub fn goes_by(&self, name: &str) -> bool {
+        self.tool.name == name || self.group == Some(name)
+    }
+
+    pub fn is_enabled_by(&self, enable: &[String]) -> bool {
+        enable.iter().any(|name| self.goes_by(name))
+    }
+
+    pub fn is_disabled_by(&self, disable: &[String]) -> bool {
+        disable.iter().any(|name| self.goes_by(name) || self.spelling_of == Some(name))
+    }
+
+    pub fn is_callable(&self) -> bool {
+        !matches!(self.tool.spec.form, SpecForm::WebSearch | SpecForm::ImageGeneration)
+    }
+}
+
+fn object(properties: Value, required: &[&str]) -> JsonSchema {
+    let schema = json!({"type": "object", "properties": properties, "required": required});
+    JsonSchema::new(schema).expect("a built-in schema is a shallow object")
+}
+
+fn string(description: &str) -> Value {
+    json!({"type": "string", "description": description})
+}
+
+fn strings(description: &str) -> Value {
+    json!({"type": "array", "items": {"type": "string"}, "description": description})
+}
+
+fn choice(options: &[&str], description: &str) -> Value {
+    json!({"type": "string", "enum": options, "description": description})
+}
+
+fn integer(minimum: u64, description: &str) -> Value {
+    json!({"type": "integer", "minimum": minimum, "description": description})
+}
+
+fn boolean(description: &str) -> Value {
+    json!({"type": "boolean", "description": description})
+}
+
+fn permission_profile(description: &str) -> Value {
+    json!({
+        "type": "object",
+        "description": description,
+        "properties": {
+            "network": {"type": "object", "properties": {"enabled": boolean("Whether the network is needed.")}},
+            "file_system": {
+                "type": "object",
+                "properties": {"read": strings("Paths to read."), "write": strings("Paths to write.")},
+            },
+        },
+    })
+}

@@ -1,0 +1,68 @@
+//! One entry of a registry plan: a spec, and which handler answers it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{JsonSchema, ToolHandlerKind, ToolSpec, is_built_in, is_valid_tool_name, mcp_namespace, mcp_tool_name};
+
+#[derive(Debug, Clone)]
+pub struct PlannedTool {
+    /// The full name, with the namespace if there is one.
+    pub name: String,
+    pub namespace: Option<String>,
+    pub kind: ToolHandlerKind,
+    pub spec: ToolSpec,
+    /// Callable, but left out of the tool list until `tool_search` finds it.
+    pub deferred: bool,
+    pub origin: Option<McpOrigin>,
+}
+
+/// An MCP tool as its server knows it. Routing and approvals use this, never the exposed name.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct McpOrigin {
+    pub server: String,
+    pub tool: String,
+    /// The server's own claim.
+    pub read_only: bool,
+}
+
+impl PlannedTool {
+    pub(crate) fn new(kind: ToolHandlerKind, spec: ToolSpec) -> Self {
+        Self { name: spec.name.clone(), namespace: None, kind, spec, deferred: false, origin: None }
+    }
+
+    pub fn mcp(origin: McpOrigin, description: &str, parameters: JsonSchema, deferred: bool) -> Self {
+        let spec = ToolSpec::function(mcp_tool_name(&origin.server, &origin.tool), description, parameters);
+        let namespace = Some(mcp_namespace(&origin.server));
+        Self { namespace, deferred, origin: Some(origin), ..Self::new(ToolHandlerKind::Mcp, spec) }
+    }
+
+    pub fn dynamic(
+        namespace: Option<&str>,
+        name: &str,
+        description: &str,
+        parameters: JsonSchema,
+        deferred: bool,
+    ) -> Result<Self, String> {
+        let full = namespace.map_or_else(|| name.to_owned(), |namespace| format!("{namespace}__{name}"));
+        if name.is_empty() || !is_valid_tool_name(&full) {
+            return Err(format!("the tool name `{full}` must be 1 to 64 letters, digits, `_` or `-`"));
+        }
+        if is_built_in(&full) || full.starts_with("mcp__") {
+            return Err(format!("the tool name `{full}` is reserved for a built-in or MCP tool"));
+        }
+        parameters.check().map_err(|error| format!("the input schema of `{full}` is not valid: {error}"))?;
+        let spec = ToolSpec::function(full, description, parameters);
+        Ok(Self { namespace: namespace.map(str::to_owned), deferred, ..Self::new(ToolHandlerKind::Dynamic, spec) })
+    }
+
+    /// The name within its namespace.
+    pub fn short_name(&self) -> &str {
+        let inner =
+            self.namespace.as_deref().and_then(|namespace| self.name.strip_prefix(namespace)?.strip_prefix("__"));
+        inner.unwrap_or(&self.name)
+    }
+
+    pub(crate) fn is_among(&self, names: &[String]) -> bool {
+        names.iter().any(|name| *name == self.name || Some(name) == self.namespace.as_ref())
+    }
+}
