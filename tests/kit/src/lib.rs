@@ -1,1 +1,30 @@
-//! Starts a real Tollgate for tests and benchmarks.
+//! Starts a real Tollgate, with a real database, for end-to-end tests and benchmarks.
+//!
+//! Helpers panic with what they saw instead of returning errors, and every wait ends after [`PATIENCE`].
+
+mod app;
+mod call;
+mod client;
+mod host;
+mod mock;
+mod postgres;
+mod server;
+mod session;
+mod streams;
+mod wait;
+
+pub use std::time::Duration;
+
+pub use app::{Builder, TestApp};
+pub use call::{Call, custom_tool_call, function_call, sh, shell, unique};
+pub use client::{Client, Reply};
+pub use host::{binary, host_dir, node_modules, processes_matching, python, repo_root, run, venv_bin};
+pub use mock::{Mock, Recorded};
+pub use nix::sys::signal::Signal;
+pub use postgres::{Postgres, psql};
+pub use reqwest::Method;
+pub use serde_json::{Value, json};
+pub use session::Session;
+pub use streams::{Event, Events, Socket};
+pub use wait::{PATIENCE, eventually, wait_until};
+pub use {axum, reqwest};
