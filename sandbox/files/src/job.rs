@@ -41,6 +41,10 @@ impl JobError {
         Self { kind, message: message.into() }
     }
 
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(JobErrorKind::Invalid, message)
+    }
+
     /// `what` says what was being tried, such as "cannot read src/a.rs".
     pub fn io(what: impl std::fmt::Display, error: &std::io::Error) -> Self {
         use std::io::ErrorKind as Io;
@@ -60,5 +64,14 @@ impl JobError {
 impl From<tollgate_patch::ApplyError> for JobError {
     fn from(error: tollgate_patch::ApplyError) -> Self {
         Self::io(format_args!("cannot write {}", error.path.display()), &error.source)
+    }
+}
+
+impl From<tollgate_patch::PatchError> for JobError {
+    fn from(error: tollgate_patch::PatchError) -> Self {
+        match error {
+            tollgate_patch::PatchError::Io { what, source } => Self::io(what, &source),
+            other => Self::invalid(other.to_string()),
+        }
     }
 }

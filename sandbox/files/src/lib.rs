@@ -1,5 +1,21 @@
 //! File work that runs inside a cell.
 
+mod archive;
+mod edit;
+mod image;
+mod inspect;
 mod job;
+mod list;
+mod search;
+mod transfer;
+mod view;
 
+pub use archive::{Pack, Unpack, Unpacked};
+pub use edit::{Apply, Edit, EditFiles, Edited, Preview, Recover};
+pub use image::{Image, ViewImage};
+pub use inspect::{Inspect, Protected};
 pub use job::{Job, JobError, JobErrorKind};
+pub use list::ListDir;
+pub use search::{Found, SearchFiles};
+pub use transfer::{ReadFile, WriteFile, Written};
+pub use view::ViewText;

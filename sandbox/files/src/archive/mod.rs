@@ -1,0 +1,7 @@
+//! Moves a whole workspace in and out as a tar archive.
+
+mod pack;
+mod unpack;
+
+pub use pack::Pack;
+pub use unpack::{Unpack, Unpacked};

@@ -1,0 +1,164 @@
+//! Lays a tar archive over the workspace, whole or not at all.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use flate2::bufread::MultiGzDecoder;
+use serde::{Deserialize, Serialize};
+use tar::{Archive, Entry, EntryType};
+use tollgate_patch::{Transaction, open_file};
+
+use crate::transfer::{inside, receive};
+use crate::{Job, JobError, JobErrorKind};
+
+/// The tar reader holds an entry's long names and attributes in memory, whatever size they claim.
+const MAX_HEADER_BYTES: u64 = 2 << 20;
+/// A header, a long name and padding.
+const ENTRY_OVERHEAD_BYTES: u64 = 2048;
+
+/// Takes its descriptors as [`crate::WriteFile`] does. The archive may be gzipped.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Unpack {
+    pub workspace: PathBuf,
+    pub journal: PathBuf,
+    /// Of the files once unpacked.
+    pub max_bytes: u64,
+    pub max_entries: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unpacked {
+    pub entries: u64,
+    pub bytes: u64,
+}
+
+fn malformed(error: io::Error) -> JobError {
+    let cause: String = error.to_string().chars().take(200).collect();
+    JobError::invalid(format!("the body is not a whole tar or tar.gz archive: {cause}"))
+}
+
+impl Job for Unpack {
+    const NAME: &'static str = "unpack";
+    type Output = Unpacked;
+
+    fn run(self, fds: Vec<OwnedFd>) -> Result<Unpacked, JobError> {
+        let overhead = self.max_entries.saturating_add(8).saturating_mul(ENTRY_OVERHEAD_BYTES);
+        let max_stream = self.max_bytes.saturating_add(overhead);
+        let (body, _) = receive(fds, &self.journal, max_stream)?;
+        let allowance = Cell::new(MAX_HEADER_BYTES);
+        let inner = decompressed(body).map_err(malformed)?.take(max_stream);
+        let mut archive = Archive::new(Metered { inner, allowance: &allowance });
+        let changes = Transaction::begin(&self.journal)?;
+        let mut unpacker = Unpacker { job: &self, changes, total: Unpacked::default(), folder_modes: Vec::new() };
+        for entry in archive.entries().map_err(malformed)? {
+            let entry = entry.map_err(malformed)?;
+            allowance.set(entry.size().saturating_add(MAX_HEADER_BYTES));
+            unpacker.unpack(entry)?;
+            allowance.set(MAX_HEADER_BYTES);
+        }
+        // Reading on to the end checks gzip's checksum, and an end marker shows that no entries were cut off.
+        if io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(malformed)? == 0 {
+            return Err(malformed(io::Error::other("its end marker is missing")));
+        }
+        unpacker.finish()
+    }
+}
+
+fn decompressed(body: File) -> io::Result<Box<dyn Read>> {
+    let mut body = BufReader::with_capacity(64 << 10, body);
+    Ok(if body.fill_buf()?.starts_with(&[0x1f, 0x8b]) { Box::new(MultiGzDecoder::new(body)) } else { Box::new(body) })
+}
+
+struct Metered<'a, R> {
+    inner: R,
+    allowance: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for Metered<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        let left = self.allowance.get().checked_sub(count as u64);
+        self.allowance.set(left.ok_or_else(|| io::Error::other("a header is too large"))?);
+        Ok(count)
+    }
+}
+
+struct Unpacker<'a> {
+    job: &'a Unpack,
+    changes: Transaction,
+    total: Unpacked,
+    /// Set last, since a folder may be read-only.
+    folder_modes: Vec<(PathBuf, u32)>,
+}
+
+impl Unpacker<'_> {
+    fn unpack(&mut self, mut entry: Entry<impl Read>) -> Result<(), JobError> {
+        self.count(1, entry.size())?;
+        let name = entry.path().map_err(malformed)?.into_owned();
+        let Some(path) = self.place(&name)? else { return Ok(()) };
+        let mode = entry.header().mode().map_err(malformed)?;
+        let link = entry.link_name().map_err(malformed)?.unwrap_or_default().into_owned();
+        let failed = |error| JobError::io(format_args!("cannot unpack {}", name.display()), &error);
+        match entry.header().entry_type() {
+            EntryType::Directory => {
+                self.changes.make_dir(&path)?;
+                self.folder_modes.push((path, mode));
+            }
+            EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                self.changes.write(&path, &mut entry, Some(mode))?;
+                // Build tools compare these times. One that cannot be set does not spoil the content.
+                let seconds = Duration::from_secs(entry.header().mtime().map_err(malformed)?);
+                if let (Some(time), Ok(file)) = (SystemTime::UNIX_EPOCH.checked_add(seconds), open_file(&path)) {
+                    let _ = file.set_modified(time);
+                }
+            }
+            EntryType::Symlink => self.changes.symlink(&path, &link)?,
+            EntryType::Link => {
+                let original = open_file(&inside(&self.job.workspace, &link)?).map_err(failed)?;
+                let size = original.metadata().map_err(failed)?.len();
+                self.count(0, size)?;
+                self.changes.write(&path, original.take(size), Some(mode))?;
+            }
+            _ => io::copy(&mut entry, &mut io::sink()).map(drop).map_err(malformed)?,
+        }
+        Ok(())
+    }
+
+    /// Where an entry goes, or nowhere for the top folder itself. The applier then refuses to pass through a symlink.
+    fn place(&self, name: &Path) -> Result<Option<PathBuf>, JobError> {
+        let mut path = self.job.workspace.clone();
+        for part in name.components() {
+            match part {
+                Component::Normal(part) => path.push(part),
+                Component::CurDir => {}
+                _ => {
+                    return Err(JobError::invalid(format!("the entry {} leads outside the workspace", name.display())));
+                }
+            }
+        }
+        Ok((path != self.job.workspace).then_some(path))
+    }
+
+    fn count(&mut self, entries: u64, bytes: u64) -> Result<(), JobError> {
+        self.total = Unpacked { entries: self.total.entries + entries, bytes: self.total.bytes.saturating_add(bytes) };
+        let Unpack { max_bytes, max_entries, .. } = *self.job;
+        if self.total.entries > max_entries || self.total.bytes > max_bytes {
+            let message =
+                format!("the archive is over the limit of {max_entries} entries or {max_bytes} bytes unpacked");
+            return Err(JobError::new(JobErrorKind::TooLarge, message));
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Unpacked, JobError> {
+        for (path, mode) in self.folder_modes.iter().rev() {
+            self.changes.set_mode(path, *mode)?;
+        }
+        self.changes.commit()?;
+        Ok(self.total)
+    }
+}

@@ -1,0 +1,72 @@
+//! Fuzzy search over the paths that ignore files leave in.
+
+mod index;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use nucleo_matcher::pattern::{CaseMatching, Normalization, Pattern};
+use nucleo_matcher::{Config, Matcher, Utf32Str};
+use serde::{Deserialize, Serialize};
+
+use crate::{Job, JobError};
+use index::Index;
+
+const MAX_RESULTS: usize = 1000;
+const MAX_QUERY_BYTES: usize = 1024;
+/// An agent moves between a few folders; each one's index is kept, the most recent last.
+const MAX_INDEXES: usize = 3;
+static INDEXES: Mutex<Vec<Index>> = Mutex::new(Vec::new());
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SearchFiles {
+    pub root: PathBuf,
+    pub query: String,
+    pub limit: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Found {
+    /// Relative to the root, best first.
+    pub paths: Vec<String>,
+    /// How many matched.
+    pub total: usize,
+    /// False if the folder holds more than is searched.
+    pub complete: bool,
+}
+
+impl Job for SearchFiles {
+    const NAME: &'static str = "search_files";
+    type Output = Found;
+
+    fn run(self, _: Vec<OwnedFd>) -> Result<Found, JobError> {
+        if self.query.len() > MAX_QUERY_BYTES {
+            return Err(JobError::invalid(format!("query must be at most {MAX_QUERY_BYTES} bytes")));
+        }
+        let root = self.root.canonicalize().and_then(|root| root.read_dir().map(|_| root));
+        let root = root.map_err(|error| JobError::io(format_args!("cannot search {}", self.root.display()), &error))?;
+        let mut indexes = INDEXES.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = indexes.iter().position(|index| index.root() == root);
+        let mut index = known.map_or_else(|| Index::new(root), |at| indexes.remove(at));
+
+        let pattern = Pattern::parse(&self.query, CaseMatching::Ignore, Normalization::Smart);
+        let mut matcher = Matcher::new(Config::DEFAULT.match_paths());
+        let (mut best, mut total, mut chars) = (BinaryHeap::new(), 0, Vec::new());
+        let complete = index.visit(&mut |path| {
+            let Some(score) = pattern.score(Utf32Str::new(path, &mut chars), &mut matcher) else { return };
+            total += 1;
+            best.push((Reverse(score), path.len(), path.to_owned()));
+            if best.len() > self.limit.min(MAX_RESULTS) {
+                best.pop();
+            }
+        });
+        if indexes.len() == MAX_INDEXES {
+            indexes.remove(0);
+        }
+        indexes.push(index);
+        Ok(Found { paths: best.into_sorted_vec().into_iter().map(|(_, _, path)| path).collect(), total, complete })
+    }
+}

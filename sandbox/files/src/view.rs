@@ -1,0 +1,94 @@
+//! The text editor's `view`: numbered lines of a file, or two levels of a folder.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tollgate_patch::{open_file, resolve, wide_encoding};
+
+use crate::list::Walk;
+use crate::{Job, JobError};
+
+/// Bounds the time spent looking for a line, since a sparse file can be of any size.
+const MAX_SCANNED_BYTES: u64 = 4 << 30;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ViewText {
+    pub cwd: PathBuf,
+    pub path: String,
+    /// The first and last line, from 1. A last line of -1 is the end of the file.
+    pub range: Option<(i64, i64)>,
+    pub max_bytes: usize,
+}
+
+impl Job for ViewText {
+    const NAME: &'static str = "view_text";
+    type Output = String;
+
+    fn run(self, _: Vec<OwnedFd>) -> Result<String, JobError> {
+        let path = resolve(&self.cwd, self.path.as_ref()).map_err(|error| self.failed(&error))?;
+        match (path.is_dir(), self.range) {
+            (true, None) => self.folder(&path),
+            (true, Some(_)) => Err(JobError::invalid("`view_range` is not allowed when `path` is a directory.")),
+            (false, None) => self.file(&path, 1, i64::MAX),
+            (false, Some((first @ 1.., -1))) => self.file(&path, first, i64::MAX),
+            (false, Some((first @ 1.., last))) if last >= first => self.file(&path, first, last),
+            (false, Some((first, last))) => Err(JobError::invalid(format!(
+                "Invalid `view_range`: [{first}, {last}]. Lines count from 1, and the second is -1 or not before the first."
+            ))),
+        }
+    }
+}
+
+impl ViewText {
+    fn failed(&self, error: &io::Error) -> JobError {
+        JobError::io(format_args!("Cannot view {}", self.path), error)
+    }
+
+    fn folder(&self, path: &Path) -> Result<String, JobError> {
+        let mut text = format!("Files and directories up to 2 levels deep in {}, without hidden ones:\n", self.path);
+        for entry in Walk::new(path, 2, |entry| !entry.label.starts_with('.')).map_err(|error| self.failed(&error))? {
+            if text.len() >= self.max_bytes {
+                return Ok(text + "[There are more. View a subdirectory to see them.]\n");
+            }
+            text += &format!("{}\n", entry.path.with_file_name(entry.label).display());
+        }
+        Ok(text)
+    }
+
+    fn file(&self, path: &Path, first: i64, last: i64) -> Result<String, JobError> {
+        let failed = |error| self.failed(&error);
+        let mut reader = BufReader::with_capacity(64 << 10, open_file(path).map_err(failed)?.take(MAX_SCANNED_BYTES));
+        let start = reader.fill_buf().map_err(failed)?;
+        if let Some(kind) = wide_encoding(start).or(start.contains(&0).then_some("binary")) {
+            return Err(JobError::invalid(format!("Cannot view {}: it is {kind}, not UTF-8 text.", self.path)));
+        }
+        if start.starts_with("\u{feff}".as_bytes()) {
+            reader.consume(3);
+        }
+        let mut text = format!("Here's the result of running `cat -n` on {}:\n", self.path);
+        for number in 1..=last {
+            if reader.fill_buf().map_err(failed)?.is_empty() {
+                if number > first || first == 1 {
+                    break;
+                }
+                return Err(JobError::invalid(format!("Invalid `view_range`: the file has {} lines.", number - 1)));
+            }
+            if number < first {
+                reader.skip_until(b'\n').map_err(failed)?;
+                continue;
+            }
+            let (room, mut line) = (self.max_bytes.saturating_sub(text.len()), Vec::new());
+            reader.by_ref().take(room as u64).read_until(b'\n', &mut line).map_err(failed)?;
+            let is_whole = line.ends_with(b"\n") || line.len() < room;
+            if is_whole || number == first {
+                text += &format!("{number:6}\t{}\n", String::from_utf8_lossy(&line).lines().next().unwrap_or_default());
+            }
+            if !is_whole {
+                return Ok(text + &format!("[Cut short at line {number}. Use view_range to see more.]\n"));
+            }
+        }
+        Ok(text)
+    }
+}
