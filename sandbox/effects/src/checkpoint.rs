@@ -1,0 +1,134 @@
+//! Takes a checkpoint: records what changed since the last one, and whose the next changes will be.
+
+use std::{
+    io::{self, Read},
+    os::fd::OwnedFd,
+    time::SystemTime,
+};
+
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+use tollgate_files::{Job, JobError};
+
+use crate::{
+    entry::{Content, Entry, Stamp, TICK, nanos},
+    path::RelPath,
+    scan::{Scanner, arrivals},
+    scope::{Limits, Scope, Scratch},
+    store::{Known, Owner, Record, Store},
+    tree::Tree,
+};
+
+/// Everything that changed since the last checkpoint goes to the owner named then.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub scope: Scope,
+    pub next: Owner,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Scanned {
+    /// Paths that checkpoints cover.
+    pub paths: u64,
+    /// Those among them whose bytes had to be read.
+    pub read: u64,
+}
+
+impl Job for Checkpoint {
+    const NAME: &'static str = "effects.checkpoint";
+    type Output = Scanned;
+
+    fn run(self, _: Vec<OwnedFd>) -> Result<Scanned, JobError> {
+        let uploading = self.next == Owner::Upload;
+        let scanned = Store::with(&self.scope, |store| take(store, &self.scope, self.next))?;
+        if uploading && scanned.is_some() {
+            // Uploads are told from older files by their times, so the files' clock must first catch up.
+            std::thread::sleep(TICK);
+        }
+        Ok(scanned.unwrap_or_default())
+    }
+}
+
+/// Brings the history up to now, for the owner that it has.
+pub(crate) fn refresh(store: &mut Store, scope: &Scope) -> Result<(), JobError> {
+    take(store, scope, store.state.owner.clone()).map(drop)
+}
+
+/// Does nothing until a turn begins: whatever arrives before that is the starting point.
+pub(crate) fn take(store: &mut Store, scope: &Scope, next: Owner) -> Result<Option<Scanned>, JobError> {
+    if !store.is_started() && !matches!(next, Owner::Turn(_)) {
+        return Ok(None);
+    }
+    tollgate_patch::recover(&scope.journal)?;
+    let scratch = Scratch::compile(&scope.scratch)?;
+    record(store, scope, &scratch, next).map(Some).map_err(|error| JobError::io("cannot take a checkpoint", &error))
+}
+
+fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> io::Result<Scanned> {
+    let now = nanos(SystemTime::now());
+    let tree = Tree::open(&scope.workspace)?;
+    let adopted = store.arrivals_since().map(|since| arrivals(scope, scratch, &tree, since)).transpose()?;
+    let adopted = adopted.unwrap_or_default();
+    if !adopted.is_empty() {
+        store.state.index.forget_listings();
+    }
+    let scan = Scanner { scope, scratch, tree: &tree, state: &store.state, adopted: &adopted, seen: 0.into() }.run()?;
+
+    let still_uploading = next == Owner::Upload && store.state.owner == Owner::Upload;
+    let at = if still_uploading { store.state.since } else { now };
+    let mut record = Record { kept: adopted.into_iter().collect(), next, at, ..Record::default() };
+    let mut read = 0;
+    let mut listed = scan.listed;
+    for (path, stamp) in scan.differing {
+        let mut known = None;
+        if let Some(stamp) = stamp {
+            read += u64::from(stamp.kind() == FileType::RegularFile);
+            let Some(entry) = capture(store, &mut record, &tree, &path, &stamp, &scope.limits)? else {
+                // The next checkpoint will say what became of it, and must read the folder's names again to do so.
+                listed.clear();
+                continue;
+            };
+            known = Some(Known { stamp: stamp.settled(now).filter(|_| !entry.is_folder()), entry });
+        }
+        if store.state.index.get(&path) != known.as_ref() {
+            record.found.push((path, known));
+        }
+    }
+    if !record.found.is_empty() || !record.kept.is_empty() || record.next != store.state.owner {
+        store.commit(record, &scope.limits)?;
+    }
+    for (folder, stamp) in listed {
+        store.state.index.set_listed(&folder, stamp.settled(now));
+    }
+    Ok(Scanned { paths: store.state.index.len(), read })
+}
+
+/// Reads a path, and stores a file's bytes if it can be opened and the limits allow. `None` if it has just gone.
+fn capture(
+    store: &mut Store,
+    record: &mut Record,
+    tree: &Tree,
+    path: &RelPath,
+    stamp: &Stamp,
+    limits: &Limits,
+) -> io::Result<Option<Entry>> {
+    if stamp.kind() != FileType::RegularFile || stamp.size > limits.max_file_bytes {
+        return Ok(tree.observe(path, stamp, false).ok());
+    }
+    let file = match tree.file(path) {
+        Ok(file) => file.take(stamp.size),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            return tree.observe(path, stamp, false).map(Some);
+        }
+        Err(_) => return Ok(None),
+    };
+    let content = if store.pack.len() + stamp.size > limits.max_store_bytes {
+        Content::copy(file, io::sink())?
+    } else {
+        let is_stored = |it: &Content| store.state.stored.contains_key(it) || record.stored.contains_key(it);
+        let (content, offset) = store.pack.add(file, is_stored)?;
+        record.stored.extend(offset.map(|offset| (content, offset)));
+        content
+    };
+    Ok(Some(Entry::File { mode: stamp.mode(), content }))
+}

@@ -1,0 +1,143 @@
+//! Applies a layer whole or not at all, or throws it away.
+
+use std::{
+    fs::{self, Permissions},
+    io,
+    os::{fd::OwnedFd, unix::fs::PermissionsExt},
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+use tollgate_files::{Job, JobError};
+use tollgate_patch::Transaction;
+
+use super::{Layer, Plan};
+use crate::{entry::Changes, path::RelPath, scope::Scope, store::Store, tree::Tree, write};
+
+/// Applies what [`super::ReadLayer`] found, if everything it touches is still as it was then.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ApplyLayer {
+    pub scope: Scope,
+    pub id: String,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Applied {
+    Done,
+    /// This path has changed since the rehearsal, so nothing was applied.
+    Stale(String),
+}
+
+impl Job for ApplyLayer {
+    const NAME: &'static str = "effects.apply_layer";
+    type Output = Applied;
+
+    fn run(self, _: Vec<OwnedFd>) -> Result<Applied, JobError> {
+        // Holding the store keeps a checkpoint from seeing half of it.
+        Store::with(&self.scope, |_| self.apply())
+    }
+}
+
+impl ApplyLayer {
+    fn apply(&self) -> Result<Applied, JobError> {
+        let failed = |error| JobError::io("cannot apply the rehearsal", &error);
+        let layer = Layer::new(&self.scope.store, &self.id);
+        let mut transaction = Transaction::begin(&self.scope.journal)?;
+        let mut overlays = Vec::new();
+        for (index, (root, plan)) in layer.load().map_err(failed)?.into_iter().enumerate() {
+            let (upper, lower) = (layer.upper(index).map_err(failed)?, Tree::open(&root).map_err(failed)?);
+            if let Some(path) = first_stale(&plan, &upper, &lower).map_err(failed)? {
+                return Ok(Applied::Stale(lower.absolute(&path).display().to_string()));
+            }
+            let Plan { shown: mut changes, mut quiet, times } = plan;
+            changes.append(&mut quiet);
+            overlays.push((upper, lower, changes, times));
+        }
+        for (upper, lower, changes, _) in &overlays {
+            write::stage(&mut transaction, lower, changes, |path, _| upper.file(path))?;
+        }
+        transaction.commit()?;
+        for (_, lower, _, times) in &overlays {
+            for (path, nanos) in times {
+                // The change stands by now; a file that keeps the present time at worst causes a rebuild.
+                let _ = lower.file(path).and_then(|file| file.set_modified(time(*nanos)));
+            }
+        }
+        Ok(Applied::Done)
+    }
+}
+
+fn time(nanos: i64) -> SystemTime {
+    let distance = Duration::from_nanos(nanos.unsigned_abs());
+    if nanos < 0 { SystemTime::UNIX_EPOCH - distance } else { SystemTime::UNIX_EPOCH + distance }
+}
+
+fn first_stale(plan: &Plan, upper: &Tree, lower: &Tree) -> io::Result<Option<RelPath>> {
+    let planned = |path: &RelPath| plan.shown.contains_key(path) || plan.quiet.contains_key(path);
+    let sets: [(&Changes, bool); 2] = [(&plan.shown, true), (&plan.quiet, false)];
+    for (changes, hashed) in sets {
+        let holds = |tree: &Tree, path: &RelPath, expected: &Option<_>| {
+            io::Result::Ok(match tree.stamp(path)? {
+                Some(stamp) => !stamp.is_special() && Some(tree.observe(path, &stamp, hashed)?) == *expected,
+                None => expected.is_none(),
+            })
+        };
+        for (path, change) in changes {
+            let parent = path.split().0;
+            let has_a_place = planned(&parent) || lower.stamp(&parent)?.is_some_and(|stamp| stamp.is_folder());
+            // Two test runs may both have made a cache folder.
+            let made_already =
+                !hashed && change.old.is_none() && change.is_folder() && holds(lower, path, &change.new)?;
+            if !has_a_place || !(made_already || holds(lower, path, &change.old)?) {
+                return Ok(Some(path.clone()));
+            }
+            // A layer is never synced, so a power cut may have damaged it.
+            if change.new.is_some() && !holds(upper, path, &change.new)? {
+                return Ok(Some(path.clone()));
+            }
+            if change.was_folder() && !change.is_folder() {
+                let newcomer = lower.children(path)?.into_iter().map(|(child, _)| child).find(|child| !planned(child));
+                if newcomer.is_some() {
+                    return Ok(newcomer);
+                }
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// Deletes a layer, if it is there.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DropLayer {
+    pub store: PathBuf,
+    pub id: String,
+}
+
+impl Job for DropLayer {
+    const NAME: &'static str = "effects.drop_layer";
+    type Output = ();
+
+    fn run(self, _: Vec<OwnedFd>) -> Result<(), JobError> {
+        let Layer(folder) = Layer::new(&self.store, &self.id);
+        let removed = match fs::remove_dir_all(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            Err(_) => unlock(&folder).and_then(|()| fs::remove_dir_all(&folder)),
+            Ok(()) => Ok(()),
+        };
+        removed.map_err(|error| JobError::io("cannot remove a rehearsal's layer", &error))
+    }
+}
+
+/// An overlay leaves a folder with no permissions in its work folder, and so may a command.
+fn unlock(root: &Path) -> io::Result<()> {
+    let mut folders = vec![root.to_owned()];
+    while let Some(folder) = folders.pop() {
+        fs::set_permissions(&folder, Permissions::from_mode(0o700))?;
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            folders.extend(entry.file_type()?.is_dir().then(|| entry.path()));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! A rehearsal's upper layers: read into an effect, then applied or dropped.
+
+mod apply;
+mod compare;
+mod read;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    apply::{Applied, ApplyLayer, DropLayer},
+    read::{Effect, ReadLayer, Reading},
+};
+use crate::{entry::Changes, path::RelPath, tree::Tree};
+
+/// What applying one overlay's upper layer would do. It is stored with the layer, so what was shown is what is applied.
+#[derive(Default, Serialize, Deserialize)]
+struct Plan {
+    /// The changes that a reviewer is asked about. Their files are hashed.
+    shown: Changes,
+    /// Changes to scratch paths and `/tmp`. Their files are known by their stamps alone.
+    quiet: Changes,
+    /// Modification times, which build tools go by.
+    times: Vec<(RelPath, i64)>,
+}
+
+/// One plan for each overlay, with the folder that it lay over.
+type Plans = Vec<(PathBuf, Plan)>;
+
+struct Layer(PathBuf);
+
+impl Layer {
+    fn new(store: &Path, id: &str) -> Self {
+        Self(store.join("layers").join(id))
+    }
+
+    fn upper(&self, overlay: usize) -> io::Result<Tree> {
+        Tree::open(&self.0.join(overlay.to_string()).join("upper"))
+    }
+
+    fn save(&self, plans: &Plans) -> io::Result<()> {
+        std::fs::write(self.0.join("plan"), postcard::to_stdvec(plans).map_err(io::Error::other)?)
+    }
+
+    fn load(&self) -> io::Result<Plans> {
+        postcard::from_bytes(&std::fs::read(self.0.join("plan"))?).map_err(io::Error::other)
+    }
+}

@@ -1,0 +1,143 @@
+//! Reads a finished rehearsal's layers into the effect that a reviewer sees.
+
+use std::{io::Read, os::fd::OwnedFd, path::PathBuf, time::SystemTime};
+
+use serde::{Deserialize, Serialize};
+use tollgate_files::{Job, JobError};
+
+use super::{
+    Layer, Plans,
+    compare::{Class, Overlay, Stop},
+};
+use crate::{
+    diff::{self, Side, Summary},
+    entry::{Content, nanos},
+    path::RelPath,
+    scope::{Scope, Scratch},
+    store::Store,
+    tree::Tree,
+    turns::DiffStyle,
+};
+
+/// The layers are `<store>/layers/<id>/<n>/upper`, for the workspace, `home` and `tmp` in that order. Every process
+/// of the rehearsal must be dead.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReadLayer {
+    pub scope: Scope,
+    pub id: String,
+    pub home: PathBuf,
+    pub tmp: PathBuf,
+    /// A moment before the overlays were mounted.
+    pub started: SystemTime,
+    /// Folders that the command tried to rename, which leaves no trace in a layer. `/` stands for any.
+    pub renamed_folders: Vec<PathBuf>,
+    pub max_diff_bytes: u64,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reading {
+    Effect(Effect),
+    /// Why running the command directly might have gone otherwise.
+    Unfaithful(String),
+    /// A path that the command touched, and that someone else changed while it ran.
+    Stale(String),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Effect {
+    /// Paths in `HOME` begin with `~/`.
+    pub changes: Summary,
+    pub diff: String,
+    /// Changes that need no question: to scratch paths, to `/tmp`, and to modification times.
+    pub quiet: u64,
+}
+
+impl Effect {
+    pub fn needs_approval(&self) -> bool {
+        self.changes.total > 0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.needs_approval() && self.quiet == 0
+    }
+}
+
+impl Job for ReadLayer {
+    const NAME: &'static str = "effects.read_layer";
+    type Output = Reading;
+
+    fn run(self, _: Vec<OwnedFd>) -> Result<Reading, JobError> {
+        let scratch = Scratch::compile(&self.scope.scratch)?;
+        Store::with(&self.scope, |store| {
+            Ok(match self.read(store, &scratch) {
+                Ok(effect) => Reading::Effect(effect),
+                Err(Stop::Unfaithful(reason)) => Reading::Unfaithful(reason),
+                Err(Stop::Stale(path)) => Reading::Stale(path),
+            })
+        })
+    }
+}
+
+impl ReadLayer {
+    fn read(&self, store: &Store, scratch: &Scratch) -> Result<Effect, Stop> {
+        let layer = Layer::new(&self.scope.store, &self.id);
+        let (mut effect, mut text, mut plans) = (Effect::default(), Vec::new(), Plans::new());
+        let roots = [(&self.scope.workspace, ""), (&self.home, "~/"), (&self.tmp, "/tmp/")];
+        for (index, (root, prefix)) in roots.into_iter().enumerate() {
+            let (upper, lower) = (layer.upper(index)?, Tree::open(root)?);
+            self.check_renames(&lower)?;
+            let came_with_it = |path: &RelPath, is_folder: bool| {
+                // Files that no checkpoint has sorted yet all came with the workspace, or with an upload.
+                let unsorted = |since| lower.stamp(path).is_ok_and(|it| it.is_some_and(|it| it.changed >= since));
+                !is_folder && (store.state.kept.contains(path) || store.arrivals_since().is_some_and(unsorted))
+            };
+            let classify = |path: &RelPath, is_folder| match scratch.covers(path, is_folder) {
+                true if !(index == 0 && came_with_it(path, is_folder)) => Class::Scratch,
+                _ if root == &self.tmp => Class::Temporary,
+                _ => Class::Shown,
+            };
+            let started = nanos(self.started);
+            let overlay =
+                Overlay { scope: &self.scope, upper: &upper, lower: &lower, prefix, started, classify: &classify };
+            let plan = overlay.plan()?;
+
+            let load = |side, path: &RelPath, content: Content| {
+                if content.size > self.scope.limits.max_file_bytes {
+                    return Ok(None);
+                }
+                let mut bytes = Vec::new();
+                if side == Side::Old { &lower } else { &upper }
+                    .file(path)?
+                    .take(content.size)
+                    .read_to_end(&mut bytes)?;
+                Ok(Some(bytes))
+            };
+            let style = DiffStyle::Review { max_bytes: self.max_diff_bytes.saturating_sub(text.len() as u64) };
+            diff::write(&plan.shown, prefix, style, load, &mut text, &mut effect.changes)?;
+            let unchanged = |path| !plan.shown.contains_key(path) && !plan.quiet.contains_key(path);
+            effect.quiet += (plan.quiet.len() + plan.times.iter().filter(|(path, _)| unchanged(path)).count()) as u64;
+            plans.push((root.clone(), plan));
+        }
+        effect.diff = String::from_utf8_lossy(&text).into_owned();
+        if !effect.is_empty() {
+            layer.save(&plans)?;
+        }
+        Ok(effect)
+    }
+
+    /// An overlay answers `EXDEV`, and there is no telling what the command made of that.
+    fn check_renames(&self, lower: &Tree) -> Result<(), Stop> {
+        for folder in &self.renamed_folders {
+            let existed = match RelPath::beneath(&lower.absolute(&RelPath::default()), folder) {
+                Some(path) => lower.stamp(&path)?.is_some_and(|stamp| stamp.is_folder()),
+                None => folder.parent().is_none(),
+            };
+            if existed {
+                let reason =
+                    format!("an overlay cannot rename an existing folder, and it renames {}", folder.display());
+                return Err(Stop::Unfaithful(reason));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! The jobs, on real folders and real overlays.
+
+mod checkpoints;
+mod layers;
+#[path = "../../../../tests/effects/operations.rs"]
+mod operations;
+mod session;

@@ -1,0 +1,139 @@
+//! A session's folders, with the jobs as methods.
+
+use std::{fs, path::PathBuf, process::Command, time::SystemTime};
+
+use tempfile::TempDir;
+use tollgate_effects::*;
+use tollgate_files::{Job, JobError};
+
+use crate::operations::{Contents, bash, contents};
+
+pub struct Session {
+    root: TempDir,
+    pub scope: Scope,
+}
+
+impl Session {
+    pub fn new(start: &str) -> Self {
+        let root = tempfile::tempdir().expect("a folder");
+        bash(root.path(), &format!("mkdir workspace home tmp store; cd workspace; {start}"));
+        let scope = Scope {
+            workspace: root.path().join("workspace"),
+            store: root.path().join("store"),
+            journal: root.path().join("journal"),
+            scratch: vec!["target/".into(), "*.pyc".into(), ".cache/".into()],
+            hidden: Vec::new(),
+            shown: Vec::new(),
+            limits: Limits { max_files: 10_000, max_file_bytes: 4 << 20, max_store_bytes: 64 << 20, keep_turns: 100 },
+            empty_start: None,
+        };
+        Self { root, scope }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    pub fn sh(&self, script: &str) -> String {
+        bash(&self.scope.workspace, script)
+    }
+
+    pub fn contents(&self) -> Contents {
+        contents(&self.scope.workspace)
+    }
+
+    pub fn try_checkpoint(&self, next: Owner) -> Result<Scanned, JobError> {
+        Checkpoint { scope: self.scope.clone(), next }.run(Vec::new())
+    }
+
+    pub fn run_as(&self, owner: Owner, script: &str) -> Scanned {
+        let scanned = self.try_checkpoint(owner).expect("a checkpoint");
+        self.sh(script);
+        scanned
+    }
+
+    pub fn turn(&self, id: &str, script: &str) -> Scanned {
+        self.run_as(Owner::Turn(id.into()), script)
+    }
+
+    /// Under a new name, the store is read from disk as it would be by a new process.
+    pub fn restart(&mut self) {
+        let moved = self.scope.store.with_added_extension("again");
+        fs::rename(&self.scope.store, &moved).expect("a rename");
+        self.scope.store = moved;
+    }
+
+    pub fn try_diff(&self, turn: Option<&str>, style: DiffStyle) -> Result<(Summary, Vec<u8>), JobError> {
+        let out = fs::File::create(self.path("diff")).expect("a file");
+        let summary = Diff { scope: self.scope.clone(), turn: turn.map(Into::into), style }.run(vec![out.into()])?;
+        Ok((summary, fs::read(self.path("diff")).expect("the diff")))
+    }
+
+    pub fn diff(&self, turn: Option<&str>) -> Vec<u8> {
+        self.try_diff(turn, DiffStyle::Patch).expect("a diff").1
+    }
+
+    pub fn changed(&self, turn: Option<&str>) -> Vec<String> {
+        paths(&self.try_diff(turn, DiffStyle::Patch).expect("a diff").0)
+    }
+
+    pub fn undo(&self, turn: &str, force: bool) -> Undone {
+        let (turn, undo_turn) = (turn.to_owned(), format!("undo-{turn}"));
+        Undo { scope: self.scope.clone(), turn, undo_turn, force }.run(Vec::new()).expect("an undo")
+    }
+
+    /// Runs a script on overlays of the three folders, mounted as a cell mounts them. Returns what it printed.
+    pub fn run_on_overlays(&self, script: &str) -> String {
+        let mount = r#"set -e; umask 022; n=0
+            for root in workspace home tmp; do
+                layer=$STORE/layers/one/$((n++)); mkdir -p $layer/upper $layer/work
+                mount -t overlay overlay -o userxattr,volatile,lowerdir=$PWD/$root,upperdir=$layer/upper,workdir=$layer/work $root
+            done
+            cd workspace; exec bash -c "$0""#;
+        let mut command = Command::new("unshare");
+        command.args(["--user", "--map-root-user", "--mount", "bash", "-c", mount, script]);
+        let output = command.env("STORE", &self.scope.store).current_dir(self.root.path()).output().expect("unshare");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    pub fn reader(&self) -> ReadLayer {
+        ReadLayer {
+            scope: self.scope.clone(),
+            id: "one".into(),
+            home: self.path("home"),
+            tmp: self.path("tmp"),
+            started: SystemTime::now(),
+            renamed_folders: Vec::new(),
+            max_diff_bytes: 4096,
+        }
+    }
+
+    pub fn rehearse(&self, script: &str) -> Reading {
+        DropLayer { store: self.scope.store.clone(), id: "one".into() }.run(Vec::new()).expect("no layer");
+        let reader = self.reader();
+        self.run_on_overlays(script);
+        reader.run(Vec::new()).expect("a reading")
+    }
+
+    pub fn effect(&self, script: &str) -> Effect {
+        match self.rehearse(script) {
+            Reading::Effect(effect) => effect,
+            other => panic!("{script}: {other:?}"),
+        }
+    }
+
+    pub fn apply(&self) -> Applied {
+        ApplyLayer { scope: self.scope.clone(), id: "one".into() }.run(Vec::new()).expect("an answer")
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let _ = DropLayer { store: self.scope.store.clone(), id: "one".into() }.run(Vec::new());
+    }
+}
+
+pub fn paths(summary: &Summary) -> Vec<String> {
+    summary.files.iter().map(|file| file.path.clone()).collect()
+}

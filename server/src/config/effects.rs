@@ -1,0 +1,72 @@
+//! `[effects]`: checkpoints and rehearsals.
+
+use serde::Deserialize;
+use tollgate_effects::{Limits, Scratch};
+
+/// What build tools and package managers write, in the workspace and in `HOME`. `build` and `dist` count only at the
+/// top, since deeper down they are often source.
+const SCRATCH: &str = "
+    target/ /build/ /dist/ node_modules/ .next/ .turbo/ .parcel-cache/ .gradle/ .cache/ .npm/
+    __pycache__/ *.pyc .pytest_cache/ .mypy_cache/ .ruff_cache/ .hypothesis/ .tox/ .venv/ .coverage
+    /.cargo/registry/ /.cargo/git/ /.cargo/.global-cache* /.cargo/.package-cache*
+    /.m2/repository/ /go/pkg/ /.config/go/telemetry/";
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EffectsConfig {
+    /// Whether turns can be diffed and undone.
+    pub checkpoints: bool,
+    pub scratch: ScratchPatterns,
+    /// How many of a session's latest turns that changed something are kept.
+    pub keep_turns: usize,
+    /// Paths in one checkpoint or rehearsal.
+    pub max_files: u64,
+    /// A checkpoint does not keep the bytes of a larger file.
+    pub max_file_mb: u64,
+    /// Bounds one session's checkpoints, and one rehearsal's changes.
+    pub max_store_mb: u64,
+    /// The longest diff that an approval or the console shows.
+    pub max_diff_kb: u64,
+}
+
+impl Default for EffectsConfig {
+    fn default() -> Self {
+        Self {
+            checkpoints: true,
+            scratch: ScratchPatterns(SCRATCH.split_whitespace().map(str::to_owned).collect()),
+            keep_turns: 100,
+            max_files: 500_000,
+            max_file_mb: 64,
+            max_store_mb: 4096,
+            max_diff_kb: 1024,
+        }
+    }
+}
+
+impl EffectsConfig {
+    pub fn limits(&self) -> Limits {
+        Limits {
+            max_files: self.max_files,
+            max_file_bytes: self.max_file_mb.saturating_mul(1 << 20),
+            max_store_bytes: self.max_store_mb.saturating_mul(1 << 20),
+            keep_turns: self.keep_turns,
+        }
+    }
+
+    pub fn max_diff_bytes(&self) -> u64 {
+        self.max_diff_kb.saturating_mul(1 << 10)
+    }
+}
+
+/// Valid patterns in `.gitignore` syntax.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+pub struct ScratchPatterns(pub Vec<String>);
+
+impl TryFrom<Vec<String>> for ScratchPatterns {
+    type Error = tollgate_files::JobError;
+
+    fn try_from(patterns: Vec<String>) -> Result<Self, Self::Error> {
+        Scratch::compile(&patterns).map(|_| Self(patterns))
+    }
+}
