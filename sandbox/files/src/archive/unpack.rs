@@ -101,6 +101,7 @@ impl Unpacker<'_> {
         let name = entry.path().map_err(malformed)?.into_owned();
         let Some(path) = self.place(&name)? else { return Ok(()) };
         let mode = entry.header().mode().map_err(malformed)?;
+        let mtime = entry.header().mtime().unwrap_or_default();
         let link = entry.link_name().map_err(malformed)?.unwrap_or_default().into_owned();
         let failed = |error| JobError::io(format_args!("cannot unpack {}", name.display()), &error);
         match entry.header().entry_type() {
@@ -110,11 +111,7 @@ impl Unpacker<'_> {
             }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 self.changes.write(&path, &mut entry, Some(mode))?;
-                // Build tools compare these times. One that cannot be set does not spoil the content.
-                let seconds = Duration::from_secs(entry.header().mtime().map_err(malformed)?);
-                if let (Some(time), Ok(file)) = (SystemTime::UNIX_EPOCH.checked_add(seconds), open_file(&path)) {
-                    let _ = file.set_modified(time);
-                }
+                set_modified(&path, mtime);
             }
             EntryType::Symlink => self.changes.symlink(&path, &link)?,
             EntryType::Link => {
@@ -122,6 +119,7 @@ impl Unpacker<'_> {
                 let size = original.metadata().map_err(failed)?.len();
                 self.count(0, size)?;
                 self.changes.write(&path, original.take(size), Some(mode))?;
+                set_modified(&path, mtime);
             }
             _ => io::copy(&mut entry, &mut io::sink()).map(drop).map_err(malformed)?,
         }
@@ -160,5 +158,13 @@ impl Unpacker<'_> {
         }
         self.changes.commit()?;
         Ok(self.total)
+    }
+}
+
+/// Build tools compare these times. One that cannot be set does not spoil the content.
+fn set_modified(path: &Path, seconds: u64) {
+    if let (Some(time), Ok(file)) = (SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds)), open_file(path))
+    {
+        let _ = file.set_modified(time);
     }
 }
