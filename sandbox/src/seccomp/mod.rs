@@ -51,7 +51,6 @@ impl Filter {
     ///
     /// Returns the listener if the filter has [`Group::Capture`]. It does not allocate, so it may
     /// run between `fork` and `exec`.
-    #[allow(unsafe_code)]
     pub fn install(&self) -> io::Result<Option<OwnedFd>> {
         nix::sys::prctl::set_no_new_privs()?;
         if !self.captures {
@@ -69,7 +68,6 @@ impl Filter {
         Ok(Some(unsafe { OwnedFd::from_raw_fd(listener) }))
     }
 
-    #[allow(unsafe_code)]
     fn load(&self, flags: libc::c_ulong) -> nix::Result<RawFd> {
         let program = libc::sock_fprog { len: self.program.len() as u16, filter: self.program.as_ptr().cast_mut() };
         // SAFETY: `program` points at `len` instructions that outlive the call, and the kernel only reads them.

@@ -10,7 +10,6 @@ const BAD_FD: c_long = -1;
 const NO_PROCESS: c_long = 0x7fff_fff0;
 
 /// Makes each call on a thread under the filter, and compares the error it gives.
-#[allow(unsafe_code)]
 fn check(groups: &[Group], cases: &[(c_long, [c_long; 4], c_int)]) {
     let run = || {
         Filter::new(groups).install().unwrap();
