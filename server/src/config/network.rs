@@ -1,0 +1,206 @@
+//! The `[network]` and `[secrets.NAME]` settings.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use hyper::Method;
+use hyper::header::{AUTHORIZATION, HeaderName};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use tollgate_policy::hosts::{Host, HostApprovalKey, HostEntry, HostGroups, HostPattern, is_public};
+use url::Url;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NetworkConfig {
+    /// What every session reaches unasked.
+    pub allow: Vec<HostEntry>,
+    /// What no session reaches, whatever else allows it.
+    pub deny: Vec<HostEntry>,
+    /// The most that a session's own `network.allow` may name. Unset, it may name anything not denied.
+    pub session_allow: Option<Vec<HostEntry>>,
+    pub groups: HostGroups,
+    /// Hosts that may have a private address, each with the address or the name to dial.
+    pub hosts: BTreeMap<Host, Host>,
+    /// The way out to every host that is in neither `hosts` nor `no_proxy`.
+    pub proxy: Option<ProxyUrl>,
+    pub no_proxy: Vec<HostPattern>,
+    /// PEM files of authorities that the gate and the sessions trust beside the system's.
+    pub ca_files: Vec<PathBuf>,
+    pub max_connections: usize,
+    pub max_session_connections: usize,
+    pub connect_timeout_seconds: u64,
+    /// How long a client must say nothing to be taken as waiting for the server to speak first.
+    pub silence_ms: u64,
+}
+
+impl Default for NetworkConfig {
+    fn default() -> Self {
+        Self {
+            allow: Vec::new(),
+            deny: Vec::new(),
+            session_allow: None,
+            groups: HostGroups::default(),
+            hosts: BTreeMap::new(),
+            proxy: None,
+            no_proxy: Vec::new(),
+            ca_files: Vec::new(),
+            max_connections: 8192,
+            max_session_connections: 512,
+            connect_timeout_seconds: 30,
+            silence_ms: 1000,
+        }
+    }
+}
+
+impl NetworkConfig {
+    /// Refuses settings that could never take effect.
+    pub fn validate(&self) -> Result<(), String> {
+        for (setting, entries) in
+            [("deny", &self.deny), ("session_allow", &self.session_allow.clone().unwrap_or_default())]
+        {
+            self.groups.expand(entries).map_err(|error| format!("network.{setting}: {error}"))?;
+        }
+        self.allow
+            .iter()
+            .try_for_each(|entry| self.check_allowable(entry))
+            .map_err(|why| format!("network.allow: {why}"))?;
+        if let Some(host) = self.hosts.keys().find(|host| host.is_local()) {
+            return Err(format!(
+                "network.hosts: \"{host}\" always means the session itself; give the host another name"
+            ));
+        }
+        if let Some((name, _)) = self.groups.0.iter().find(|(_, members)| members.is_empty()) {
+            return Err(format!("network.groups: \"{name}\" has no hosts"));
+        }
+        let limits = [
+            ("max_connections", self.max_connections as u64),
+            ("max_session_connections", self.max_session_connections as u64),
+            ("connect_timeout_seconds", self.connect_timeout_seconds),
+            ("silence_ms", self.silence_ms),
+        ];
+        match limits.iter().find(|(_, value)| !(1..=1_000_000).contains(value)) {
+            Some((name, _)) => Err(format!("network.{name} must be between 1 and 1000000")),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses an entry of any allow list that these settings would always overrule.
+    pub fn check_allowable(&self, entry: &HostEntry) -> Result<(), String> {
+        let denied = self.groups.expand(&self.deny).map_err(|error| error.to_string())?;
+        let obstacle = |pattern: &HostPattern| match denied.iter().find(|denial| denial.overrides(pattern)) {
+            Some(denial) => Some(format!("network.deny has \"{denial}\"")),
+            None => self.check_address(pattern.exact_host()?).err(),
+        };
+        let members = self.groups.members(entry).map_err(|error| error.to_string())?;
+        match members.iter().map(obstacle).collect::<Option<Vec<_>>>() {
+            Some(obstacles) => Err(format!("\"{entry}\" can never apply: {}", obstacles.join("; "))),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses a literal address that is neither public nor listed.
+    pub fn check_address(&self, host: &Host) -> Result<(), String> {
+        match host.ip() {
+            Some(ip) if !is_public(ip) && !self.hosts.contains_key(host) => {
+                Err(format!("{ip} is not a public address, and is not listed in [network.hosts]"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// `http://[user:password@]host[:port]`. Neither its errors nor its `Debug` show the password.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct ProxyUrl(pub Url);
+
+impl TryFrom<String> for ProxyUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let url = Url::parse(&text).ok().filter(|url| url.scheme() == "http" && url.path() == "/");
+        url.map(Self).ok_or("a proxy is written http://[user:password@]host[:port]")
+    }
+}
+
+impl fmt::Debug for ProxyUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.origin().ascii_serialization())
+    }
+}
+
+/// A credential that the gate adds to requests, so that no sandbox holds it.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct SecretConfig {
+    /// The server's environment variable that holds the value.
+    pub value_env: Option<String>,
+    /// Or the file that does.
+    pub value_file: Option<PathBuf>,
+    pub urls: Vec<UrlPrefix>,
+    /// Empty means every method.
+    #[serde(default, deserialize_with = "methods")]
+    pub methods: Vec<String>,
+    /// `Authorization` if unset.
+    pub header: Option<String>,
+    /// Sends the value as this user's password, in HTTP basic authentication.
+    pub username: Option<String>,
+    /// The variable in which commands find the placeholder: `value_env`, or the name in capitals, if unset.
+    pub env: Option<String>,
+}
+
+impl SecretConfig {
+    pub fn header_name(&self) -> Result<HeaderName, String> {
+        let Some(header) = &self.header else { return Ok(AUTHORIZATION) };
+        match header.parse::<HeaderName>() {
+            Ok(name) if !["host", "content-length", "transfer-encoding", "connection"].contains(&name.as_str()) => {
+                Ok(name)
+            }
+            _ => Err(format!("{header:?} is not a header that can carry a secret")),
+        }
+    }
+}
+
+fn methods<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let normalise = |text: String| match text.to_ascii_uppercase().parse::<Method>() {
+        Ok(method) => Ok(method.to_string()),
+        Err(_) => Err(de::Error::custom(format!("{text:?} is not an HTTP method"))),
+    };
+    Vec::deserialize(deserializer)?.into_iter().map(normalise).collect()
+}
+
+/// An origin, and the start of a path on it.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct UrlPrefix {
+    pub origin: HostApprovalKey,
+    pub path: String,
+}
+
+impl TryFrom<String> for UrlPrefix {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let url = Url::parse(&text).map_err(|error| format!("not a URL: {error}"))?;
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("a URL may not hold a user or a password; supply a secret for it".into());
+        }
+        if !matches!(url.scheme(), "http" | "https") || url.query().is_some() || url.fragment().is_some() {
+            return Err(format!("{text:?} is not an http or https URL without a query"));
+        }
+        let host: Host = url.host_str().unwrap_or_default().parse().map_err(|error| format!("{error}"))?;
+        if host.is_local() {
+            return Err(format!("{text:?} means the session itself; name the host in [network.hosts]"));
+        }
+        let protocol = url.scheme().parse().map_err(|error| format!("{error}"))?;
+        let port = url.port_or_known_default().unwrap_or_default();
+        Ok(Self { origin: HostApprovalKey { host, protocol, port }, path: url.path().to_owned() })
+    }
+}
+
+impl From<UrlPrefix> for String {
+    fn from(prefix: UrlPrefix) -> Self {
+        format!("{}{}", prefix.origin, prefix.path)
+    }
+}

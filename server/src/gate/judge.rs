@@ -1,0 +1,86 @@
+//! What the gate needs from whoever owns a cell: verdicts, secrets, and somewhere to report.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::Semaphore;
+use tollgate_policy::hosts::HostApprovalKey;
+
+use super::Secret;
+
+/// Rules on the connections of one session. `tag` names the spawn that made a connection.
+#[async_trait]
+pub trait Judge: Send + Sync {
+    /// The verdict, if it needs no question. Has no effects: the gate also calls it on a guess.
+    fn standing(&self, key: &HostApprovalKey, tag: Option<u64>) -> Option<Verdict>;
+
+    /// The verdict of a reviewer. The future is dropped if the client gives up.
+    async fn ask(&self, key: &HostApprovalKey, tag: Option<u64>) -> Verdict;
+
+    /// Resolves, with the reason, when a connection let through on `basis` may go on no longer.
+    async fn revoked(&self, key: &HostApprovalKey, tag: Option<u64>, basis: Basis) -> String;
+
+    fn secrets(&self) -> Vec<Arc<Secret>>;
+
+    /// One permit for each connection that the session may have open.
+    fn slots(&self) -> &Semaphore;
+
+    /// Called before the client can notice, so that the refusal is in the result of its call.
+    fn refused(&self, key: &HostApprovalKey, tag: Option<u64>, refusal: &Refusal);
+
+    /// Called once for every connection.
+    fn closed(&self, record: ConnectionRecord);
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Allow(Basis),
+    Deny(String),
+}
+
+/// Why a connection may pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    Rule,
+    Grant,
+    Once,
+    /// It fetches the repository that the backend named.
+    Workspace,
+}
+
+/// Why a connection did not pass, or was cut.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefusalKind {
+    Denied,
+    /// Allowed, but the host could not be reached.
+    Unreachable,
+}
+
+impl Refusal {
+    pub(super) fn denied(reason: impl Into<String>) -> Self {
+        Self { kind: RefusalKind::Denied, reason: reason.into() }
+    }
+
+    pub(super) fn unreachable(reason: impl Into<String>) -> Self {
+        Self { kind: RefusalKind::Unreachable, reason: reason.into() }
+    }
+}
+
+/// A connection that has ended. With neither a basis nor a refusal, its client left before any verdict.
+#[derive(Clone, Debug)]
+pub struct ConnectionRecord {
+    pub key: HostApprovalKey,
+    pub tag: Option<u64>,
+    pub basis: Option<Basis>,
+    pub refusal: Option<Refusal>,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub duration: Duration,
+}

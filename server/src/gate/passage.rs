@@ -1,0 +1,201 @@
+//! The life of one connection: recognise it, have it judged, dial, relay, report.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tollgate_policy::hosts::{Host, HostApprovalKey, Protocol};
+
+use super::client::{self, read_more};
+use super::dial::{dial, proxy_for};
+use super::inspect::Inspection;
+use super::relay::{Flow, Stop, Traffic, both_ways};
+use super::{Basis, ConnectionRecord, Gate, Judge, Refusal, Verdict, opening, requests};
+
+/// How much longer silence must last where the same port is known to speak HTTP or TLS.
+const WEB_PATIENCE: u32 = 5;
+
+pub struct Passage<'a> {
+    gate: &'a Gate,
+    judge: &'a dyn Judge,
+    /// Its protocol is `tcp` until the client shows otherwise.
+    key: HostApprovalKey,
+    tag: Option<u64>,
+    basis: Option<Basis>,
+    asked: bool,
+    refusal: Option<Refusal>,
+    traffic: Arc<Traffic>,
+    opened: Instant,
+}
+
+impl<'a> Passage<'a> {
+    pub fn new(gate: &'a Gate, judge: &'a dyn Judge, host: Host, port: u16, tag: Option<u64>) -> Self {
+        let key = HostApprovalKey { host, protocol: Protocol::Tcp, port };
+        let (traffic, opened) = (Arc::default(), Instant::now());
+        Self { gate, judge, key, tag, basis: None, asked: false, refusal: None, traffic, opened }
+    }
+
+    pub async fn run(mut self, mut client: TcpStream) {
+        let _slots = match (self.judge.slots().try_acquire(), self.gate.slots.try_acquire()) {
+            (Ok(session), Ok(node)) => (session, node),
+            (session, _) => {
+                let setting = if session.is_err() { "max_session_connections" } else { "max_connections" };
+                return self.refuse(Refusal::denied(format!("too many connections are open (network.{setting})")));
+            }
+        };
+        let mut pending = Vec::new();
+        let stop = match self.open(&client, &mut pending).await {
+            Ok((server, basis)) => return self.carry(client, server, pending, basis).await,
+            Err(stop) => stop,
+        };
+        if let Stop::Refused(refusal) = stop {
+            self.refuse(refusal.clone());
+            // Other protocols have no way to say why. The call's result does.
+            let _ = match self.key.protocol {
+                Protocol::Http => client::explain(&mut client, &self.key, &refusal).await,
+                _ => client.set_zero_linger(),
+            };
+        }
+    }
+
+    /// Everything up to a dialled connection. No byte of the client's has left when it returns.
+    async fn open(&mut self, client: &TcpStream, pending: &mut Vec<u8>) -> Result<(TcpStream, Basis), Stop> {
+        let mut dialled = None;
+        if !self.speaks_first(client, pending).await? {
+            let basis = self.rule(client).await?;
+            let server = dial(&self.gate.config, &self.key).await;
+            // The client may only be slow. If so, what it says is judged like any other opening.
+            let spoke = tokio::select! {
+                biased;
+                spoke = read_more(client, pending) => spoke.map_err(|_| Stop::SourceFailed)?,
+                () = greeting(&server, self.gate.silence()) => false,
+            };
+            if !spoke {
+                return Ok((server?, basis));
+            }
+            dialled = Some(server);
+        }
+        self.key.protocol = opening::protocol(client, pending, self.gate.silence()).await;
+        match self.key.protocol {
+            Protocol::Https => opening::check_hello(client, pending, &self.key.host).await?,
+            Protocol::Http => requests::check_first(client, pending, &self.key.host).await?,
+            Protocol::Tcp => {}
+        }
+        let basis = self.rule(client).await?;
+        match dialled {
+            // A tunnel is of no use to requests that are addressed to the proxy.
+            Some(server) if self.key.protocol != Protocol::Http || !self.is_proxied() => Ok((server?, basis)),
+            _ => Ok((dial(&self.gate.config, &self.key).await?, basis)),
+        }
+    }
+
+    /// Waits for the client's first bytes, for as long as the standing verdicts make that worthwhile.
+    async fn speaks_first(&self, client: &TcpStream, pending: &mut Vec<u8>) -> Result<bool, Stop> {
+        let standing = |protocol| self.judge.standing(&HostApprovalKey { protocol, ..self.key.clone() }, self.tag);
+        let [tcp, web @ ..] = [Protocol::Tcp, Protocol::Http, Protocol::Https].map(standing);
+        let allows = |verdict: &Option<Verdict>| matches!(verdict, Some(Verdict::Allow(_)));
+        let web_denied = web.iter().any(|verdict| matches!(verdict, Some(Verdict::Deny(_))));
+        if allows(&tcp) && !web_denied && !self.is_proxied() {
+            return Ok(false);
+        }
+        let only_web = web.iter().any(allows) && !allows(&tcp);
+        let patience = match self.key.port {
+            80 | 443 if only_web => Duration::MAX,
+            _ if only_web => self.gate.silence() * WEB_PATIENCE,
+            _ => self.gate.silence(),
+        };
+        match timeout(patience, read_more(client, pending)).await {
+            // A spare connection of a web client, closed unused, is not worth a question.
+            Ok(Ok(false)) if only_web => Err(Stop::SourceEnded),
+            Ok(spoke) => spoke.map_err(|_| Stop::SourceFailed),
+            Err(_) => Ok(false),
+        }
+    }
+
+    /// The verdict on the key as now understood, asking at most once for one connection.
+    async fn rule(&mut self, client: &TcpStream) -> Result<Basis, Stop> {
+        let earlier = self.basis.take().filter(|_| self.asked).map(Verdict::Allow);
+        self.gate.config.check_address(&self.key.host).map_err(Refusal::denied)?;
+        let verdict = match self.judge.standing(&self.key, self.tag).or(earlier) {
+            Some(verdict) => verdict,
+            None => {
+                self.asked = true;
+                tokio::select! {
+                    biased;
+                    verdict = self.judge.ask(&self.key, self.tag) => verdict,
+                    () = client::gone(client) => return Err(Stop::SourceEnded),
+                }
+            }
+        };
+        match verdict {
+            Verdict::Allow(basis) => Ok(*self.basis.insert(basis)),
+            Verdict::Deny(reason) => Err(Refusal::denied(reason).into()),
+        }
+    }
+
+    async fn carry(&mut self, client: TcpStream, server: TcpStream, mut pending: Vec<u8>, basis: Basis) {
+        let (key, traffic, tag) = (self.key.clone(), self.traffic.clone(), self.tag);
+        let (judge, gate) = (self.judge, self.gate);
+        let revoked = async { Refusal::denied(judge.revoked(&key, tag, basis).await) };
+        if let Some(inspection) = Inspection::needed(gate, judge, &key, tag) {
+            // The sockets outlive the `select`, so that a refusal is reported before they close.
+            let mut inspected = Box::pin(inspection.run(client, pending, server, traffic));
+            self.refusal = tokio::select! {
+                refusal = &mut inspected => refusal,
+                refusal = revoked => Some(inspection.report(refusal)),
+            };
+            return;
+        }
+        let upload = async {
+            match key.protocol {
+                Protocol::Http => requests::forward(&client, &server, pending, &key.host, &traffic.sent).await,
+                _ => Flow { from: &client, to: &server, count: &traffic.sent }.pass(&mut pending, u64::MAX).await,
+            }
+        };
+        let ended = tokio::select! {
+            biased;
+            ended = both_ways(&client, &server, upload, &traffic.received) => ended,
+            refusal = revoked => Err(refusal.into()),
+        };
+        if let Err(stop) = ended {
+            // A reset, so that the client does not take what it has for the whole.
+            let _ = client.set_zero_linger();
+            if let Stop::Refused(refusal) = stop {
+                self.refuse(refusal);
+            }
+        }
+    }
+
+    fn is_proxied(&self) -> bool {
+        proxy_for(&self.gate.config, &self.key).is_some()
+    }
+
+    fn refuse(&mut self, refusal: Refusal) {
+        self.judge.refused(&self.key, self.tag, &refusal);
+        self.refusal = Some(refusal);
+    }
+}
+
+/// Resolves when the server has spoken or, if it could not be reached, after `silence`.
+async fn greeting(server: &Result<TcpStream, Refusal>, silence: Duration) {
+    match server {
+        Ok(server) => drop(server.peek(&mut [0]).await),
+        Err(_) => tokio::time::sleep(silence).await,
+    }
+}
+
+impl Drop for Passage<'_> {
+    fn drop(&mut self) {
+        self.judge.closed(ConnectionRecord {
+            key: self.key.clone(),
+            tag: self.tag,
+            basis: self.basis,
+            refusal: self.refusal.take(),
+            bytes_sent: self.traffic.sent.load(Ordering::Relaxed),
+            bytes_received: self.traffic.received.load(Ordering::Relaxed),
+            duration: self.opened.elapsed(),
+        });
+    }
+}

@@ -1,0 +1,142 @@
+//! A credential that only the gate holds, and how it is put into a request.
+
+use std::fmt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use hyper::http::request::Parts;
+use percent_encoding::percent_decode;
+use tollgate_policy::hosts::HostApprovalKey;
+
+use crate::config::network::{SecretConfig, UrlPrefix};
+
+const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+const LONGEST_VALUE: usize = 16 * 1024;
+
+pub struct Secret {
+    name: String,
+    config: SecretConfig,
+    header: HeaderName,
+    value: String,
+}
+
+impl Secret {
+    /// One of the operator's, with its value from the environment or a file.
+    pub fn load(name: &str, config: &SecretConfig) -> Result<Self, String> {
+        let value = match (&config.value_env, &config.value_file) {
+            (Some(variable), None) => {
+                std::env::var(variable).map_err(|_| format!("the variable {variable} is not set"))
+            }
+            (None, Some(path)) => std::fs::read_to_string(path).map_err(|error| format!("{}: {error}", path.display())),
+            _ => Err("give one of value_env and value_file".into()),
+        };
+        Self::new(name, config.clone(), &value.map_err(|why| format!("secrets.{name}: {why}"))?)
+    }
+
+    pub fn new(name: &str, config: SecretConfig, value: &str) -> Result<Self, String> {
+        let refuse = |why: &str| format!("secrets.{name}: {why}");
+        let is_word = |text: &str, extra: &str| {
+            (1..=64).contains(&text.len()) && text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
+        };
+        let value = value.trim_start_matches('\u{feff}').trim();
+        if !is_word(name, "_-") || config.env.as_ref().is_some_and(|variable| !is_word(variable, "_")) {
+            return Err(refuse("its name and its env are 1 to 64 letters, digits and underscores"));
+        }
+        if value.is_empty() || value.len() > LONGEST_VALUE || HeaderValue::from_str(value).is_err() {
+            return Err(refuse("its value must be one line of at most 16 KiB, and not empty"));
+        }
+        if config.urls.is_empty() {
+            return Err(refuse("it has no urls, so it could never be used"));
+        }
+        let header = config.header_name().map_err(|why| refuse(&why))?;
+        Ok(Self { name: name.to_owned(), config, header, value: value.to_owned() })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn urls(&self) -> &[UrlPrefix] {
+        &self.config.urls
+    }
+
+    /// What a session sees in place of the value. It is no secret, and opens nothing by itself.
+    pub fn placeholder(&self) -> String {
+        format!("tollgate-placeholder-{}", self.name)
+    }
+
+    /// The variable that holds the placeholder.
+    pub fn variable(&self) -> String {
+        let named = self.config.env.as_ref().or(self.config.value_env.as_ref());
+        named.cloned().unwrap_or_else(|| self.name.to_ascii_uppercase().replace('-', "_"))
+    }
+
+    pub(super) fn is_for(&self, origin: &HostApprovalKey) -> bool {
+        self.config.urls.iter().any(|prefix| prefix.origin == *origin)
+    }
+
+    /// The length of the longest prefix that covers the request, if one does.
+    pub(super) fn fit(&self, origin: &HostApprovalKey, request: &Parts) -> Option<usize> {
+        let (method, path) = (request.method.as_str(), request.uri.path());
+        let method_fits = match &self.config.methods[..] {
+            [] => method != "TRACE",
+            listed => {
+                listed.iter().any(|m| m == method) && !METHOD_OVERRIDES.iter().any(|h| request.headers.contains_key(*h))
+            }
+        };
+        let covers = |prefix: &&UrlPrefix| {
+            let rest = path.strip_prefix(&prefix.path).filter(|_| prefix.origin == *origin);
+            rest.is_some_and(|rest| prefix.path.ends_with('/') || rest.is_empty() || rest.starts_with('/'))
+        };
+        self.config
+            .urls
+            .iter()
+            .filter(covers)
+            .map(|prefix| prefix.path.len())
+            .max()
+            .filter(|_| method_fits && !climbs(path))
+    }
+
+    /// Sets the header. A placeholder in it is replaced where it stands, so the client may choose the scheme.
+    /// Returns the texts that would give the value away.
+    pub(super) fn add_to(&self, request: &mut Parts) -> Vec<String> {
+        let placeholder = self.placeholder();
+        let given = request.headers.get(&self.header).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let decoded =
+            given.strip_prefix("Basic ").and_then(|pair| String::from_utf8(BASE64_STANDARD.decode(pair).ok()?).ok());
+        let pair = match (decoded, &self.config.username) {
+            (_, Some(user)) => Some(format!("{user}:{}", self.value)),
+            (Some(pair), None) if pair.contains(&placeholder) => Some(pair.replacen(&placeholder, &self.value, 1)),
+            _ => None,
+        };
+        let encoded = pair.map(|pair| BASE64_STANDARD.encode(pair));
+        let text = match &encoded {
+            Some(encoded) => format!("Basic {encoded}"),
+            None if given.contains(&placeholder) => given.replacen(&placeholder, &self.value, 1),
+            None if self.header == AUTHORIZATION && !self.value.contains(' ') => format!("Bearer {}", self.value),
+            None => self.value.clone(),
+        };
+        if let Ok(mut value) = HeaderValue::try_from(text) {
+            value.set_sensitive(true);
+            request.headers.insert(&self.header, value);
+        }
+        encoded.into_iter().chain([self.value.clone()]).collect()
+    }
+
+    pub(super) fn value(&self) -> &str {
+        &self.value
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Secret").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// Whether some server might read `path` as leaving the folder that it starts in.
+fn climbs(path: &str) -> bool {
+    let once: Vec<u8> = percent_decode(path.as_bytes()).collect();
+    let decoded: Vec<u8> = percent_decode(&once).collect();
+    decoded.split(|byte| b"/\\;".contains(byte)).any(|segment| segment.trim_ascii() == b"..")
+}
