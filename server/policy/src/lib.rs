@@ -1,3 +1,32 @@
 //! Approval modes, shell parsing, rules and host patterns, with no I/O.
+//!
+//! [`Script::parse`] splits a command into parts, and [`check`] judges them against a mode, rules and grants.
 
+mod check;
+mod failure;
+mod grants;
 pub mod hosts;
+mod intercept;
+mod mode;
+mod prefix;
+mod rules;
+mod safe;
+mod shell;
+mod typed;
+mod verdict;
+
+pub use check::{Context, check};
+pub use failure::{NamedPath, Symptom, paths_named_in_failure};
+pub use grants::{CommandGrant, CommandGrants};
+pub use intercept::{InterceptedPatch, intercept_patch, is_bare_patch};
+pub use mode::{AskForApproval, ExecApprovalRequirement, ReviewDecision, UnknownMode};
+pub use prefix::{PrefixError, validate_prefix};
+pub use rules::{Decision, Example, ImportError, Imported, Origin, Rule, RuleError, RuleSet, Token, import_rules};
+pub use shell::{Script, display};
+pub use typed::TypedInput;
+pub use verdict::{Basis, PartStatus, PartVerdict, Verdict};
+
+/// Whether `word` is in `list`, a table of names separated by spaces.
+fn listed(list: &str, word: &str) -> bool {
+    list.split_ascii_whitespace().any(|name| name == word)
+}

@@ -1,0 +1,202 @@
+//! Judges a script: each part against the rules and grants, then the strictest part against the mode.
+
+use crate::rules::{Certainty, Hit};
+use crate::safe::{self, Safety};
+use crate::shell::word::join;
+use crate::shell::{Part, Role, Script, Word, shorten};
+use crate::{
+    AskForApproval, Basis, CommandGrants, Decision, ExecApprovalRequirement, PartStatus, PartVerdict, Rule, RuleSet,
+    Verdict, listed, prefix,
+};
+
+/// How many uncovered parts a reason names.
+const NAMED_PARTS: usize = 3;
+
+/// Everything besides the command that a verdict depends on.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub mode: AskForApproval,
+    pub rules: &'a [&'a RuleSet],
+    pub grants: &'a CommandGrants,
+    pub cwd: &'a str,
+    /// The prefix that the model proposes to have remembered.
+    pub prefix_rule: Option<&'a [String]>,
+}
+
+/// What was found about one part.
+struct Finding<'a> {
+    part: &'a Part,
+    safety: Safety,
+    /// The restricting rules that no grant answers, strictest first.
+    restrictions: Vec<Hit<'a>>,
+    allowed_by: Option<Basis>,
+}
+
+pub fn check(script: &Script, context: &Context<'_>) -> Verdict {
+    let whole = context.grants.exact(|| script.canonical().to_owned(), context.cwd);
+    let stays_put = !script.parts.iter().any(|part| listed("cd pushd popd", part.program()));
+    let findings = script.parts.iter().map(|part| Finding::new(part, whole, stays_put, context));
+    let findings: Vec<Finding<'_>> =
+        findings.filter(|finding| finding.part.role != Role::Watched || !finding.restrictions.is_empty()).collect();
+
+    let tolerated = tolerated(&findings, context.mode);
+    let parts: Vec<PartVerdict> = findings.iter().map(|finding| finding.explain(tolerated)).collect();
+    let strictest = (0..parts.len()).rev().max_by_key(|at| (parts[*at].status, findings[*at].reviewers()));
+    let mut verdict = Verdict {
+        requirement: ExecApprovalRequirement::Skip,
+        known_safe: false,
+        rehearse: false,
+        decided_by: Basis::Mode { mode: context.mode },
+        prompted: false,
+        reviewers: 1,
+        suggested_prefix: None,
+        parts,
+    };
+    match strictest.filter(|at| verdict.parts[*at].status != PartStatus::Covered) {
+        _ if script.too_deep => {
+            let reason =
+                "command rejected: it is nested too deeply to check; split it into simpler commands".to_owned();
+            (verdict.requirement, verdict.decided_by) = (ExecApprovalRequirement::Forbidden { reason }, Basis::Limit);
+        }
+        Some(at) => verdict.hold_back(script, &findings[at], context),
+        None => {
+            verdict.known_safe = tolerated == Safety::Unproven;
+            let bases = verdict.parts.iter().filter_map(|part| part.basis.as_ref());
+            verdict.decided_by =
+                bases.into_iter().find(|basis| **basis != Basis::KnownSafe).cloned().unwrap_or(Basis::KnownSafe);
+        }
+    }
+    verdict
+}
+
+/// The least safe kind of part that needs no rule.
+///
+/// In the read-only view that is anything on the list. Beside an allowed command, the list is not enforced: a part
+/// must then read for certain, and git may run its configured programs only next to tools that run the project's
+/// code anyway.
+fn tolerated(findings: &[Finding<'_>], mode: AskForApproval) -> Safety {
+    // Where it would run unasked in any case, a command that might write is better not made to fail.
+    let unasked = matches!(mode, AskForApproval::OnEscalation | AskForApproval::Never);
+    let worst = findings.iter().map(|finding| finding.safety).max();
+    if worst <= Some(if unasked { Safety::Configurable } else { Safety::Unproven }) {
+        Safety::Unproven
+    } else if findings.iter().any(|finding| finding.safety == Safety::Unsafe && safe::is_simple_tool(finding.part)) {
+        Safety::Reads
+    } else {
+        Safety::Configurable
+    }
+}
+
+impl<'a> Finding<'a> {
+    fn new(part: &'a Part, whole: Option<&'a str>, stays_put: bool, context: &Context<'a>) -> Self {
+        let allowance = context.rules.iter().find_map(|set| set.allowance(part));
+        let mut restrictions: Vec<Hit<'_>> = context.rules.iter().flat_map(|set| set.restrictions(part)).collect();
+        if restrictions.is_empty() && allowance.is_none() {
+            restrictions
+                .extend(RuleSet::built_in().restrictions(part).filter(|hit| hit.certainty == Certainty::Certain));
+        }
+        restrictions.sort_by_key(|hit| std::cmp::Reverse((hit.forbids(), hit.rule.reviewers, hit.rule.prefix.len())));
+
+        let literal =
+            stays_put && part.obstacle.is_none() && part.writes.is_none() && part.words.iter().all(Word::is_literal);
+        let spelled = || join(part.words.iter().map(|word| word.text.as_str()));
+        let exact = whole.or_else(|| context.grants.exact(spelled, context.cwd).filter(|_| literal));
+        let answerable = |hit: &Hit<'_>| !hit.forbids() && hit.rule.reviewers == 1 && context.mode.can_ask();
+        let answers = |prefix: &[&str]| {
+            let words: Vec<Word> = prefix.iter().map(|text| Word::literal(text)).collect();
+            restrictions.iter().all(|hit| hit.rule.decision == Decision::Prompt && hit.rule.restricts(&words).is_some())
+        };
+        let by_prefix =
+            || context.grants.prefixes(part).into_iter().find(|(_, prefix)| answers(prefix)).map(|(id, _)| id);
+        let grant = exact.or_else(by_prefix).filter(|_| restrictions.iter().all(answerable));
+
+        let by_rule = allowance.filter(|_| restrictions.is_empty()).map(|hit| hit.basis());
+        if grant.is_some() {
+            restrictions.clear();
+        }
+        let allowed_by = by_rule.or(grant.map(|id| Basis::Grant { id: id.to_owned() }));
+        Self { part, safety: safe::safety(part), restrictions, allowed_by }
+    }
+
+    fn reviewers(&self) -> u8 {
+        self.restrictions.first().map_or(1, |hit| hit.rule.reviewers)
+    }
+
+    fn explain(&self, tolerated: Safety) -> PartVerdict {
+        let (status, basis, explanation) = match (self.restrictions.first(), &self.allowed_by) {
+            (Some(hit), _) => {
+                let (status, verb) = match hit.certainty {
+                    _ if hit.forbids() => (PartStatus::Forbidden, "forbids it"),
+                    Certainty::Certain => (PartStatus::Prompt, "asks about it"),
+                    Certainty::Possible => {
+                        (PartStatus::Prompt, "may match it, depending on a word that is not known yet")
+                    }
+                };
+                let why = hit.rule.justification.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+                (status, Some(hit.basis()), format!("{} {verb}{why}", hit.basis()))
+            }
+            (None, Some(basis)) => (PartStatus::Covered, Some(basis.clone()), format!("{basis} allows it")),
+            _ if self.safety <= tolerated => (PartStatus::Covered, Some(Basis::KnownSafe), "it only reads".to_owned()),
+            _ => (PartStatus::Uncovered, None, self.why_uncovered()),
+        };
+        PartVerdict { span: self.part.span.clone(), command: self.part.label(), status, basis, explanation }
+    }
+
+    fn why_uncovered(&self) -> String {
+        match (&self.part.obstacle, &self.part.writes, self.safety) {
+            (Some((_, why)), ..) => why.clone(),
+            (_, Some(file), _) => format!("it writes to {file}, and no rule or grant covers it"),
+            (.., Safety::Configurable) => {
+                "git's configuration can run programs, so it is safe only among commands that read".into()
+            }
+            (.., Safety::Unproven) => {
+                "it depends on a value that is not known yet, so it is safe only among commands that read".into()
+            }
+            _ => "no rule or grant covers it".to_owned(),
+        }
+    }
+}
+
+impl Verdict {
+    /// Fills in the verdict of a script whose strictest part, `finding`, is not covered.
+    fn hold_back(&mut self, script: &Script, finding: &Finding<'_>, context: &Context<'_>) {
+        use ExecApprovalRequirement::{Forbidden, NeedsApproval, Skip};
+        let (command, mode) = (shorten(script.text()), context.mode);
+        let rule = finding.restrictions.first();
+        let refused = |why: String| {
+            let reason = format!("`{command}` rejected: {why}, and the approval mode is \"{}\"", mode.label());
+            Forbidden { reason }
+        };
+        self.requirement = match (rule, mode) {
+            (Some(hit), _) if hit.forbids() => Forbidden { reason: hit.refusal(&command) },
+            (Some(_), _) if !mode.can_ask() => refused(self.name_parts(PartStatus::Prompt)),
+            (Some(_), _) => NeedsApproval { reason: self.name_parts(PartStatus::Uncovered) },
+            (None, AskForApproval::OnEscalation | AskForApproval::Never) => Skip,
+            (None, AskForApproval::Always) => refused(self.name_parts(PartStatus::Uncovered)),
+            (None, _) => NeedsApproval { reason: self.name_parts(PartStatus::Uncovered) },
+        };
+        if let Some(hit) = rule {
+            self.decided_by = hit.basis();
+        }
+        if matches!(self.requirement, NeedsApproval { .. }) {
+            self.prompted = rule.is_some();
+            self.rehearse = mode == AskForApproval::OnChange && !self.prompted;
+            self.reviewers = finding.reviewers();
+            let prompts: Vec<&Rule> = finding.restrictions.iter().map(|hit| hit.rule).collect();
+            self.suggested_prefix =
+                prefix::suggest(finding.part, &prompts, context.prefix_rule).filter(|_| self.reviewers == 1);
+        }
+    }
+
+    /// Names the parts that are at least this strict, strictest first.
+    fn name_parts(&self, least: PartStatus) -> String {
+        let mut parts: Vec<&PartVerdict> = self.parts.iter().filter(|part| part.status >= least).collect();
+        parts.sort_by_key(|part| std::cmp::Reverse(part.status));
+        let name = |part: &&PartVerdict| format!("`{}` requires approval: {}", part.command, part.explanation);
+        let mut named: Vec<String> = parts.iter().take(NAMED_PARTS).map(name).collect();
+        if parts.len() > NAMED_PARTS {
+            named.push(format!("so do {} more parts", parts.len() - NAMED_PARTS));
+        }
+        named.join("; ")
+    }
+}

@@ -1,0 +1,115 @@
+//! Finds the paths that a failed command complains about.
+//!
+//! These are only candidates: a failure is a denial if the filesystem policy really forbids one of them.
+
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+const MAX_PATHS: usize = 32;
+const MAX_LINE_BYTES: usize = 8192;
+/// Some tools name the path a few lines above the system's error, in a chain of causes.
+const LINES_ABOVE: usize = 4;
+
+const SYMPTOMS: &[(Symptom, &[&str])] = &[
+    (Symptom::ReadOnly, &["read-only file system", "erofs", "resource busy", "ebusy"]),
+    (Symptom::Denied, &["permission denied", "operation not permitted", "eacces", "eperm"]),
+    (Symptom::Missing, &["no such file or directory", "directory nonexistent", "enoent", "not a git repository:"]),
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Symptom {
+    /// A write met a read-only mount, or a rename or removal met a mount point.
+    ReadOnly,
+    Denied,
+    /// What a cell may not read is absent from it.
+    Missing,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NamedPath {
+    /// Absolute, with no `.` or `..`.
+    pub path: PathBuf,
+    pub symptom: Symptom,
+}
+
+/// The paths named next to a system error in `output`, the most telling symptoms first.
+pub fn paths_named_in_failure(output: &str, cwd: &Path) -> Vec<NamedPath> {
+    let lines: Vec<&str> = output.lines().filter(|line| line.len() <= MAX_LINE_BYTES).collect();
+    let mut found: Vec<NamedPath> = Vec::new();
+    for (at, line) in lines.iter().enumerate() {
+        let Some(symptom) = symptom(line) else { continue };
+        if found.iter().filter(|named| named.symptom == symptom).count() >= MAX_PATHS {
+            continue;
+        }
+        let nearby = lines[at.saturating_sub(LINES_ABOVE)..=at].iter().rev();
+        let names = nearby.map(|line| names(line)).find(|names| !names.is_empty()).unwrap_or_default();
+        for name in names.into_iter().take(MAX_PATHS) {
+            let named = NamedPath { path: normalise(&cwd.join(name)), symptom };
+            if !found.contains(&named) {
+                found.push(named);
+            }
+        }
+    }
+    found.sort_by_key(|named| named.symptom);
+    found.truncate(MAX_PATHS);
+    found
+}
+
+fn symptom(line: &str) -> Option<Symptom> {
+    let line = line.to_ascii_lowercase();
+    SYMPTOMS.iter().find(|(_, phrases)| phrases.iter().any(|phrase| line.contains(phrase))).map(|(symptom, _)| *symptom)
+}
+
+/// What is quoted on the line, or failing that, what looks like a path.
+fn names(line: &str) -> Vec<&str> {
+    let quoted = quoted(line);
+    if !quoted.is_empty() {
+        return quoted;
+    }
+    // The first of several fields is the program that speaks, which is often a path itself.
+    let fields: Vec<&str> = line.split(": ").map(str::trim).collect();
+    let speaker = usize::from(fields.len() > 2 || fields.len() == 2 && symptom(fields[1]).is_none());
+    let mut names = Vec::new();
+    for (at, field) in fields.iter().enumerate().skip(speaker) {
+        let before_error = at > 0 && fields.get(at + 1).is_some_and(|next| symptom(next).is_some());
+        if symptom(field).is_none() && (field.starts_with('/') || before_error && !field.contains(' ')) {
+            names.push(*field);
+        } else {
+            let words =
+                field.split_whitespace().map(|word| word.trim_end_matches([',', ':', ')']).trim_start_matches('('));
+            names.extend(words.filter(|word| word.contains('/') && !word.contains("://")));
+        }
+    }
+    names
+}
+
+fn quoted(line: &str) -> Vec<&str> {
+    let (mut names, mut rest) = (Vec::new(), line);
+    while let Some((at, open)) = rest.char_indices().find(|(_, c)| "'\"`‘“".contains(*c)) {
+        let is_apostrophe = rest[..at].ends_with(char::is_alphanumeric);
+        rest = &rest[at + open.len_utf8()..];
+        let closers: &[char] = match open {
+            '`' => &['`', '\''],
+            '‘' | '“' => &['’', '”'],
+            _ => &[open],
+        };
+        if !is_apostrophe && let Some((name, after)) = rest.split_once(closers) {
+            names.extend(Some(name).filter(|name| !name.is_empty() && symptom(name).is_none()));
+            rest = after;
+        }
+    }
+    names
+}
+
+fn normalise(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(normal.pop()),
+            other => normal.push(other),
+        }
+    }
+    normal
+}

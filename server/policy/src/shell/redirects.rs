@@ -1,0 +1,93 @@
+//! What a command's redirections read and write.
+
+use tree_sitter::Node;
+
+use super::part::{Part, shorten};
+use super::syntax;
+use super::walk::{children, words};
+use super::word::{Shape, Word};
+use crate::listed;
+
+const NOT_FILES: &str = "/dev/null /dev/stdout /dev/stderr /dev/tty /dev/fd/1 /dev/fd/2";
+
+#[derive(Default)]
+pub(super) struct Redirects<'tree> {
+    /// Words of the command that the grammar files under a redirection, as `b` in `a >f b`.
+    pub arguments: Vec<Node<'tree>>,
+    pub stdin: Option<String>,
+    writes: Option<String>,
+    objection: Option<String>,
+}
+
+impl<'tree> Redirects<'tree> {
+    pub fn read(nodes: &[Node<'tree>], source: &str) -> Self {
+        let mut redirects = Self::default();
+        nodes.iter().for_each(|node| redirects.add(*node, source));
+        redirects
+    }
+
+    pub fn apply_to(&mut self, part: &mut Part) {
+        part.writes = self.writes.take();
+        if let Some(why) = self.objection.take() {
+            part.obstruct(|| why);
+        }
+    }
+
+    /// Why they need a question of their own, when there is no simple command to answer for them.
+    pub fn objection_alone(self) -> Option<String> {
+        self.objection.or(self.writes.map(|file| format!("it writes to {file}")))
+    }
+
+    fn add(&mut self, node: Node<'tree>, source: &str) {
+        let pieces = children(node);
+        match node.kind() {
+            "heredoc_redirect" => {
+                self.stdin = syntax::heredoc(&pieces, source).map(str::to_owned);
+                self.arguments.extend(node.children_by_field_name("argument", &mut node.walk()));
+                pieces.iter().filter(|piece| is_redirect(piece)).for_each(|piece| self.add(*piece, source));
+            }
+            "herestring_redirect" => {
+                self.stdin = words(&pieces[pieces.len().saturating_sub(1)..], source).pop().map(|word| word.text);
+            }
+            _ => {
+                let Some(at) = pieces.iter().position(|piece| !piece.is_named()) else { return };
+                let operator = pieces[at].kind();
+                let (target, arguments) = pieces[at + 1..].split_at(match operator.ends_with('-') {
+                    true => 0,
+                    false => syntax::word_length(&pieces[at + 1..], source),
+                });
+                self.arguments.extend(arguments);
+                words(target, source).iter().for_each(|target| self.open(operator, target));
+            }
+        }
+    }
+
+    fn open(&mut self, operator: &str, target: &Word) {
+        let path = target.text.as_str();
+        let descriptor = operator.ends_with('&') && (path == "-" || path.parse::<u32>().is_ok());
+        if descriptor || listed(NOT_FILES, path) {
+            return;
+        }
+        if path.starts_with("/dev/tcp/") || path.starts_with("/dev/udp/") {
+            self.objection = Some(format!("it connects to {}", shorten(path)));
+        } else if operator.contains('>') {
+            self.writes = Some(shorten(path));
+            if !is_ordinary_output(target) {
+                self.objection = Some(format!("it writes to {}, which is not a plain output file", shorten(path)));
+            }
+        }
+    }
+}
+
+pub(super) fn is_redirect(node: &Node<'_>) -> bool {
+    node.kind().ends_with("_redirect")
+}
+
+/// A rule for a command also lets it keep its output beneath the current folder or in `/tmp`. Names with a leading
+/// dot are left out: they are `..`, and the files that configure shells and git.
+fn is_ordinary_output(target: &Word) -> bool {
+    let relative = target.text.strip_prefix("/tmp/").unwrap_or(&target.text);
+    target.shape == Shape::Literal
+        && !relative.starts_with('/')
+        && relative.split('/').all(|name| name == "." || !name.starts_with('.'))
+}

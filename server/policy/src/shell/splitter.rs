@@ -1,0 +1,172 @@
+//! Collects a script's parts, following each command through its wrappers and into the scripts it is given.
+
+use std::ops::Range;
+
+use super::part::{Part, Role, shorten};
+use super::shells::{Input, shell};
+use super::word::{Shape, Word, decode_ansi_c, file_name};
+use super::{syntax, variables, walk, wrappers};
+
+/// How deep scripts, substitutions and wrappers may nest. It keeps the work linear in the script's length.
+const MAX_DEPTH: usize = 24;
+/// Beyond `MAX_DEPTH` times the script's length, so that a short script can nest to the full depth.
+const SPARE_BYTES: usize = 4096;
+
+/// Where a piece of script stands in the displayed command.
+#[derive(Clone, Default)]
+pub(super) struct Place {
+    /// The span of the command that holds this script as an operand, if any.
+    pub within: Option<Range<usize>>,
+    pub depth: usize,
+    pub watched: bool,
+}
+
+impl Place {
+    pub fn deeper(&self) -> Self {
+        Self { depth: self.depth + 1, ..self.clone() }
+    }
+
+    pub fn inside(&self, span: &Range<usize>, watched: bool) -> Self {
+        Self { within: Some(self.span(span)), depth: self.depth + 1, watched: self.watched || watched }
+    }
+
+    fn span(&self, span: &Range<usize>) -> Range<usize> {
+        self.within.as_ref().unwrap_or(span).clone()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Splitter {
+    pub parts: Vec<Part>,
+    pub too_deep: bool,
+    pub reads_commands: bool,
+    /// What the previous command prints, if that is plain to see, in case it is piped into a shell.
+    printed: Option<String>,
+    /// How many more bytes of nested text may be read.
+    budget: usize,
+}
+
+impl Splitter {
+    pub fn new(length: usize) -> Self {
+        Self { budget: length * MAX_DEPTH + SPARE_BYTES, ..Self::default() }
+    }
+
+    /// Whether `bytes` more may be read at this place.
+    pub fn admits(&mut self, place: &Place, bytes: usize) -> bool {
+        self.too_deep |= place.depth > MAX_DEPTH || bytes > self.budget;
+        self.budget = self.budget.saturating_sub(bytes);
+        !self.too_deep
+    }
+
+    pub fn script(&mut self, source: &str, place: &Place) {
+        if !self.admits(place, source.len()) {
+            return;
+        }
+        if syntax::parse(source).is_some_and(|tree| walk::walk(self, tree.root_node(), source, place)) {
+            return;
+        }
+        let span = 0..source.len();
+        self.obstacle(&span, source, "it cannot be split into commands with certainty".to_owned(), place);
+        let place = place.inside(&span, true);
+        for guess in syntax::guess_commands(source) {
+            let words = guess.iter().map(|text| Word::literal(text));
+            let words =
+                words.skip_while(|word| variables::assignment(word).is_some() || word.text.contains(['<', '>']));
+            self.command(Part { words: words.collect(), ..Part::default() }, None, &place);
+        }
+    }
+
+    /// Adds a piece of syntax that no rule can cover.
+    pub fn obstacle(&mut self, span: &Range<usize>, text: &str, why: String, place: &Place) {
+        let words = vec![Word::literal(&shorten(text))];
+        self.push(Part { span: span.clone(), words, obstacle: Some((0, why)), ..Part::default() }, place);
+    }
+
+    pub fn push(&mut self, mut part: Part, place: &Place) {
+        part.span = place.span(&part.span);
+        if place.watched {
+            part.role = Role::Watched;
+        }
+        self.parts.push(part);
+    }
+
+    /// Adds a simple command, given its words and redirections, and whatever it runs in turn.
+    pub fn command(&mut self, mut part: Part, stdin: Option<&str>, place: &Place) {
+        if part.words.is_empty() || !self.admits(place, part.words.len()) {
+            return;
+        }
+        self.peel(&mut part);
+        let mut watched_scripts: Vec<String> = part.layers().flat_map(wrappers::scripts).collect();
+        let mut stand_in = None;
+        if let Some(shell) = shell(part.innermost()) {
+            let in_the_open = shell.understood && part.obstacle.is_none() && part.writes.is_none();
+            match shell.input {
+                Input::Script(script, _) if in_the_open && script.is_literal() => stand_in = Some(script.text.clone()),
+                Input::Script(script, _) => watched_scripts.push(script.text.clone()),
+                Input::Stdin => {
+                    self.reads_commands = true;
+                    watched_scripts.extend(stdin.map(str::to_owned).or(self.printed.take()));
+                }
+                Input::File => {}
+            }
+        }
+        self.printed = printed(&part, stdin);
+        let actions: Vec<Vec<Word>> = wrappers::find_actions(part.innermost()).map(<[Word]>::to_vec).collect();
+        let (open, hidden) = (place.inside(&part.span, part.obstacle.is_some()), place.inside(&part.span, true));
+        if stand_in.is_some() {
+            part.role = Role::Watched;
+        }
+        self.push(part, place);
+        stand_in.iter().for_each(|script| self.script(script, &open));
+        watched_scripts.iter().for_each(|script| self.script(script, &hidden));
+        for mut words in actions {
+            blur(&mut words, "{}");
+            self.command(Part { words, ..Part::default() }, None, &open);
+        }
+    }
+
+    /// Finds the layers of `timeout 5 env CI=1 make`.
+    fn peel(&mut self, part: &mut Part) {
+        let mut start = 0;
+        part.starts.push(start);
+        while let Some(wrapped) = wrappers::wrapped(&part.words[start..]) {
+            if part.starts.len() > MAX_DEPTH {
+                self.too_deep = true;
+                return;
+            }
+            let (wrapper, command) = (part.words[start].text.clone(), start + wrapped.command);
+            if !wrapped.harmless {
+                part.obstruct(|| format!("it runs through `{}`", shorten(&wrapper)));
+            }
+            if let Some(why) = part.words[start + wrapped.assignments..command].iter().find_map(variables::objection) {
+                part.obstruct(|| why);
+            }
+            if file_name(&wrapper) == "xargs" {
+                match wrappers::xargs_placeholder(&part.words[start..command]) {
+                    Some(placeholder) => blur(&mut part.words[command..], &placeholder),
+                    None => part.words.push(Word::unknown("…", Shape::AnyWords)),
+                }
+            }
+            start = command;
+            part.starts.push(start);
+        }
+    }
+}
+
+/// Marks the words in which a placeholder will be replaced.
+fn blur(words: &mut [Word], placeholder: &str) {
+    for word in words.iter_mut().filter(|word| word.text.contains(placeholder)) {
+        *word = Word::unknown(&word.text, word.shape.max(Shape::OneWord));
+    }
+}
+
+fn printed(part: &Part, stdin: Option<&str>) -> Option<String> {
+    let operands =
+        || part.innermost().iter().skip(1).skip_while(|word| word.is_option()).map(|word| word.text.as_str());
+    match part.program() {
+        "echo" => Some(decode_ansi_c(&operands().collect::<Vec<_>>().join(" "))),
+        "printf" => Some(decode_ansi_c(&operands().collect::<Vec<_>>().join("\n"))),
+        "cat" => stdin.map(str::to_owned),
+        _ => None,
+    }
+}

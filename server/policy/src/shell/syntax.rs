@@ -1,0 +1,132 @@
+//! Parses with tree-sitter, and notices where its grammar and bash would read a script differently.
+
+use std::cell::RefCell;
+use std::ops::ControlFlow;
+
+use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
+
+use super::word::inside;
+
+thread_local! {
+    static PARSER: RefCell<Parser> = RefCell::new({
+        let mut parser = Parser::new();
+        parser.set_language(&tree_sitter_bash::LANGUAGE.into()).expect("the grammar is built for this tree-sitter");
+        parser
+    });
+}
+
+/// The tree of a script with no syntax error.
+pub(super) fn parse(source: &str) -> Option<Tree> {
+    // Error recovery can take quadratic time, and its result would not be trusted.
+    let mut stop =
+        |state: &ParseState| if state.has_error() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    let mut read = |at: usize, _| source.as_bytes().get(at..).unwrap_or_default();
+    let tree = PARSER.with_borrow_mut(|parser| {
+        parser.reset();
+        parser.parse_with_options(&mut read, None, Some(ParseOptions::new().progress_callback(&mut stop)))
+    })?;
+    (!tree.root_node().has_error()).then_some(tree)
+}
+
+/// Whether bash reads this node as the grammar did. `in_expansion` is true inside `${...}`.
+pub(super) fn is_faithful(node: Node<'_>, children: &[Node<'_>], source: &str, in_expansion: bool) -> bool {
+    let raw = &source[node.byte_range()];
+    match node.kind() {
+        "word" | "regex" | "extglob_pattern" | "raw_string" if in_expansion => !hides_substitution(raw),
+        "word" => !unescaped(raw).any(|(_, c)| " \t\n;&|<>()`'\"".contains(c)),
+        "regex" | "extglob_pattern" => !hides_substitution(raw) && !raw.contains('\n') && !raw.contains(" ]]"),
+        "string_content" => !hides_substitution(raw),
+        "simple_expansion" => !raw.trim_start().contains(char::is_whitespace),
+        "ansi_c_string" => !unescaped(inside(raw, 2)).any(|(_, c)| c == '\''),
+        "comment" => starts_a_word(&source[..node.start_byte()]),
+        "``" => false,
+        "command" | "declaration_command" | "unset_command" | "file_redirect" | "herestring_redirect" => {
+            children.windows(2).all(|pair| is_blank(&source[pair[0].end_byte()..pair[1].start_byte()]))
+                && children.iter().all(|child| child.kind() != "regex")
+        }
+        "heredoc_redirect" => heredoc(children, source).is_some(),
+        _ => true,
+    }
+}
+
+/// The body of a here-document, if it ends where bash ends it and hides no substitution from the tree.
+pub(super) fn heredoc<'a>(children: &[Node<'_>], source: &'a str) -> Option<&'a str> {
+    let child = |kind| children.iter().find(|child| child.kind() == kind);
+    let (start, body, end) = (child("heredoc_start")?, child("heredoc_body")?, child("heredoc_end")?);
+    let spelled = &source[start.byte_range()];
+    let delimiter = spelled.replace(['\'', '"', '\\'], "");
+    let after = &source[start.end_byte()..];
+    if delimiter.is_empty() || spelled.contains(|c| ";&|<>()$`".contains(c)) || !after.starts_with([' ', '\t', '\n']) {
+        return None;
+    }
+    let line_start = |at: usize| source[..at].rfind('\n').map_or(0, |newline| newline + 1);
+    let (first, last) = (line_start(body.start_byte()), line_start(end.start_byte()));
+    let text = source.get(first..last).filter(|_| first > start.start_byte())?;
+    let tabs: &[char] = if child("<<-").is_some() { &['\t'] } else { &[] };
+    let is_end = |line: &str| line.trim_start_matches(tabs) == delimiter;
+    if !source[last..].split('\n').next().is_some_and(is_end) || text.split('\n').any(is_end) {
+        return None;
+    }
+    if spelled != delimiter {
+        return Some(text);
+    }
+    let mut at = first;
+    for expansion in body.named_children(&mut body.walk()).filter(|child| child.kind() != "heredoc_content") {
+        if hides_substitution(source.get(at..expansion.start_byte())?) {
+            return None;
+        }
+        at = expansion.end_byte();
+    }
+    let continued = text.ends_with("\\\n") || text.replace("\\\n", "").split('\n').any(is_end);
+    (!continued && !hides_substitution(source.get(at..last)?)).then_some(text)
+}
+
+/// The characters that no backslash protects.
+pub(super) fn unescaped(text: &str) -> impl Iterator<Item = (usize, char)> {
+    let mut escaped = false;
+    text.char_indices().filter(move |(_, c)| {
+        let protected = escaped;
+        escaped = !protected && *c == '\\';
+        !protected
+    })
+}
+
+fn hides_substitution(text: &str) -> bool {
+    unescaped(text)
+        .any(|(at, c)| c == '`' || c == '$' && text[at + 1..].trim_start_matches("\\\n").starts_with(['(', '[', '{']))
+}
+
+fn is_blank(gap: &str) -> bool {
+    gap.split("\\\n").all(|piece| piece.chars().all(|c| c == ' ' || c == '\t'))
+}
+
+/// Whether a `#` after `before` opens a comment.
+fn starts_a_word(before: &str) -> bool {
+    let mut chars = before.trim_end_matches("\\\n").chars().rev();
+    chars.next().is_none_or(|c| " \t\n;&|(".contains(c)) && chars.next() != Some('\\')
+}
+
+/// Splits text that could not be parsed into whatever might be a command, erring towards too many.
+pub(super) fn guess_commands(source: &str) -> Vec<Vec<String>> {
+    let mut commands = Vec::new();
+    for piece in source.replace("\\\n", "").split(|c| "\n;&|()`".contains(c)) {
+        if let Some(words) = shlex::split(piece) {
+            commands.push(words);
+            continue;
+        }
+        let unquoted = piece.replace(['\'', '"', '\\'], "");
+        let guesses = piece.split(['\'', '"']).skip(1).chain([unquoted.as_str()]);
+        commands.extend(guesses.map(|guess| guess.split_whitespace().map(str::to_owned).collect()));
+    }
+    commands
+}
+
+/// How many of these nodes make up the first word. The grammar splits a word at a line continuation.
+pub(super) fn word_length(nodes: &[Node<'_>], source: &str) -> usize {
+    let touching = |pair: &&[Node<'_>]| {
+        source
+            .get(pair[0].end_byte()..pair[1].start_byte())
+            .is_some_and(|gap| gap.trim_start_matches("\\\n").is_empty())
+    };
+    nodes.len().min(1) + nodes.windows(2).take_while(touching).count()
+}

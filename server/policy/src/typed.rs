@@ -1,0 +1,58 @@
+//! Applies forbidding rules to text that is typed into a running shell.
+
+use crate::RuleSet;
+use crate::shell::{Script, shorten};
+
+const MAX_LINE_BYTES: usize = 64 << 10;
+
+/// Follows the line being typed, so that splitting a command over several writes does not hide it.
+#[derive(Debug, Clone, Default)]
+pub struct TypedInput {
+    line: String,
+}
+
+impl TypedInput {
+    /// On an error, which is the text for the model, none of `chars` may be written.
+    pub fn feed(&mut self, chars: &str, rules: &[&RuleSet]) -> Result<(), String> {
+        let mut text = self.line.clone();
+        let mut line_start = 0;
+        for c in chars.chars() {
+            match c {
+                // Backspace and delete; Ctrl-C and Ctrl-U; Ctrl-W.
+                '\x08' | '\x7f' => {
+                    text.truncate(text.floor_char_boundary(text.len().saturating_sub(1)).max(line_start))
+                }
+                '\x03' | '\x15' => text.truncate(line_start),
+                '\x17' => {
+                    text.truncate(text.trim_end().trim_end_matches(|c: char| !c.is_whitespace()).len().max(line_start))
+                }
+                '\n' | '\r' => {
+                    let continued = text.ends_with('\\');
+                    text.push('\n');
+                    line_start = if continued { line_start } else { text.len() };
+                }
+                '\x04' => {}
+                _ => text.push(c),
+            }
+        }
+        let (entered, unfinished) = text.split_at(line_start);
+        if unfinished.len() > MAX_LINE_BYTES {
+            return Err(format!(
+                "input rejected: a line typed into a shell may be at most {MAX_LINE_BYTES} bytes long"
+            ));
+        }
+        // The end of input runs an unfinished line too, so it is checked as it stands.
+        for source in [entered, unfinished] {
+            let script = Script::from_source(source);
+            if script.too_deep {
+                return Err("input rejected: it is nested too deeply to check".to_owned());
+            }
+            let mut hits = script.parts.iter().flat_map(|part| rules.iter().flat_map(|set| set.restrictions(part)));
+            if let Some(hit) = hits.find(|hit| hit.forbids()) {
+                return Err(hit.refusal(&shorten(source.trim())));
+            }
+        }
+        self.line = unfinished.to_owned();
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+//! The outcome of checking a command, with the reason for each of its parts.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AskForApproval, ExecApprovalRequirement, Origin};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub requirement: ExecApprovalRequirement,
+    /// The command only reads, and must run in the read-only view so that this is true.
+    pub known_safe: bool,
+    /// The question can wait until a rehearsal shows whether the command changes anything.
+    pub rehearse: bool,
+    pub decided_by: Basis,
+    /// A `prompt` rule asks, so an allow rule saved from the answer would be ignored.
+    pub prompted: bool,
+    /// How many different reviewers must approve. No grant stands in for two.
+    pub reviewers: u8,
+    pub suggested_prefix: Option<Vec<String>>,
+    pub parts: Vec<PartVerdict>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PartVerdict {
+    /// Bytes of the displayed command. Empty for a variable that came with the request.
+    pub span: Range<usize>,
+    /// The part's words, shortened if they are long.
+    pub command: String,
+    pub status: PartStatus,
+    pub basis: Option<Basis>,
+    pub explanation: String,
+}
+
+/// Ordered from the most lenient to the strictest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PartStatus {
+    Covered,
+    Uncovered,
+    Prompt,
+    Forbidden,
+}
+
+/// What a decision rests on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Basis {
+    KnownSafe,
+    Mode {
+        mode: AskForApproval,
+    },
+    Rule {
+        origin: Origin,
+        id: String,
+        pattern: String,
+    },
+    Grant {
+        id: String,
+    },
+    /// The command is nested too deeply to be checked.
+    Limit,
+}
+
+impl fmt::Display for Basis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::KnownSafe => f.write_str("the known-safe list"),
+            Self::Mode { mode } => write!(f, "the approval mode ({})", mode.label()),
+            Self::Rule { origin, pattern, .. } => write!(f, "the {origin} rule `{pattern}`"),
+            Self::Grant { id } => write!(f, "grant {id}"),
+            Self::Limit => f.write_str("the limit on nesting"),
+        }
+    }
+}
