@@ -1,0 +1,294 @@
+//! Settings of the tools that are not built in: MCP servers and dynamic tools.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
+use standardwebhooks::Webhook;
+use tollgate_policy::Decision;
+use tollgate_tools::{JsonSchema, PlannedTool};
+use url::Url;
+
+const MAX_SECONDS: f64 = 86_400.0;
+
+/// `[mcp_servers.NAME]`
+#[derive(Debug, Clone, Deserialize)]
+#[serde(remote = "Self", default, deny_unknown_fields)]
+pub struct McpServerConfig {
+    /// A stdio server, which runs in a cell of its own.
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Variables of the service's own environment to pass on.
+    pub env_vars: Vec<String>,
+    /// Host folders that the server may read, besides the sandbox's and the paths in `command`.
+    pub readable_roots: Vec<PathBuf>,
+    /// A host folder that the server runs in and may write.
+    pub folder: Option<PathBuf>,
+
+    /// A Streamable HTTP server.
+    pub url: Option<Url>,
+    pub headers: BTreeMap<String, String>,
+    pub bearer_token_env: Option<String>,
+
+    /// Shown to the model while the server is off.
+    pub description: String,
+    /// A server that is off is a connector: a session or a reviewer can switch it on.
+    pub enabled: bool,
+    /// Whether a tool that the server calls read-only runs unasked.
+    pub trusted: bool,
+    /// The rule for tools that `tools` does not name.
+    pub approval: Option<Decision>,
+    pub tools: BTreeMap<String, Decision>,
+    pub enabled_tools: Option<Vec<String>>,
+    pub disabled_tools: Vec<String>,
+    /// By default, tools are deferred if the server has very many.
+    pub defer_loading: Option<bool>,
+    /// How long a tool list waits for this server. One that takes longer joins when it is ready.
+    #[serde(rename = "startup_timeout_sec", deserialize_with = "seconds")]
+    pub startup_wait: Duration,
+    #[serde(rename = "tool_timeout_sec", deserialize_with = "seconds")]
+    pub tool_timeout: Duration,
+}
+
+impl Default for McpServerConfig {
+    fn default() -> Self {
+        Self {
+            command: Vec::new(),
+            env: BTreeMap::new(),
+            env_vars: Vec::new(),
+            readable_roots: Vec::new(),
+            folder: None,
+            url: None,
+            headers: BTreeMap::new(),
+            bearer_token_env: None,
+            description: String::new(),
+            enabled: true,
+            trusted: false,
+            approval: None,
+            tools: BTreeMap::new(),
+            enabled_tools: None,
+            disabled_tools: Vec::new(),
+            defer_loading: None,
+            startup_wait: Duration::from_secs(5),
+            tool_timeout: Duration::from_secs(120),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for McpServerConfig {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut config = Self::deserialize(deserializer)?;
+        config.complete().map_err(de::Error::custom)?;
+        Ok(config)
+    }
+}
+
+impl McpServerConfig {
+    /// Checks the settings, and reads what they name from the environment and the disk.
+    fn complete(&mut self) -> Result<(), String> {
+        if self.command.is_empty() == self.url.is_none() {
+            return Err("an MCP server needs either `command` or `url`".to_owned());
+        }
+        if let Some(url) = &self.url {
+            check_http(url)?;
+            if !self.env.is_empty()
+                || !self.env_vars.is_empty()
+                || !self.readable_roots.is_empty()
+                || self.folder.is_some()
+            {
+                return Err("`env`, `env_vars`, `readable_roots` and `folder` apply only with `command`".to_owned());
+            }
+        } else if !self.headers.is_empty() || self.bearer_token_env.is_some() {
+            return Err("`headers` and `bearer_token_env` apply only with `url`".to_owned());
+        }
+        for name in &self.env_vars {
+            self.env.insert(name.clone(), variable(name)?);
+        }
+        for path in self.readable_roots.iter_mut().chain(&mut self.folder) {
+            *path = path.canonicalize().map_err(|error| format!("cannot use {}: {error}", path.display()))?;
+        }
+        self.http_headers().map(drop)
+    }
+
+    pub fn http_headers(&self) -> Result<HeaderMap, String> {
+        let mut headers = HeaderMap::new();
+        let bearer = self.bearer_token_env.as_deref().map(variable).transpose()?;
+        let bearer = bearer.map(|token| (AUTHORIZATION.to_string(), format!("Bearer {token}")));
+        for (name, value) in self.headers.clone().into_iter().chain(bearer) {
+            let invalid = || format!("the header `{name}` is not valid");
+            let mut value = HeaderValue::from_str(&value).map_err(|_| invalid())?;
+            value.set_sensitive(true);
+            headers.insert(name.parse::<reqwest::header::HeaderName>().map_err(|_| invalid())?, value);
+        }
+        Ok(headers)
+    }
+
+    pub fn offers(&self, tool: &str) -> bool {
+        let lists = |names: &[String]| names.iter().any(|name| name == tool);
+        self.enabled_tools.as_deref().is_none_or(lists) && !lists(&self.disabled_tools)
+    }
+
+    /// The operator's rule for a tool, if there is one.
+    pub fn rule_for(&self, tool: &str) -> Option<Decision> {
+        self.tools.get(tool).or(self.approval.as_ref()).copied()
+    }
+}
+
+/// `[extensions]`
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExtensionsConfig {
+    /// Defaults to `dynamic_tools.toml` beside the configuration file, if that exists.
+    pub dynamic_tools_file: Option<PathBuf>,
+    /// The URLs beneath which a backend may register webhook tools.
+    pub webhook_urls: Vec<Url>,
+    /// How many tools a backend may register on one session.
+    pub max_dynamic_tools: usize,
+    /// The tools in that file, which every session has.
+    #[serde(skip)]
+    pub tools: Vec<Arc<DynamicTool>>,
+}
+
+impl Default for ExtensionsConfig {
+    fn default() -> Self {
+        Self { dynamic_tools_file: None, webhook_urls: Vec::new(), max_dynamic_tools: 4096, tools: Vec::new() }
+    }
+}
+
+impl ExtensionsConfig {
+    /// Reads the tools' file. `folder` is the configuration file's.
+    pub fn load(&mut self, folder: &Path) -> anyhow::Result<()> {
+        #[derive(Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct File {
+            #[serde(default)]
+            tools: Vec<Arc<DynamicTool>>,
+        }
+        let path = folder.join(self.dynamic_tools_file.as_deref().unwrap_or(Path::new("dynamic_tools.toml")));
+        if self.dynamic_tools_file.is_none() && !path.exists() {
+            return Ok(());
+        }
+        let read = || -> anyhow::Result<_> {
+            let File { tools } = toml::from_str(&std::fs::read_to_string(&path)?)?;
+            DynamicTool::check_distinct(&tools).map_err(anyhow::Error::msg)?;
+            Ok(tools)
+        };
+        self.tools = read().with_context(|| format!("cannot load {}", path.display()))?;
+        Ok(())
+    }
+
+    pub fn allows_webhook(&self, url: &Url) -> bool {
+        self.webhook_urls.iter().any(|root| {
+            let rest = url.path().strip_prefix(root.path().trim_end_matches('/'));
+            url.origin() == root.origin() && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        })
+    }
+}
+
+/// A dynamic tool as it is written, in `dynamic_tools.toml` or in a request.
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DynamicToolSpec {
+    pub name: String,
+    pub namespace: Option<String>,
+    pub description: String,
+    #[serde(default, alias = "inputSchema", alias = "parameters")]
+    pub input_schema: Value,
+    #[serde(default, alias = "deferLoading")]
+    pub defer_loading: bool,
+    /// Runs in the session's sandbox, with the arguments as JSON on standard input.
+    pub command: Option<Vec<String>>,
+    /// With neither this nor `command`, the backend answers the call.
+    pub webhook: Option<WebhookTarget>,
+    /// `allow`, `prompt` or `forbidden`. Without it, the session's approval mode decides.
+    #[schema(value_type = Option<String>)]
+    pub approval: Option<Decision>,
+    pub timeout_sec: Option<u32>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WebhookTarget {
+    #[schema(value_type = String)]
+    pub url: Url,
+    /// A Standard Webhooks secret: `whsec_` and base64.
+    pub secret: Option<String>,
+    /// The variable that holds the secret. Only in `dynamic_tools.toml`.
+    pub secret_env: Option<String>,
+}
+
+impl WebhookTarget {
+    pub fn signer(&self) -> Result<Webhook, String> {
+        let secret = match (&self.secret, &self.secret_env) {
+            (Some(secret), None) if !secret.is_empty() => secret.clone(),
+            (None, Some(name)) => variable(name)?,
+            _ => return Err("a webhook needs either `secret` or `secret_env`".to_owned()),
+        };
+        Webhook::new(&secret).map_err(|_| "a webhook's secret must be `whsec_` followed by base64".to_owned())
+    }
+}
+
+/// A dynamic tool that has been checked.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "DynamicToolSpec")]
+pub struct DynamicTool {
+    pub spec: DynamicToolSpec,
+    pub planned: Arc<PlannedTool>,
+}
+
+impl TryFrom<DynamicToolSpec> for DynamicTool {
+    type Error = String;
+
+    fn try_from(spec: DynamicToolSpec) -> Result<Self, String> {
+        let of_tool = |error: &str| format!("the tool `{}`: {error}", spec.name);
+        match (&spec.command, &spec.webhook) {
+            (Some(_), Some(_)) => return Err(of_tool("give `command` or `webhook`, not both")),
+            (Some(command), None) if command.is_empty() => return Err(of_tool("`command` is empty")),
+            (None, Some(webhook)) => {
+                check_http(&webhook.url).and_then(|()| webhook.signer()).map_err(|error| of_tool(&error))?;
+            }
+            _ => {}
+        }
+        if let Some(timeout) = spec.timeout_sec {
+            duration(timeout.into()).map_err(|error| of_tool(&error))?;
+        }
+        let schema = JsonSchema::new(spec.input_schema.clone()).map_err(|error| of_tool(&error))?;
+        let planned =
+            PlannedTool::dynamic(spec.namespace.as_deref(), &spec.name, &spec.description, schema, spec.defer_loading)?;
+        Ok(Self { planned: Arc::new(planned), spec })
+    }
+}
+
+impl DynamicTool {
+    pub fn check_distinct<'a>(tools: impl IntoIterator<Item = &'a Arc<Self>>) -> Result<(), String> {
+        let mut seen = HashSet::new();
+        match tools.into_iter().map(|tool| &tool.planned.name).find(|name| !seen.insert(*name)) {
+            Some(name) => Err(format!("two tools are named `{name}`")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_http(url: &Url) -> Result<(), String> {
+    if matches!(url.scheme(), "http" | "https") { Ok(()) } else { Err("`url` must be http or https".to_owned()) }
+}
+
+fn variable(name: &str) -> Result<String, String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty()).ok_or_else(|| format!("the variable {name} is not set"))
+}
+
+fn duration(seconds: f64) -> Result<Duration, String> {
+    let is_sound = seconds > 0.0 && seconds <= MAX_SECONDS;
+    is_sound
+        .then(|| Duration::from_secs_f64(seconds))
+        .ok_or_else(|| format!("a time-out must be above 0 and at most {MAX_SECONDS} seconds"))
+}
+
+fn seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    duration(f64::deserialize(deserializer)?).map_err(de::Error::custom)
+}
