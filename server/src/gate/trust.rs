@@ -102,7 +102,10 @@ impl Trust {
     where
         S: AsyncRead + AsyncWrite + Unpin,
     {
-        let config = ClientConfig::builder().with_root_certificates(self.loaded().0.clone()).with_no_client_auth();
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(self.loaded().0.clone())
+            .with_no_client_auth();
         let name = ServerName::try_from(host.to_string())?;
         Ok(TlsConnector::from(Arc::new(config)).connect(name, server).await?)
     }
@@ -118,12 +121,18 @@ impl Trust {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let chain = vec![params.signed_by(&key, &self.authority)?.der().clone()];
-        let mut config = ServerConfig::builder()
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, PrivatePkcs8KeyDer::from(key.serialize_der()).into())?;
         config.send_tls13_tickets = 0;
         Ok(TlsAcceptor::from(Arc::new(config)).accept(client).await?)
     }
+}
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is the provider that this build has")]
+fn provider() -> Arc<rustls::crypto::CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn pem_bundle(certificates: &[CertificateDer]) -> Vec<u8> {
