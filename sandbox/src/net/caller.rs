@@ -24,6 +24,11 @@ pub fn mark(tag: u64) -> io::Result<()> {
     Ok(nix::sys::prctl::set_name(&CString::new(name)?)?)
 }
 
+/// The tag that a process of this name was marked with.
+pub fn tag_of_name(name: &str) -> Option<u64> {
+    u64::from_str_radix(name.strip_prefix(PREFIX)?, RADIX).ok()
+}
+
 /// What `/proc` says of one thread.
 pub struct Caller {
     pub process: Pid,
@@ -40,7 +45,7 @@ impl Caller {
         let status = String::from_utf8_lossy(&buffer[..length]);
         let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name));
         let pid = |name| field(name).and_then(|id| id.parse().ok()).map(Pid::from_raw).ok_or(Errno::ESRCH);
-        let mark = field("Name:\t").and_then(|name| u64::from_str_radix(name.strip_prefix(PREFIX)?, RADIX).ok());
+        let mark = field("Name:\t").and_then(tag_of_name);
         Ok(Self { process: pid("Tgid:\t")?, parent: pid("PPid:\t")?, mark })
     }
 

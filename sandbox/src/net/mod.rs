@@ -16,7 +16,7 @@ mod resolver;
 #[cfg(test)]
 mod tests;
 
-pub use caller::mark;
+pub use caller::{mark, tag_of_name};
 pub use capture::Capture;
 pub use channel::{Connection, Connections, Traces, channel};
 pub use resolver::RESOLV_CONF;
