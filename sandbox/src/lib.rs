@@ -1,6 +1,46 @@
 //! Cells: the filesystem policy, the backends and the init inside.
+//!
+//! `host` runs in the server and `inside` in the re-executed binary. They share `plan` (what to mount) and `wire` (what
+//! they say to each other), and nothing else.
 #![allow(unsafe_code)]
 
+mod backend;
+mod blocker;
+mod error;
+mod filesystem;
+mod host;
+mod inside;
 pub mod limits;
 pub mod net;
+mod plan;
 mod seccomp;
+mod spec;
+mod sys;
+mod toolchains;
+mod wire;
+
+pub use backend::{Ability, Report, SandboxType};
+pub use error::{Error, Result};
+pub use filesystem::{Access, FileSystemPolicy, Preset, normalize};
+pub use host::{Cell, Child, Control, Finding, Sandbox, Stream, View, doctor, pipe};
+pub use inside::{Service, run_if_helper};
+pub use plan::FILES_DIR;
+pub use spec::{CellPaths, CellSpec, Command, Config, Exit, Io, Outcome, Process, ViewKind, ViewSpec, Workspace};
+pub use wire::MAX_MESSAGE;
+
+/// Does what [`run_if_helper`] does, for a test binary whose `main` belongs to the test harness.
+#[macro_export]
+macro_rules! helper_before_main {
+    ($service:expr) => {
+        #[used]
+        #[allow(unsafe_code)]
+        // SAFETY: the section holds C function pointers, and the standard library's own entry is sorted before this.
+        #[unsafe(link_section = ".init_array")]
+        static TOLLGATE_HELPER: extern "C" fn() = {
+            extern "C" fn enter() {
+                $crate::run_if_helper($service)
+            }
+            enter
+        };
+    };
+}

@@ -1,0 +1,174 @@
+//! A handle to one running command.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use super::lock;
+use super::stream::{Stream, pipe};
+use super::view::{Process, View};
+use crate::error::{Error, Result};
+use crate::spec::{Command, Exit, Io, Outcome};
+use crate::sys::terminal;
+use crate::wire::{Incoming, Line, RunnerOrder, RunnerReport, Spawn};
+
+/// A command can stop its runner. If a kill takes this long, the init ends the whole view instead.
+const KILL_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Dropping it before the command has exited kills the command's tree. Dropping it afterwards kills nothing.
+pub struct Child {
+    pub stdin: Option<Stream>,
+    pub stdout: Option<Stream>,
+    pub stderr: Option<Stream>,
+    view: View,
+    runner: Option<Arc<Line>>,
+    control: Control,
+    partial: Incoming,
+    exit: Option<Exit>,
+}
+
+/// Signals a command while something else waits for it. It does nothing once the [`Child`] is dropped.
+#[derive(Clone, Default)]
+pub struct Control(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    runner: Mutex<Weak<Line>>,
+    killed_at: OnceLock<Instant>,
+    killed: Notify,
+}
+
+impl Child {
+    pub(super) async fn spawn(view: &View, process: &Process, command: Command) -> Result<Self> {
+        let Command { argv, cwd, env, io, extra, tag } = command;
+        let runner = Arc::new(process.take_line().await?);
+        let mut child = Self {
+            stdin: None,
+            stdout: None,
+            stderr: None,
+            view: view.clone(),
+            runner: Some(runner.clone()),
+            control: Control::default(),
+            partial: Incoming::default(),
+            exit: None,
+        };
+        *lock(&child.control.0.runner) = Arc::downgrade(&runner);
+        // With no terminals of its own, a cell is kept away from the host's altogether.
+        let terminal_given = !view.cell().plan().backend.has_mounts();
+        let mut fds = child.connect(io, terminal_given)?;
+        fds.extend(extra);
+        match runner.send(&RunnerOrder::Spawn(Spawn { argv, cwd, env, io, terminal_given, tag }), &fds).await {
+            // A runner that could not be started has said why before hanging up.
+            Ok(()) | Err(Error::Gone) => drop(fds),
+            Err(error) => return Err(error),
+        }
+        if matches!(io, Io::Terminal { .. }) && !terminal_given {
+            match runner.receive(&mut child.partial).await? {
+                (RunnerReport::Terminal, mut fds) => child.use_terminal(fds.pop().ok_or(Error::Gone)?)?,
+                (RunnerReport::Exit(exit), _) => {
+                    child.use_terminal(pipe()?.0)?;
+                    child.exit = Some(exit);
+                }
+            }
+        }
+        Ok(child)
+    }
+
+    /// Returns the command's ends: output, errors, input.
+    fn connect(&mut self, io: Io, make_terminal: bool) -> io::Result<Vec<OwnedFd>> {
+        let mut theirs = Vec::new();
+        let mut output = || pipe().and_then(|(reader, writer)| (Stream::new(reader), theirs.push(writer)).0).map(Some);
+        match io {
+            Io::Pipes { .. } => (self.stdout, self.stderr) = (output()?, output()?),
+            Io::Merged { .. } => self.stdout = output()?,
+            Io::Terminal { rows, columns } if make_terminal => {
+                let (master, peer) = terminal::open(rows, columns)?;
+                self.use_terminal(master)?;
+                theirs.push(peer);
+            }
+            Io::Terminal { .. } => {}
+        }
+        if let Io::Pipes { stdin: true } | Io::Merged { stdin: true } = io {
+            let (reader, writer) = pipe()?;
+            self.stdin = Some(Stream::new(writer)?);
+            theirs.push(reader);
+        }
+        Ok(theirs)
+    }
+
+    fn use_terminal(&mut self, master: OwnedFd) -> io::Result<()> {
+        self.stdin = Some(Stream::new(master.try_clone()?)?);
+        self.stdout = Some(Stream::new(master)?);
+        Ok(())
+    }
+
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// Waits for the command's own process, not for its pipes. It is safe to cancel, and to call again.
+    pub async fn wait(&mut self) -> Result<Exit> {
+        if let Some(exit) = &self.exit {
+            return Ok(exit.clone());
+        }
+        let runner = self.runner.as_ref().ok_or(Error::Gone)?;
+        let report = tokio::select! {
+            biased;
+            report = runner.receive(&mut self.partial) => report,
+            () = self.control.kill_is_overdue() => Box::pin(async { (self.view.close().await, Err(Error::Gone)).1 }).await,
+        };
+        let exit = match report {
+            Ok((RunnerReport::Exit(exit), _)) => exit,
+            // Whatever was beneath a dead runner is killed.
+            Err(Error::Gone) => Exit { outcome: Outcome::Signalled(libc::SIGKILL), processes_remain: false },
+            Ok((RunnerReport::Terminal, _)) => return Err(Error::Gone),
+            Err(error) => return Err(error),
+        };
+        Ok(self.exit.insert(exit).clone())
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        *lock(&self.control.0.runner) = Weak::new();
+        let is_free = self.exit.as_ref().is_some_and(|exit| !exit.processes_remain);
+        if let Some(runner) = self.runner.take().and_then(Arc::into_inner).filter(|_| is_free) {
+            self.view.give_back_runner(runner);
+        }
+    }
+}
+
+impl Control {
+    /// Sends `signal` to the command's process group.
+    pub fn signal(&self, signal: i32) {
+        self.order(&RunnerOrder::Signal(signal));
+    }
+
+    /// Kills the command and all that it started, detached or not. [`Child::wait`] returns once they are dead.
+    pub fn kill_tree(&self) {
+        self.order(&RunnerOrder::KillTree);
+        self.0.killed_at.get_or_init(Instant::now);
+        self.0.killed.notify_one();
+    }
+
+    /// Holds the lock while it sends, so that the order cannot reach the runner's next command.
+    fn order(&self, order: &RunnerOrder) {
+        let runner = lock(&self.0.runner);
+        if let Some(line) = runner.upgrade() {
+            line.nudge(order);
+        }
+    }
+
+    async fn kill_is_overdue(&self) {
+        loop {
+            match self.0.killed_at.get() {
+                Some(since) => return sleep_until(*since + KILL_PATIENCE).await,
+                None => self.0.killed.notified().await,
+            }
+        }
+    }
+}

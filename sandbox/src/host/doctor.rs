@@ -1,0 +1,145 @@
+//! Tries each ability for real, in throwaway sessions.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::io::AsyncReadExt;
+
+use super::{Cell, Sandbox};
+use crate::backend::{Ability, SandboxType};
+use crate::error::{Error, Result};
+use crate::filesystem::{Access, FileSystemPolicy, Preset};
+use crate::spec::{CellSpec, Command, Config, Io, Outcome, ViewKind, ViewSpec};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub name: String,
+    pub ok: bool,
+    /// What was seen to work, or the blocker and its cure.
+    pub detail: String,
+}
+
+impl Finding {
+    fn new(name: impl ToString, success: &str, result: Result<()>) -> Self {
+        Self {
+            name: name.to_string(),
+            ok: result.is_ok(),
+            detail: result.map_or_else(|error| error.to_string(), |()| success.into()),
+        }
+    }
+}
+
+/// One finding per backend, then the abilities of the one that would be used.
+pub async fn doctor(config: Config) -> Vec<Finding> {
+    let (mut findings, mut chosen) = (Vec::new(), None);
+    for backend in SandboxType::CONFINING {
+        let started = Sandbox::with_backend(&config, backend).await;
+        let is_chosen = started.is_ok() && chosen.is_none() && config.backend.is_none_or(|wanted| wanted == backend);
+        let success = if is_chosen { "works, and is the one in use" } else { "works" };
+        findings.push(Finding::new(
+            backend,
+            success,
+            started.map(|sandbox| chosen = chosen.take().or(is_chosen.then_some(sandbox))),
+        ));
+    }
+    let Some(sandbox) = chosen else { return findings };
+    for (name, ability) in
+        [("carve-outs", Ability::CarveOuts), ("network", Ability::Network), ("rehearsal", Ability::Rehearsal)]
+    {
+        let tried = in_session(&sandbox, async |session| session.try_out(ability).await).await;
+        findings.push(Finding::new(name, &format!("can {}", ability.description()), tried));
+    }
+    findings
+}
+
+/// Shows that a command runs, can write where it may, and cannot where it may not.
+pub(super) async fn prove(sandbox: &Sandbox) -> Result<()> {
+    in_session(sandbox, async |session| {
+        let policy = sandbox.policy(&session.spec, Preset::ReadOnly);
+        session.run(&session.spec, policy, "true >\"$HOME/proof\" && ! (true >proof)", async |_| ()).await
+    })
+    .await
+}
+
+struct Session<'a> {
+    sandbox: &'a Sandbox,
+    spec: CellSpec,
+}
+
+async fn in_session(sandbox: &Sandbox, work: impl AsyncFnOnce(&Session) -> Result<()>) -> Result<()> {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    let name = format!("probe-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
+    let session = Session { sandbox, spec: CellSpec::new(&name) };
+    let result = tokio::time::timeout(PATIENCE, work(&session)).await;
+    let removed = sandbox.remove_state(&name).await;
+    result.unwrap_or_else(|_| Err(Error::Setup("a test command did not finish".into()))).and(removed)
+}
+
+impl Session<'_> {
+    async fn try_out(&self, ability: Ability) -> Result<()> {
+        let (spec, policy) = (&self.spec, self.sandbox.policy(&self.spec, Preset::WorkspaceWrite));
+        let run = async |spec, policy, script| self.run(spec, policy, script, async |_| ()).await;
+        match ability {
+            Ability::CarveOuts => {
+                run(spec, policy.clone(), "mkdir kept && echo 1 >secret").await?;
+                let workspace = self.sandbox.paths(spec).workspace;
+                let policy =
+                    policy.with(workspace.join("kept"), Access::Read).with(workspace.join("secret"), Access::None);
+                run(spec, policy, "! (true >kept/file) && ! (true <secret)").await
+            }
+            Ability::Rehearsal => {
+                let rehearsal = CellSpec { rehearsal: Some("probe".into()), ..spec.clone() };
+                run(&rehearsal, policy.clone(), "true >rehearsed").await?;
+                run(spec, policy, "test ! -e rehearsed").await
+            }
+            _ => {
+                // The connection is answered right here, so nothing leaves the machine.
+                let script = "bash -c 'read -r line </dev/tcp/example.com/80; test \"$line\" = captured'";
+                let answer = async |cell: &Cell| {
+                    let Some(connections) = cell.take_connections() else { return };
+                    while let Some(connection) = connections.next().await {
+                        let _ = std::io::Write::write_all(&mut &connection.socket, b"captured\n");
+                    }
+                };
+                self.run(&CellSpec { network: true, ..spec.clone() }, policy, script, answer).await
+            }
+        }
+    }
+
+    /// Runs `script` in a new cell, with `beside` going on meanwhile, and expects it to succeed.
+    async fn run(
+        &self,
+        spec: &CellSpec,
+        policy: FileSystemPolicy,
+        script: &str,
+        beside: impl AsyncFnOnce(&Cell),
+    ) -> Result<()> {
+        let cell = self.sandbox.open_cell(spec.clone()).await?;
+        let command = Command {
+            argv: vec!["/bin/sh".into(), "-c".into(), script.into()],
+            cwd: self.sandbox.paths(spec).workspace,
+            env: self.sandbox.environment(spec).into_iter().collect(),
+            io: Io::Merged { stdin: false },
+            extra: Vec::new(),
+            tag: 0,
+        };
+        let run = async {
+            let mut child = cell.view(ViewSpec { kind: ViewKind::Normal, policy }).spawn(command).await?;
+            let mut output = String::new();
+            if let Some(stdout) = child.stdout.take() {
+                stdout.take(4096).read_to_string(&mut output).await?;
+            }
+            let why = match child.wait().await?.outcome {
+                Outcome::Exited(0) => return Ok(()),
+                Outcome::NotStarted { reason, .. } => reason,
+                _ => output,
+            };
+            Err(Error::Setup(format!("the test command `{script}` failed: {}", why.trim())))
+        };
+        let (result, ()) = tokio::join!(async { (run.await, cell.close().await).0 }, beside(&cell));
+        result
+    }
+}

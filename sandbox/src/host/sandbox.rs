@@ -1,0 +1,175 @@
+//! The entry point: chooses a backend that really works on this host, and opens cells with it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use super::cell::Cell;
+use super::doctor;
+use super::layout::{FOLDERS, Layout, prepare};
+use super::view::check_policy;
+use super::zygote::Zygote;
+use crate::backend::{Ability, Report, SandboxType};
+use crate::error::{Error, Result};
+use crate::filesystem::{FileSystemPolicy, Preset};
+use crate::plan::CellPlan;
+use crate::spec::{CellPaths, CellSpec, Config};
+use crate::sys::landlock_abi;
+use crate::wire::{Reply, ZygoteOrder};
+
+/// The first Landlock that keeps a command's signals away from the server and its database.
+const SCOPED_ABI: i32 = 6;
+
+#[derive(Clone)]
+pub struct Sandbox {
+    pub(super) shared: Arc<Shared>,
+    report: Arc<Report>,
+}
+
+pub(super) struct Shared {
+    pub layout: Layout,
+    pub zygote: Zygote,
+    pub bwrap: Option<PathBuf>,
+}
+
+impl Sandbox {
+    /// Runs a command in a cell before it returns, so a host that cannot confine one is found out here.
+    pub async fn start(config: Config) -> Result<Self> {
+        // Each live cell holds a handful of sockets, and the usual soft limit is 1024.
+        getrlimit(Resource::RLIMIT_NOFILE)
+            .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
+            .map_err(io::Error::from)?;
+        Layout::new(&config, SandboxType::Namespaces)?;
+        let mut passed_over = Vec::new();
+        for backend in config.backend.map_or(SandboxType::CONFINING.into(), |chosen| vec![chosen]) {
+            match Self::with_backend(&config, backend).await {
+                Ok(sandbox) => return Ok(sandbox.announcing(&passed_over)),
+                Err(error) => passed_over.push(format!("{backend}: {error}")),
+            }
+        }
+        Err(Error::Setup(format!("this host cannot run a sandbox.\n{}", passed_over.join("\n"))))
+    }
+
+    pub(super) async fn with_backend(config: &Config, backend: SandboxType) -> Result<Self> {
+        let refuse = |reason: &str| Err(Error::Setup(reason.into()));
+        match (backend, landlock_abi()) {
+            (SandboxType::None, _) => return refuse("it is no backend; see sandbox.allow_unsandboxed"),
+            (_, 0) => {
+                return refuse(
+                    "the kernel offers no Landlock; it takes Linux 5.13 or later, with `landlock` in `lsm=`",
+                );
+            }
+            (SandboxType::Landlock, ..SCOPED_ABI) => {
+                return refuse("before Linux 6.12, Landlock alone would let a command signal the server");
+            }
+            _ => {}
+        }
+        let layout = Layout::new(config, backend)?;
+        let bwrap = (backend == SandboxType::Bubblewrap).then(|| find_bwrap(config)).transpose()?;
+        let (abilities, lacks) = Ability::ALL.into_iter().partition(|ability| backend.has(*ability));
+        let shared = Arc::new(Shared { layout, zygote: Zygote::default(), bwrap });
+        let sandbox = Self { shared, report: Arc::new(Report { backend, abilities, lacks, notice: None }) };
+        doctor::prove(&sandbox).await?;
+        Ok(sandbox)
+    }
+
+    fn announcing(mut self, passed_over: &[String]) -> Self {
+        let mut notes = Vec::new();
+        if !passed_over.is_empty() {
+            let lacks: Vec<_> = self.report.lacks.iter().map(|ability| ability.description()).collect();
+            notes.push(format!(
+                "falling back to the {} sandbox, which cannot {}",
+                self.report.backend,
+                lacks.join("; or ")
+            ));
+            notes.extend_from_slice(passed_over);
+        }
+        if landlock_abi() == 1 {
+            notes.push(
+                "before Linux 5.19, Landlock refuses moving or linking a file between folders, which breaks cargo"
+                    .into(),
+            );
+        }
+        Arc::make_mut(&mut self.report).notice = (!notes.is_empty()).then(|| notes.join("\n"));
+        self
+    }
+
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    pub fn has(&self, ability: Ability) -> bool {
+        self.report.backend.has(ability)
+    }
+
+    pub fn paths(&self, spec: &CellSpec) -> CellPaths {
+        self.shared.layout.paths(spec)
+    }
+
+    /// The system, the readable roots and toolchains, and the session's own folders. Carve-outs and grants go on top.
+    pub fn policy(&self, spec: &CellSpec, preset: Preset) -> FileSystemPolicy {
+        self.shared.layout.policy(spec, preset)
+    }
+
+    pub fn environment(&self, spec: &CellSpec) -> BTreeMap<String, String> {
+        self.shared.layout.environment(spec)
+    }
+
+    /// Refuses, by name and with no I/O, whatever this backend could not enforce.
+    pub fn check(&self, spec: &CellSpec, policy: &FileSystemPolicy) -> Result<()> {
+        check_policy(&self.shared.layout.plan(spec)?, policy)
+    }
+
+    /// Makes the session's state folder too, the first time.
+    pub async fn open_cell(&self, spec: CellSpec) -> Result<Cell> {
+        self.open(self.shared.layout.plan(&spec)?).await
+    }
+
+    /// A cell that confines nothing, but still does not run as root. Its commands see the host's paths.
+    pub async fn open_unsandboxed(&self, spec: CellSpec) -> Result<Cell> {
+        let plan = self.shared.layout.plan(&CellSpec { network: false, rootfs: None, rehearsal: None, ..spec })?;
+        self.open(CellPlan { backend: SandboxType::None, ..plan }).await
+    }
+
+    async fn open(&self, mut plan: CellPlan) -> Result<Cell> {
+        let plan = blocking(move || prepare(&mut plan).map(|()| plan)).await?;
+        Cell::open(self.shared.clone(), plan).await
+    }
+
+    /// Removes a session's folders, but never an attached one. Close its cells first.
+    pub async fn remove_state(&self, name: &str) -> Result<()> {
+        let state = self.shared.layout.state(name)?;
+        let folders: Vec<_> =
+            FOLDERS.iter().map(|folder| state.join(folder)).filter(|folder| folder.exists()).collect();
+        let order = ZygoteOrder::Empty { folders: folders.clone(), user: self.shared.layout.user };
+        self.shared.zygote.line()?.ask::<Reply<()>>(&order, Vec::new()).await?.1?;
+        blocking(move || match folders.iter().chain([&state]).try_for_each(std::fs::remove_dir) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                Err(Error::Setup(format!("cannot remove {}: {error}", state.display())))
+            }
+            _ => Ok(()),
+        })
+        .await
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
+}
+
+/// The first `bwrap` on `PATH` that no session could have put there.
+fn find_bwrap(config: &Config) -> Result<PathBuf> {
+    let workspaces = config.workspace_roots.iter().chain([&config.state_root]);
+    let workspaces: Vec<_> = workspaces.filter_map(|root| root.canonicalize().ok()).collect();
+    let is_trusted = |path: &PathBuf| !workspaces.iter().any(|root| path.starts_with(root));
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+    let folders = folders.filter_map(|folder| folder.canonicalize().ok()).filter(is_trusted);
+    let mut found = folders.filter_map(|folder| folder.join("bwrap").canonicalize().ok());
+    found
+        .find(is_trusted)
+        .ok_or_else(|| Error::Setup("there is no `bwrap` on PATH; install the package bubblewrap".into()))
+}

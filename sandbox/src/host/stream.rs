@@ -1,0 +1,94 @@
+//! The server's end of a command's pipe or terminal.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::stat::{Mode, fchmod};
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+
+/// Returns the reading and the writing end. A command can reopen its end, as `>/dev/stdout` does, whoever it runs as.
+pub fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = nix::unistd::pipe2(OFlag::O_CLOEXEC)?;
+    fchmod(&reader, Mode::from_bits_truncate(0o666))?;
+    Ok((reader, writer))
+}
+
+#[derive(Debug)]
+pub struct Stream(AsyncFd<OwnedFd>);
+
+impl Stream {
+    pub fn new(fd: OwnedFd) -> io::Result<Self> {
+        fcntl(&fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(Self(crate::sys::watch(fd, Interest::READABLE | Interest::WRITABLE)?))
+    }
+
+    /// Waits until [`Self::try_read`] may have something to give.
+    pub async fn readable(&self) -> io::Result<()> {
+        self.0.readable().await.map(drop)
+    }
+
+    /// Always asks the kernel, so after a command's exit it finds all that the command printed.
+    pub fn try_read(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut asked = false;
+        let read_now = |fd: &OwnedFd| {
+            asked = true;
+            read(fd, buffer)
+        };
+        let result = self.0.try_io(Interest::READABLE, read_now);
+        if asked { result } else { read(self.0.get_ref(), buffer) }
+    }
+}
+
+fn read(fd: &OwnedFd, buffer: &mut [u8]) -> io::Result<usize> {
+    match nix::unistd::read(fd, buffer) {
+        // A terminal's way of saying that the other side has closed.
+        Err(Errno::EIO) => Ok(0),
+        result => Ok(result?),
+    }
+}
+
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        loop {
+            let mut guard = ready!(self.0.poll_read_ready(context))?;
+            if let Ok(result) = guard.try_io(|fd| read(fd.get_ref(), buffer.initialize_unfilled())) {
+                return Poll::Ready(result.map(|count| buffer.advance(count)));
+            }
+        }
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        loop {
+            let mut guard = ready!(self.0.poll_write_ready(context))?;
+            let closed = guard.ready().is_write_closed();
+            match guard.try_io(|fd| Ok(nix::unistd::write(fd, bytes)?)) {
+                Ok(result) => return Poll::Ready(result),
+                // A full terminal whose other side has closed stays ready, and never takes another byte.
+                Err(_) if closed => return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    /// Does nothing: drop the stream to close it.
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}

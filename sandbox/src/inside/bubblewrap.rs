@@ -1,0 +1,89 @@
+//! The `bubblewrap` backend: hands the mount plan to the host's `bwrap`, which runs our binary as the init.
+//!
+//! What `bwrap` starts can make no further mounts, so each view gets a `bwrap`, and namespaces, of its own.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::init::Init;
+use super::{Service, view, zygote};
+use crate::error::Step;
+use crate::plan::view::Expected;
+use crate::plan::{BIN_DIR, CellPlan, HOST_NAME, INSIDE_ID, Mount, What, system};
+use crate::sys::process::{close_all_but, keep_dead_children};
+use crate::wire::{Channel, INIT_FLAG, Reply, ViewPlan};
+
+/// Returns only if `bwrap` could not be started.
+pub(super) fn start(
+    bwrap: &Path,
+    cell: CellPlan,
+    view: &ViewPlan,
+    mut fds: Vec<OwnedFd>,
+    server: &Channel,
+) -> Reply<()> {
+    let (own, expected) = view::plan(&cell, view)?;
+    let mut plan = system::mounts(&cell).step("list the system's files")?;
+    plan.extend(own.into_iter().chain([What::Seal.at("/")]));
+
+    let mut command = Command::new(bwrap);
+    let id = INSIDE_ID.to_string();
+    command.args(["--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--as-pid-1"]);
+    command.args(["--uid", &id, "--gid", &id, "--hostname", HOST_NAME, "--chdir", "/"]);
+    let mut contents = Vec::new();
+    for mount in &plan {
+        command.args(arguments(mount, &mut contents).step("pass a file to bwrap")?).arg(&mount.target);
+    }
+    command.arg(Path::new(BIN_DIR).join("tollgate")).arg(INIT_FLAG);
+    if let Some(complaints) = fds.pop() {
+        command.stderr(complaints);
+    }
+
+    // The init finds the plan and the server's socket waiting on its standard input.
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair().step("make a socket")?;
+    let cell = CellPlan { files: Vec::new(), ..cell };
+    let passed: Vec<_> = [server.as_fd()].into_iter().chain(fds.iter().map(AsFd::as_fd)).collect();
+    ours.set_nonblocking(true).step("make a socket")?;
+    Channel(ours.into()).answer(&(cell, expected), &passed);
+    keep_dead_children(true);
+    Err(command.stdin(OwnedFd::from(theirs)).exec()).step(format_args!("run {}", bwrap.display()))
+}
+
+/// Everything but the target, which always comes last.
+fn arguments(mount: &Mount, contents: &mut Vec<File>) -> io::Result<Vec<OsString>> {
+    let words = |words: &[&str]| words.iter().map(OsString::from).collect();
+    Ok(match &mount.what {
+        What::Bind { source, writable } => vec![if *writable { "--bind" } else { "--ro-bind" }.into(), source.into()],
+        What::Memory { mode, bytes } => {
+            words(&["--perms", &format!("{mode:o}"), "--size", &bytes.to_string(), "--tmpfs"])
+        }
+        What::Seal => words(&["--remount-ro"]),
+        What::MaskFile => words(&["--ro-bind", "/dev/null"]),
+        What::File(content) => {
+            let mut file = File::from(memfd_create("content", MFdFlags::empty())?);
+            file.write_all(content)?;
+            file.rewind()?;
+            let number = file.as_raw_fd().to_string();
+            contents.push(file);
+            words(&["--perms", "644", "--file", &number])
+        }
+        What::Link(to) => vec!["--symlink".into(), to.into()],
+        What::Proc => words(&["--proc"]),
+        What::Devices => words(&["--dev"]),
+    })
+}
+
+/// Goes on as process 1, inside what `bwrap` has built.
+pub(super) fn resume(handover: Channel, service: Service) {
+    let _ = close_all_but(&[handover.number()]);
+    let Ok(((cell, expected), fds)) = handover.receive::<(CellPlan, Expected)>() else { return };
+    let mut fds = fds.into_iter();
+    let Some(server) = fds.next().map(Channel) else { return };
+    zygote::report(&server, Init::new(cell, Some(expected), fds.next(), service).and_then(|init| init.serve(&server)));
+}

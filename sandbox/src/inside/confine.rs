@@ -1,0 +1,122 @@
+//! Takes away what a view must not have: capabilities, then paths and signals (Landlock), then system calls (seccomp).
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use landlock::{ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath};
+use landlock::{Ruleset, RulesetAttr, RulesetCreatedAttr, Scope};
+
+use crate::backend::SandboxType;
+use crate::error::{Failure, Step};
+use crate::filesystem::Access;
+use crate::plan::view::supplier;
+use crate::plan::{CellPlan, system};
+use crate::seccomp::{Filter, Group};
+use crate::spec::ViewKind;
+use crate::sys::landlock_abi;
+use crate::sys::mount::{identify_fd, locate};
+use crate::sys::process::keep_capabilities;
+use crate::wire::{Reply, Role, ViewPlan};
+
+/// `CAP_DAC_OVERRIDE` and `CAP_FOWNER`. In a cell's user namespace they reach only the session's own files.
+const OVER_OWN_FILES: u32 = 1 << 1 | 1 << 3;
+/// Without a root of its own, a command looks itself and its names up in the host's files.
+const HOST_NAMES: [&str; 4] = ["/etc/passwd", "/etc/group", "/etc/hosts", "/etc/nsswitch.conf"];
+
+type Rules = Vec<(PathBuf, BitFlags<AccessFs>)>;
+
+/// Returns the filter's listener, if it has one.
+pub(super) fn confine(
+    cell: &CellPlan,
+    view: &ViewPlan,
+    writable: &[PathBuf],
+    scratch: Option<&Path>,
+) -> Reply<Option<OwnedFd>> {
+    if cell.backend == SandboxType::None {
+        return Ok(None);
+    }
+    // Checkpoints must read a file whose mode is 000.
+    let keeps_files =
+        cell.backend == SandboxType::Namespaces && (view.kind, view.role) == (ViewKind::Service, Role::Requests);
+    keep_capabilities(if keeps_files { OVER_OWN_FILES } else { 0 }).step("drop capabilities")?;
+
+    let abi = ABI::from(landlock_abi());
+    let mut rules =
+        if cell.backend.has_mounts() { over_mounts(view, writable, abi) } else { over_the_host(cell, view, abi)? };
+    rules.extend(scratch.map(|folder| (folder.into(), AccessFs::from_all(abi))));
+    let alone = view.kind == ViewKind::ReadOnly || cell.backend == SandboxType::Landlock;
+    restrict(rules, abi, alone && abi >= ABI::V6)?;
+    Filter::new(&groups(cell, view)).install().step("install the seccomp filter")
+}
+
+/// Where Landlock cannot keep a read-only view's signals in, its commands may send none. The runner still must.
+pub(super) fn command_filter(kind: ViewKind) -> Option<Filter> {
+    (kind == ViewKind::ReadOnly && ABI::from(landlock_abi()) < ABI::V6).then(|| Filter::new(&[Group::NoSignals]))
+}
+
+fn groups(cell: &CellPlan, view: &ViewPlan) -> Vec<Group> {
+    let (read_only, on_the_host) = (view.kind == ViewKind::ReadOnly, cell.backend == SandboxType::Landlock);
+    let captured = cell.capture && !read_only && view.role == Role::Commands;
+    let wanted = [
+        (Group::Openat2, view.role == Role::Requests),
+        (Group::Base, true),
+        (Group::NoSockets, read_only || on_the_host),
+        (Group::NoMeddling, read_only || on_the_host),
+        (Group::NoMetadata, on_the_host),
+        (Group::Capture, captured),
+        (Group::Renames, captured && cell.rehearsal.is_some()),
+    ];
+    wanted.into_iter().filter_map(|(group, wanted)| wanted.then_some(group)).collect()
+}
+
+fn use_of_devices() -> BitFlags<AccessFs> {
+    AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev
+}
+
+/// The mounts are the policy. These rules close what a read-only mount leaves open: FIFOs, sockets and devices.
+fn over_mounts(view: &ViewPlan, writable: &[PathBuf], abi: ABI) -> Rules {
+    let mut rules: Rules = vec![("/".into(), AccessFs::from_read(abi)), ("/dev".into(), use_of_devices())];
+    if view.kind != ViewKind::ReadOnly {
+        rules.push(("/proc".into(), AccessFs::WriteFile | AccessFs::Truncate));
+        rules.push(("/dev/shm".into(), AccessFs::from_all(abi)));
+    }
+    rules.extend(writable.iter().map(|path| (path.clone(), AccessFs::from_all(abi))));
+    rules
+}
+
+/// Here the rules are the policy, which the server has checked to have no carve-outs.
+fn over_the_host(cell: &CellPlan, view: &ViewPlan, abi: ABI) -> Reply<Rules> {
+    let read = AccessFs::from_read(abi);
+    let system = system::host_paths()
+        .into_iter()
+        .chain(HOST_NAMES.map(Into::into))
+        .chain(["/proc".into(), cell.program.clone()]);
+    let mut rules: Rules = system.filter_map(|path| Some((path.canonicalize().ok()?, read))).collect();
+    rules.extend(system::DEVICES.map(|device| (device.into(), use_of_devices())));
+    for (path, access) in view.policy.entries().filter(|(path, access)| *access > view.policy.around(path)) {
+        if let Some(root) = supplier(cell, path, access)? {
+            rules.push((root.source_of(path), if access == Access::Write { AccessFs::from_all(abi) } else { read }));
+        }
+    }
+    Ok(rules)
+}
+
+fn restrict(rules: Rules, abi: ABI, scoped: bool) -> Reply<()> {
+    let handled = AccessFs::from_all(abi);
+    let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(handled);
+    if scoped {
+        ruleset = ruleset.and_then(|ruleset| ruleset.scope(Scope::from_all(abi)));
+    }
+    let mut ruleset = ruleset.and_then(Ruleset::create).step("make a Landlock ruleset")?;
+    for (path, rights) in rules {
+        let refuse = |why: &dyn std::fmt::Display| Failure::Refused(format!("cannot allow {}: {why}", path.display()));
+        let (identity, place) =
+            locate(&path).and_then(|place| Ok((identify_fd(&place)?, place))).map_err(|error| refuse(&error))?;
+        if identity.is_link {
+            return Err(refuse(&"it is a symbolic link; name its target"));
+        }
+        let possible = if identity.is_folder { handled } else { AccessFs::from_file(abi) };
+        ruleset = ruleset.add_rule(PathBeneath::new(place, rights & possible)).map_err(|error| refuse(&error))?;
+    }
+    ruleset.restrict_self().map(drop).step("enter the Landlock domain")
+}

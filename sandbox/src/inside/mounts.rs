@@ -1,0 +1,94 @@
+//! Carries out a mount plan with the kernel's own calls.
+
+use std::fs;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
+use nix::mount::{MsFlags, mount};
+
+use crate::blocker::Blocker;
+use crate::error::Step;
+use crate::plan::system::DEVICES;
+use crate::plan::{Mount, What};
+use crate::sys::mount::{attach, clone_tree, identify_fd, locate, mount_point, restrict_tree, seal};
+use crate::wire::Reply;
+
+const MAX_TERMINALS: u32 = 128;
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+
+pub(super) fn open(source: &Path, writable: bool) -> Reply<OwnedFd> {
+    open_with(source, MOUNT_ATTR_NODEV | if writable { 0 } else { MOUNT_ATTR_RDONLY })
+}
+
+fn open_with(source: &Path, attributes: u64) -> Reply<OwnedFd> {
+    let opened = locate(source).and_then(clone_tree);
+    let restricted = opened.and_then(|tree| restrict_tree(&tree, attributes | MOUNT_ATTR_NOSUID).map(|()| tree));
+    restricted.step(format_args!("open {} for mounting", source.display()))
+}
+
+/// A plan whose sources are all open, so that no mount can hide the source of a later one.
+pub(super) struct Opened<'a>(Vec<(&'a Mount, Vec<OwnedFd>)>);
+
+impl<'a> Opened<'a> {
+    pub(super) fn new(plan: &'a [Mount]) -> Reply<Self> {
+        let sources = |mount: &Mount| match &mount.what {
+            What::Bind { source, writable } => Ok(vec![open(source, *writable)?]),
+            What::MaskFile => Ok(vec![open(Path::new("/dev/null"), false)?]),
+            What::Devices => DEVICES.iter().map(|device| open_with(Path::new(device), MOUNT_ATTR_RDONLY)).collect(),
+            _ => Ok(Vec::new()),
+        };
+        plan.iter().map(|mount| Ok((mount, sources(mount)?))).collect::<Reply<_>>().map(Self)
+    }
+
+    /// Mounts everything, with `root` before each target.
+    pub(super) fn apply(self, root: &Path) -> Reply<()> {
+        for (mount, trees) in self.0 {
+            let target: PathBuf = root.components().chain(mount.target.components().skip(1)).collect();
+            match (apply(&mount.what, &target, &trees), &mount.what) {
+                (done, What::Proc) => done.blocked(Blocker::Proc)?,
+                (done, _) => done.step(format_args!("mount {}", mount.target.display()))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn apply(what: &What, target: &Path, trees: &[OwnedFd]) -> io::Result<()> {
+    let parent = || target.parent().map(|parent| mount_point(parent, true)).transpose();
+    match what {
+        What::Bind { .. } | What::MaskFile => trees.iter().try_for_each(|tree| bind(tree, target)),
+        What::Memory { mode, bytes } => {
+            fresh("tmpfs", target, MsFlags::MS_NODEV, &format!("mode={mode:o},size={bytes}"))
+        }
+        What::Seal => seal(locate(target)?),
+        What::File(content) => parent().and_then(|_| fs::write(target, content)),
+        What::Link(to) => parent().and_then(|_| symlink(to, target)),
+        What::Proc => fresh("proc", target, MsFlags::MS_NODEV | MsFlags::MS_NOEXEC, ""),
+        What::Devices => {
+            for (device, tree) in DEVICES.iter().zip(trees) {
+                bind(tree, &target.join(device.trim_start_matches("/dev/")))?;
+            }
+            DEVICE_LINKS.iter().try_for_each(|(name, to)| symlink(to, target.join(name)))?;
+            let options = format!("newinstance,ptmxmode=666,mode=600,max={MAX_TERMINALS}");
+            fresh("devpts", &target.join("pts"), MsFlags::MS_NOEXEC, &options)
+        }
+    }
+}
+
+fn bind(tree: &OwnedFd, target: &Path) -> io::Result<()> {
+    attach(tree, mount_point(target, identify_fd(tree)?.is_folder)?)
+}
+
+fn fresh(kind: &str, target: &Path, flags: MsFlags, options: &str) -> io::Result<()> {
+    mount_point(target, true)?;
+    Ok(mount(Some(kind), target, Some(kind), flags | MsFlags::MS_NOSUID, Some(options))?)
+}

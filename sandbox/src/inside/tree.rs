@@ -1,0 +1,122 @@
+//! Process trees: adopting orphans, listing commands, and killing without letting a fork slip away.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::process::ExitStatus;
+
+use nix::poll::PollTimeout;
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+
+use crate::net::tag_of_name;
+use crate::spec::Process;
+use crate::sys::process::{Reaped, keep_dead_children, reap};
+use crate::sys::ready;
+
+const MAX_LISTED: usize = 1024;
+const MAX_COMMAND_BYTES: u64 = 2048;
+
+/// This process's children, orphaned descendants included. Readable when one has died.
+pub(super) struct Children(SignalFd);
+
+impl Children {
+    pub(super) fn adopt() -> io::Result<Self> {
+        keep_dead_children(true);
+        nix::sys::prctl::set_child_subreaper(true)?;
+        let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+        Ok(Self(SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?))
+    }
+
+    /// Collects the dead, and says whether any child is left.
+    pub(super) fn reap(&self, mut dead: impl FnMut(Pid, ExitStatus)) -> bool {
+        let _ = self.0.read_signal();
+        loop {
+            match reap() {
+                Reaped::Child(pid, status) => dead(pid, status),
+                Reaped::NoneYet => return true,
+                Reaped::NoChildren => return false,
+            }
+        }
+    }
+
+    pub(super) fn wait(&self, timeout: impl Into<PollTimeout>) -> bool {
+        ready([Some(self.as_fd())], timeout) == [true]
+    }
+
+    /// Returns, once every other child and all beneath it is dead, those of `spared` that are still alive.
+    pub(super) fn kill_all_but(&self, mut spared: HashSet<Pid>, mut dead: impl FnMut(Pid)) -> HashSet<Pid> {
+        // A process that forks while it is killed leaves its child to us, for the next round.
+        while self.reap(|pid, _| (dead(pid), spared.remove(&pid)).0) {
+            let strays: Vec<_> = children(Pid::this()).into_iter().filter(|pid| !spared.contains(pid)).collect();
+            if strays.is_empty() && !spared.is_empty() {
+                break;
+            }
+            kill_trees(strays);
+            self.wait(10u8);
+        }
+        spared
+    }
+}
+
+impl AsFd for Children {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub(super) fn children(pid: Pid) -> Vec<Pid> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: Vec<_> = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    lists
+        .iter()
+        .flat_map(|list| list.split_whitespace())
+        .filter_map(|pid| pid.parse().ok())
+        .map(Pid::from_raw)
+        .collect()
+}
+
+/// Parents go first, so that none lives to replace its children.
+pub(super) fn kill_trees(mut pending: Vec<Pid>) {
+    while let Some(pid) = pending.pop() {
+        pending.extend(children(pid));
+        let _ = kill(pid, Signal::SIGKILL);
+    }
+}
+
+/// For the init: every process beneath a runner, with its parent and its runner's tag.
+fn walk() -> Vec<(Pid, Pid, u64)> {
+    let mut found = Vec::new();
+    for runner in children(Pid::this()).into_iter().flat_map(children) {
+        let name = fs::read_to_string(format!("/proc/{runner}/comm")).unwrap_or_default();
+        let tag = tag_of_name(name.trim_end()).unwrap_or_default();
+        let mut parents = vec![runner];
+        while let Some(parent) = parents.pop() {
+            let children = children(parent);
+            found.extend(children.iter().map(|pid| (*pid, parent, tag)));
+            parents.extend(children);
+        }
+    }
+    found
+}
+
+pub(super) fn commands() -> Vec<Process> {
+    let describe = |(pid, parent, tag): (Pid, Pid, u64)| {
+        let mut line = Vec::new();
+        File::open(format!("/proc/{pid}/cmdline")).ok()?.take(MAX_COMMAND_BYTES).read_to_end(&mut line).ok()?;
+        let command = String::from_utf8_lossy(&line).split_terminator('\0').map(Into::into).collect();
+        Some(Process { pid: pid.as_raw(), parent: parent.as_raw(), tag, command })
+    };
+    walk().into_iter().filter_map(describe).take(MAX_LISTED).collect()
+}
+
+pub(super) fn kill_command(pid: i32) -> bool {
+    let pid = Pid::from_raw(pid);
+    let is_command = walk().iter().any(|(found, ..)| *found == pid);
+    if is_command {
+        kill_trees(vec![pid]);
+    }
+    is_command
+}

@@ -1,0 +1,174 @@
+//! A view's process: sets up its rights once, then forks runners or serves requests, which inherit them.
+
+use std::collections::HashSet;
+use std::fs::DirBuilder;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use nix::poll::PollTimeout;
+use nix::sched::{CloneFlags, unshare};
+use nix::unistd::Pid;
+
+use super::mounts::Opened;
+use super::namespaces::STAGE;
+use super::runner::{self, Settings};
+use super::tree::Children;
+use super::{Service, confine, empty};
+use crate::backend::SandboxType;
+use crate::error::{Failure, Step};
+use crate::plan::view::Expected;
+use crate::plan::{self, CellPlan, Mount, SCRATCH_DIR, What};
+use crate::spec::ViewKind;
+use crate::sys::mount::{identify_fd, locate, mount_point};
+use crate::sys::process::fork;
+use crate::sys::ready;
+use crate::wire::{Channel, Guard, Reply, Role, ViewPlan};
+
+pub(super) fn run(
+    cell: &CellPlan,
+    view: &ViewPlan,
+    mounted: Option<&Expected>,
+    cgroups: Vec<OwnedFd>,
+    server: &Channel,
+    service: Service,
+) {
+    let _ = nix::sys::prctl::set_name(c"tollgate-view");
+    match set_up(cell, view, mounted, cgroups, server) {
+        Err(failure) => server.answer(&Reply::<()>::Err(failure), &[]),
+        Ok(_) if view.role == Role::Requests => serve_requests(server, service),
+        Ok(settings) => serve_commands(server, view.kind, &settings),
+    }
+}
+
+fn set_up(
+    cell: &CellPlan,
+    view: &ViewPlan,
+    mounted: Option<&Expected>,
+    cgroups: Vec<OwnedFd>,
+    server: &Channel,
+) -> Reply<Settings> {
+    let built = match cell.backend {
+        SandboxType::Namespaces => mount(cell, view)?,
+        SandboxType::Landlock => make_journal(cell, view).map(|()| Expected::default())?,
+        SandboxType::Bubblewrap | SandboxType::None => Expected::default(),
+    };
+    let expected = mounted.unwrap_or(&built);
+    let guards = verify(expected)?;
+    let root = locate(Path::new("/")).step("open the view's root")?;
+    let scratch = scratch(cell, view)?;
+    crate::limits::enter(cgroups, &cell.limits).step("take on the session's limits")?;
+    let listener = confine::confine(cell, view, &expected.writable, scratch.as_ref().map(|(_, path)| path.as_path()))?;
+    let fds: Vec<_> = [root.as_fd()].into_iter().chain(listener.as_ref().map(AsFd::as_fd)).collect();
+    server.answer(&Reply::Ok(guards), &fds);
+    Ok(Settings { variable: scratch, filter: confine::command_filter(view.kind) })
+}
+
+pub(super) fn plan(cell: &CellPlan, view: &ViewPlan) -> Reply<(Vec<Mount>, Expected)> {
+    make_journal(cell, view)?;
+    plan::view::mounts(cell, view)
+}
+
+fn make_journal(cell: &CellPlan, view: &ViewPlan) -> Reply<()> {
+    if view.role == Role::Requests {
+        mount_point(&cell.source_of(&cell.paths.journal(view.kind)), true).step("make the journal's folder")?;
+    }
+    Ok(())
+}
+
+fn mount(cell: &CellPlan, view: &ViewPlan) -> Reply<Expected> {
+    unshare(CloneFlags::CLONE_NEWNS).step("make the view's mount namespace")?;
+    let (mut mounts, expected) = plan(cell, view)?;
+    mounts.extend([What::Memory { mode: 0, bytes: 4096 }.at(STAGE), What::Seal.at(STAGE), What::Seal.at("/")]);
+    Opened::new(&mounts)?.apply(Path::new("/"))?;
+    Ok(expected)
+}
+
+/// Commands in other views may have swapped a path between planning and mounting. Returns what the server should watch.
+fn verify(expected: &Expected) -> Reply<Vec<Guard>> {
+    let mounts = expected.mounts.iter().map(|(path, source)| (path, Some(source)));
+    let mut guards = Vec::new();
+    for (path, planned) in mounts.chain(expected.links.iter().map(|link| (link, None))) {
+        let found = locate(path).and_then(identify_fd).ok().filter(|found| match planned {
+            Some(source) => {
+                found.is_mount_point && !found.is_link && source.is_none_or(|source| source.file == found.file)
+            }
+            None => found.is_link,
+        });
+        let changed =
+            || Failure::Refused(format!("{} changed while the sandbox was set up; try again", path.display()));
+        let found = found.ok_or_else(changed)?;
+        let nested = expected.mounts.iter().any(|(outer, _)| outer != path && path.starts_with(outer));
+        if nested || plan::system::is_system(path) {
+            guards.push((path.components().skip(1).collect(), found));
+        }
+    }
+    Ok(guards)
+}
+
+/// The variable that points a command at the view's private folder, and that folder.
+fn scratch(cell: &CellPlan, view: &ViewPlan) -> Reply<Option<(&'static str, PathBuf)>> {
+    let variable = match view.kind {
+        ViewKind::ReadOnly => "TMPDIR",
+        ViewKind::Widened => "HOME",
+        ViewKind::Normal | ViewKind::Service => return Ok(None),
+    };
+    if cell.backend.has_mounts() {
+        return Ok(Some((variable, SCRATCH_DIR.into())));
+    }
+    clean_up(cell, Pid::this());
+    let folder = host_scratch(cell, Pid::this());
+    DirBuilder::new().mode(0o700).create(&folder).step("make the view's scratch folder")?;
+    Ok(Some((variable, folder)))
+}
+
+fn host_scratch(cell: &CellPlan, view: Pid) -> PathBuf {
+    cell.state.join("scratch").join(view.to_string())
+}
+
+/// Removes what the view with this process id left on the host.
+pub(super) fn clean_up(cell: &CellPlan, view: Pid) {
+    if !cell.backend.has_mounts() {
+        let folder = host_scratch(cell, view);
+        // Removing the session removes whatever is left.
+        let _ = empty::empty(&folder).and_then(|()| std::fs::remove_dir(&folder));
+    }
+}
+
+fn serve_requests(server: &Channel, service: Service) {
+    std::thread::scope(|scope| {
+        while let Some(line) = server.accept() {
+            // If no thread can be had, the line is dropped and the server reports that.
+            let _ = std::thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, move || {
+                while let Ok((request, fds)) = line.receive_bytes() {
+                    let reply = service(&request, fds);
+                    drop(request);
+                    if line.send_bytes(&reply, &[]).is_err() {
+                        break;
+                    }
+                }
+            });
+        }
+    });
+}
+
+/// Once the server hangs up, a view stays for as long as its background processes do. A widened one does not.
+fn serve_commands(server: &Channel, kind: ViewKind, settings: &Settings) {
+    let Ok(children) = Children::adopt() else { return };
+    let (mut runners, mut open) = (HashSet::new(), true);
+    while open || (kind != ViewKind::Widened && !runners.is_empty()) {
+        let [dialled, died] = ready([open.then(|| server.as_fd()), Some(children.as_fd())], PollTimeout::NONE);
+        if died {
+            // A command that kills its runner does not get away from it.
+            runners = children.kill_all_but(runners, drop);
+        }
+        match dialled.then(|| server.accept()) {
+            Some(Some(line)) => match fork(CloneFlags::empty(), &[line.number()], || runner::run(&line, settings)) {
+                Ok(pid) => drop(runners.insert(pid)),
+                Err(error) => runner::refuse(&line, &error),
+            },
+            Some(None) => open = false,
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The mount plan: what a cell and each of its views contain, whichever backend builds them.
+
+pub(crate) mod system;
+pub(crate) mod view;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::SandboxType;
+use crate::limits::Limits;
+use crate::spec::CellPaths;
+
+pub const FILES_DIR: &str = "/run/tollgate/files";
+pub(crate) const BIN_DIR: &str = "/run/tollgate/bin";
+pub(crate) const SCRATCH_DIR: &str = "/run/tollgate/scratch";
+/// The names that the binary answers to on a cell's `PATH`, besides `tollgate`.
+pub(crate) const ALIASES: [&str; 2] = ["apply_patch", "applypatch"];
+/// Who commands are inside a user namespace.
+pub(crate) const INSIDE_ID: u32 = 1000;
+pub(crate) const USER_NAME: &str = "agent";
+pub(crate) const HOST_NAME: &str = "tollgate";
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct CellPlan {
+    pub backend: SandboxType,
+    /// The host id to run as, if the server is root.
+    pub user: Option<u32>,
+    /// The binary, as the host sees it.
+    pub program: PathBuf,
+    /// The session's state folder on the host.
+    pub state: PathBuf,
+    pub paths: CellPaths,
+    /// The workspace, `HOME` and `/tmp` come first.
+    pub roots: Vec<Root>,
+    pub hidden: Vec<PathBuf>,
+    pub rootfs: Option<PathBuf>,
+    pub files: Vec<(String, Arc<[u8]>)>,
+    pub rehearsal: Option<String>,
+    /// Whether connections are captured for the gate.
+    pub capture: bool,
+    pub limits: Limits,
+}
+
+/// A host folder that views may be given, whole or in part.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Root {
+    /// Where to find it, by a path with no links.
+    pub source: PathBuf,
+    pub inside: PathBuf,
+    pub kind: RootKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum RootKind {
+    /// Part of the session's state folder.
+    State,
+    Attached,
+    Grantable,
+    Readable,
+}
+
+impl Root {
+    /// Where to find `path`, which is at or beneath this root.
+    pub(crate) fn source_of(&self, path: &Path) -> PathBuf {
+        self.source.components().chain(path.components().skip(self.inside.components().count())).collect()
+    }
+}
+
+impl CellPlan {
+    /// The most that one in-memory filesystem may hold.
+    pub(crate) fn memory_bytes(&self) -> u64 {
+        self.limits.memory_mb.max(2).saturating_mul(1 << 20) / 2
+    }
+
+    /// The deepest root that holds `path`; of two equally deep, the first.
+    pub(crate) fn root_of(&self, path: &Path, eligible: impl Fn(RootKind) -> bool) -> Option<&Root> {
+        let holding = self.roots.iter().filter(|root| eligible(root.kind) && path.starts_with(&root.inside));
+        holding.rev().max_by_key(|root| root.inside.as_os_str().len())
+    }
+
+    /// Where the helper processes find what commands call `path`.
+    pub(crate) fn source_of(&self, path: &Path) -> PathBuf {
+        self.root_of(path, |_| true).map_or_else(|| path.into(), |root| root.source_of(path))
+    }
+}
+
+/// One step of the plan. Missing targets are made as they are needed.
+#[derive(Debug)]
+pub(crate) struct Mount {
+    pub target: PathBuf,
+    pub what: What,
+}
+
+#[derive(Debug)]
+pub(crate) enum What {
+    Bind {
+        source: PathBuf,
+        writable: bool,
+    },
+    Memory {
+        mode: u32,
+        bytes: u64,
+    },
+    /// Makes the mount at the target read-only, now that everything beneath it is in place.
+    Seal,
+    /// Covers a file with a device on a `nodev` mount, which no capability can open.
+    MaskFile,
+    File(Arc<[u8]>),
+    Link(PathBuf),
+    Proc,
+    /// The harmless devices, and private terminals.
+    Devices,
+}
+
+impl What {
+    pub(crate) fn at(self, target: impl Into<PathBuf>) -> Mount {
+        Mount { target: target.into(), what: self }
+    }
+}

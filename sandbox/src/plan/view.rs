@@ -1,0 +1,212 @@
+//! Turns a view's filesystem policy into mounts. It looks at the files, so it runs in a helper, never in the server.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{CellPlan, Mount, Root, RootKind, SCRATCH_DIR, What, system};
+use crate::backend::{Ability, SandboxType};
+use crate::error::{Error, Failure, Step};
+use crate::filesystem::{Access, FileSystemPolicy};
+use crate::spec::ViewKind;
+use crate::sys::mount::{Identity, identify_fd, locate, mount_point};
+use crate::wire::{Reply, ViewPlan};
+
+const MAX_LINKS: usize = 40;
+
+/// What must be true of a finished view before anything runs in it.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Expected {
+    /// Each mount point, and the file that was to be bound there.
+    pub mounts: Vec<(PathBuf, Option<Identity>)>,
+    /// Links that lead to carve-outs.
+    pub links: Vec<PathBuf>,
+    pub writable: Vec<PathBuf>,
+}
+
+/// An entry that needs a mount of its own.
+struct Layer<'a> {
+    access: Access,
+    /// `None` is the system.
+    root: Option<&'a Root>,
+    source: PathBuf,
+    identity: Identity,
+    /// Folders and links beneath it that must not be renamed.
+    pins: BTreeSet<PathBuf>,
+}
+
+type Layers<'a> = BTreeMap<PathBuf, Layer<'a>>;
+
+pub(crate) fn mounts(cell: &CellPlan, view: &ViewPlan) -> Reply<(Vec<Mount>, Expected)> {
+    let (policy, links) = follow_links(cell, with_hidden(cell, &view.policy))?;
+    let mut layers = layers(cell, &policy)?;
+    let held: Vec<PathBuf> =
+        layers.keys().filter_map(|path| path.parent().map(Into::into)).chain(links.clone()).collect();
+    for path in held {
+        pin(&mut layers, &path);
+    }
+    let (mut mounts, mut seals, mut expected) = (Vec::new(), Vec::new(), Expected { links, ..Expected::default() });
+    for (path, layer) in layers {
+        let bind = |source: PathBuf| What::Bind { source, writable: layer.access == Access::Write };
+        match layer.access {
+            Access::None if layer.identity.is_folder => {
+                mounts.push(What::Memory { mode: 0o111, bytes: 4096 }.at(&path));
+                seals.push(What::Seal.at(&path));
+            }
+            Access::None => mounts.push(What::MaskFile.at(&path)),
+            _ => mounts.push(bind(layer.source.clone()).at(&path)),
+        }
+        if let Some(root) = layer.root.filter(|_| !layer.pins.is_empty()) {
+            // A mount point cannot be renamed, even through another mount of its folder. So the pins are covered again,
+            // and files still move freely between a pinned folder and its neighbours.
+            mounts.extend(layer.pins.iter().rev().map(|pin| bind(root.source_of(pin)).at(pin)));
+            mounts.push(bind(layer.source.clone()).at(&path));
+        }
+        expected.writable.extend((layer.access == Access::Write).then(|| path.clone()));
+        expected.mounts.push((path, (layer.access != Access::None).then_some(layer.identity)));
+    }
+    if matches!(view.kind, ViewKind::ReadOnly | ViewKind::Widened) {
+        mounts.push(What::Memory { mode: 0o700, bytes: cell.memory_bytes() }.at(SCRATCH_DIR));
+    }
+    seals.extend((view.kind == ViewKind::ReadOnly).then(|| What::Seal.at("/dev/shm")));
+    mounts.extend(seals);
+    Ok((mounts, expected))
+}
+
+/// Masks the service's own files wherever the policy would show them.
+pub(crate) fn with_hidden(cell: &CellPlan, policy: &FileSystemPolicy) -> FileSystemPolicy {
+    let mut policy = policy.clone();
+    for path in &cell.hidden {
+        let shown_by = policy.governing(path).map(|(entry, _)| cell.root_of(entry, |_| true));
+        let is_the_hosts = match shown_by {
+            Some(Some(root)) => root.kind != RootKind::State,
+            _ => cell.rootfs.is_none() && system::PROGRAMS.iter().any(|folder| path.starts_with(folder)),
+        };
+        if is_the_hosts && (!cell.backend.has_mounts() || cell.source_of(path).exists()) {
+            policy.set(path, Access::None);
+        }
+    }
+    policy
+}
+
+/// The root that supplies an entry, or `None` for the system.
+pub(crate) fn supplier<'a>(cell: &'a CellPlan, path: &Path, access: Access) -> Reply<Option<&'a Root>> {
+    let refuse = |why: &str| Err(Failure::Refused(format!("{} {why}", path.display())));
+    let mut root = cell.root_of(path, |_| true);
+    if access == Access::Write && root.is_some_and(|root| root.kind == RootKind::Readable) {
+        root = cell.root_of(path, |kind| matches!(kind, RootKind::Attached | RootKind::Grantable));
+    }
+    match (root, access) {
+        (None, Access::Write) => {
+            refuse("cannot be made writable: it is outside the workspace and sandbox.grantable_roots")
+        }
+        (None, Access::Read) if !is_base(cell, path) => {
+            refuse("cannot be made readable: it is outside the workspace and sandbox.readable_roots")
+        }
+        (None, Access::None) if ["/proc", "/dev"].iter().any(|needed| path.starts_with(needed)) || path == "/" => {
+            refuse("cannot be hidden: the sandbox itself needs it")
+        }
+        _ => Ok(root),
+    }
+}
+
+fn is_base(cell: &CellPlan, path: &Path) -> bool {
+    cell.rootfs.is_some() || system::is_system(path)
+}
+
+/// Moves each entry that leads through a link to the link's target, and lists those links.
+fn follow_links(cell: &CellPlan, given: FileSystemPolicy) -> Reply<(FileSystemPolicy, Vec<PathBuf>)> {
+    let (mut policy, mut pinned, mut moved) = (given.clone(), Vec::new(), Vec::new());
+    for (path, access) in given.entries() {
+        let in_system = supplier(cell, path, access)?.is_none();
+        if access == given.around(path) || (in_system && access == Access::Read) {
+            continue;
+        }
+        let (real, links) = resolve(cell, path).step(format_args!("follow {}", path.display()))?;
+        if !links.is_empty() {
+            policy.remove(path);
+            pinned.extend(links.into_iter().filter(|link| given.around(link) != Access::None));
+            moved.push((path, real, access));
+        }
+    }
+    for (path, real, access) in moved {
+        // A command may have planted the link, so following it can take rights away but never add any.
+        let there = policy.access(&real);
+        if access < there {
+            policy.set(real, access);
+        } else if access == Access::Write && there != access {
+            let (path, real) = (path.display(), real.display());
+            return Err(Failure::Refused(format!("{path} cannot be made writable: it is a link to {real}; name that")));
+        }
+    }
+    if cell.backend == SandboxType::Bubblewrap && pinned.iter().any(|link| policy.access(link) == Access::Write) {
+        let lack = Error::Unsupported { backend: cell.backend, ability: Ability::SymlinkCarveOuts };
+        return Err(Failure::Refused(format!("{}: {lack}", pinned[0].display())));
+    }
+    Ok((policy, pinned))
+}
+
+/// Follows `path` as a command would, and returns where it ends and the links on the way.
+fn resolve(cell: &CellPlan, path: &Path) -> io::Result<(PathBuf, Vec<PathBuf>)> {
+    let (mut real, mut links, mut rest) = (PathBuf::from("/"), Vec::new(), path.to_path_buf());
+    loop {
+        let mut components = rest.components();
+        let Some(next) = components.next() else { return Ok((real, links)) };
+        let mut after = components.as_path().to_path_buf();
+        match next {
+            Component::ParentDir => drop(real.pop()),
+            Component::CurDir => {}
+            _ => real.push(next),
+        }
+        let leads_to_root = cell.roots.iter().any(|root| root.inside.starts_with(&real));
+        if let Some(target) = std::fs::read_link(cell.source_of(&real)).ok().filter(|_| !leads_to_root) {
+            if links.len() == MAX_LINKS {
+                return Err(nix::errno::Errno::ELOOP.into());
+            }
+            links.push(real.clone());
+            real.pop();
+            after = target.join(after);
+        }
+        rest = after;
+    }
+}
+
+fn layers<'a>(cell: &'a CellPlan, policy: &FileSystemPolicy) -> Reply<Layers<'a>> {
+    let mut layers = Layers::new();
+    for (path, access) in policy.entries() {
+        let root = supplier(cell, path, access)?;
+        let above = path.ancestors().find_map(|ancestor| layers.get(ancestor));
+        let in_base = if root.is_none() { is_base(cell, path) } else { system::is_system(path) };
+        let base = if in_base { Access::Read } else { Access::None };
+        let (around, outer) = above.map_or((base, None), |layer| (layer.access, layer.root));
+        let same_root = root.map(std::ptr::from_ref) == outer.map(std::ptr::from_ref);
+        if access == around && (access == Access::None || same_root) {
+            continue;
+        }
+        let source = root.map_or_else(|| path.into(), |root| root.source_of(path));
+        let identity = match locate(&source).and_then(identify_fd) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                let path = path.display();
+                return Err(Failure::Refused(format!("the filesystem policy names {path}, which does not exist")));
+            }
+            found => found.step(format_args!("look at {}", path.display()))?,
+        };
+        // A host folder that is itself under /tmp needs a place in the session's own /tmp.
+        if let Some(outer) = outer.filter(|outer| outer.kind == RootKind::State && !same_root) {
+            mount_point(&outer.source_of(path), identity.is_folder)
+                .step(format_args!("make room for {}", path.display()))?;
+        }
+        layers.insert(path.into(), Layer { access, root, source, identity, pins: BTreeSet::new() });
+    }
+    Ok(layers)
+}
+
+/// Holds `path` and the folders above it in place, up to the writable mount that they are in.
+fn pin(layers: &mut Layers, path: &Path) {
+    let Some(top) = path.ancestors().find(|ancestor| layers.contains_key(*ancestor)) else { return };
+    if let Some(layer) = layers.get_mut(top).filter(|layer| layer.access == Access::Write) {
+        layer.pins.extend(path.ancestors().take_while(|ancestor| *ancestor != top).map(Into::into));
+    }
+}

@@ -1,0 +1,174 @@
+//! What callers ask for, and what they get back.
+
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::backend::SandboxType;
+use crate::filesystem::FileSystemPolicy;
+use crate::limits::Limits;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// `None` takes the best backend that works on this host.
+    pub backend: Option<SandboxType>,
+    /// Holds one state folder per session.
+    pub state_root: PathBuf,
+    /// The service's own data and configuration, which stay out of sight even beneath a readable root.
+    pub hidden: Vec<PathBuf>,
+    /// Host folders that sessions may come to write. No program is taken from them.
+    pub workspace_roots: Vec<PathBuf>,
+    /// Names such as `cargo`, or their folders.
+    pub toolchains: Vec<String>,
+    /// The user and group that cells run as when the server is root.
+    pub user_id: u32,
+}
+
+impl Config {
+    /// In a range that neither distributions nor systemd hand out, and that a rootless container still maps.
+    pub const DEFAULT_USER_ID: u32 = 60900;
+
+    pub fn new(state_root: impl Into<PathBuf>) -> Self {
+        let state_root = state_root.into();
+        Self {
+            backend: None,
+            state_root,
+            hidden: Vec::new(),
+            workspace_roots: Vec::new(),
+            toolchains: Vec::new(),
+            user_id: Self::DEFAULT_USER_ID,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Workspace {
+    /// Kept in the session's state folder.
+    #[default]
+    Held,
+    /// A host folder, by its canonical path.
+    Attached(PathBuf),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CellSpec {
+    /// Names the state folder.
+    pub name: String,
+    pub workspace: Workspace,
+    /// Canonical host folders that belong with the workspace, such as a linked worktree's git folder.
+    pub attached: Vec<PathBuf>,
+    pub readable_roots: Vec<PathBuf>,
+    /// Host folders that are absent until a view's policy names them, or something in them.
+    pub grantable_roots: Vec<PathBuf>,
+    pub rootfs: Option<PathBuf>,
+    pub limits: Limits,
+    /// Whether outbound connections are captured for the gate. Without it they find no route.
+    pub network: bool,
+    /// Small read-only files, by their names in [`FILES_DIR`](crate::FILES_DIR).
+    pub files: Vec<(String, Arc<[u8]>)>,
+    /// Sends writes to the workspace, `HOME` and `/tmp` to `<store>/layers/<this>/{0,1,2}/upper`.
+    pub rehearsal: Option<String>,
+}
+
+impl CellSpec {
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+}
+
+/// A session's folders, as seen from inside its cell.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CellPaths {
+    pub workspace: PathBuf,
+    pub home: PathBuf,
+    pub tmp: PathBuf,
+    /// Only the service view has it.
+    pub store: PathBuf,
+    /// Holds each kind of view's journal.
+    pub(crate) journals: PathBuf,
+}
+
+impl CellPaths {
+    /// The folder that only requests to views of this kind can write: no command, and no other kind of view.
+    pub fn journal(&self, kind: ViewKind) -> PathBuf {
+        self.journals.join(match kind {
+            ViewKind::Normal | ViewKind::ReadOnly => "normal",
+            ViewKind::Widened => "widened",
+            ViewKind::Service => "service",
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ViewKind {
+    Normal,
+    /// Nothing is writable but a private `TMPDIR`; no connecting, and no signals to other views.
+    ReadOnly,
+    /// Has an empty `HOME`, and its processes die with it.
+    Widened,
+    /// Also has the session's store.
+    Service,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ViewSpec {
+    pub kind: ViewKind,
+    pub policy: FileSystemPolicy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Io {
+    /// Without `stdin` the command reads `/dev/null`.
+    Pipes {
+        stdin: bool,
+    },
+    /// Standard error goes into standard output.
+    Merged {
+        stdin: bool,
+    },
+    Terminal {
+        rows: u16,
+        columns: u16,
+    },
+}
+
+#[derive(Debug)]
+pub struct Command {
+    pub argv: Vec<String>,
+    pub cwd: PathBuf,
+    /// The whole environment. Of two values for one name, the later wins.
+    pub env: Vec<(String, String)>,
+    pub io: Io,
+    /// Become descriptors 3, 4 and so on.
+    pub extra: Vec<OwnedFd>,
+    /// Names the call in process lists and at the gate.
+    pub tag: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    pub outcome: Outcome,
+    pub processes_remain: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Exited(i32),
+    Signalled(i32),
+    OutOfMemory,
+    /// `code` is what a shell would give: 127 for a missing program, else 126.
+    NotStarted {
+        code: i32,
+        reason: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Process {
+    pub pid: i32,
+    pub parent: i32,
+    pub tag: u64,
+    pub command: Vec<String>,
+}

@@ -1,0 +1,108 @@
+//! Starts a program in a child that borrows our memory until it has executed, so nothing is copied.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::RawFd;
+
+use nix::errno::Errno;
+use nix::sys::signal::SigSet;
+use nix::unistd::Pid;
+
+use super::checked;
+use crate::seccomp::Filter;
+
+pub(crate) struct Program<'a> {
+    /// Tried in turn, as a shell searches `PATH`.
+    pub candidates: Vec<CString>,
+    pub argv: Vec<CString>,
+    pub env: Vec<CString>,
+    pub cwd: CString,
+    /// Become descriptors 0, 1, 2 and so on.
+    pub fds: &'a [RawFd],
+    pub terminal: bool,
+    pub filter: Option<&'a Filter>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Stage {
+    Prepare,
+    Folder,
+    Execute,
+}
+
+struct Shared<'a> {
+    program: &'a Program<'a>,
+    argv: Vec<*const c_char>,
+    env: Vec<*const c_char>,
+    spare: Vec<RawFd>,
+    failure: Option<(Stage, Errno)>,
+}
+
+/// The child leads a new session. The caller must have one thread, and every signal blocked.
+pub(crate) fn spawn(program: &Program) -> Result<Pid, (Stage, io::Error)> {
+    let pointers = |strings: &[CString]| strings.iter().map(|s| s.as_ptr()).chain([std::ptr::null()]).collect();
+    let (argv, env) = (pointers(&program.argv), pointers(&program.env));
+    let mut shared = Shared { program, argv, env, spare: program.fds.to_vec(), failure: None };
+    let mut stack = [const { MaybeUninit::<u128>::uninit() }; 1024];
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: we are suspended until the child executes or exits, so it alone uses `shared` and the aligned stack.
+    let pid = unsafe { libc::clone(child, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut shared).cast()) };
+    match (checked(pid), shared.failure) {
+        (Err(error), _) => Err((Stage::Prepare, error)),
+        (Ok(_), None) => Ok(Pid::from_raw(pid)),
+        (Ok(_), Some((stage, error))) => {
+            let _ = nix::sys::wait::waitpid(Pid::from_raw(pid), None);
+            Err((stage, error.into()))
+        }
+    }
+}
+
+extern "C" fn child(shared: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passes its `Shared`, and does not run until we are done with it.
+    let shared = unsafe { &mut *shared.cast::<Shared>() };
+    shared.failure = Some(match prepare(shared) {
+        Ok(()) => (Stage::Execute, execute(shared)),
+        Err(failure) => failure,
+    });
+    127
+}
+
+/// Must not allocate: the heap is the parent's.
+fn prepare(shared: &mut Shared) -> Result<(), (Stage, Errno)> {
+    let program = shared.program;
+    let check = |result: c_int| Errno::result(result).map_err(|error| (Stage::Prepare, error));
+    let count = shared.spare.len() as c_int;
+    // SAFETY: the descriptor table is the child's own copy, and every pointer is to memory that `spawn` keeps alive.
+    unsafe {
+        check(libc::setsid())?;
+        for fd in shared.spare.iter_mut().filter(|fd| **fd < count) {
+            *fd = check(libc::fcntl(*fd, libc::F_DUPFD_CLOEXEC, count))?;
+        }
+        for (number, fd) in (0..).zip(&shared.spare) {
+            check(libc::dup2(*fd, number))?;
+        }
+        if program.terminal {
+            check(libc::ioctl(0, libc::TIOCSCTTY, 0))?;
+        }
+        if let Some(filter) = program.filter {
+            filter.install().map_err(|_| (Stage::Prepare, Errno::last()))?;
+        }
+        Errno::result(libc::chdir(program.cwd.as_ptr())).map_err(|error| (Stage::Folder, error))?;
+    }
+    SigSet::empty().thread_set_mask().map_err(|error| (Stage::Prepare, error))
+}
+
+fn execute(shared: &Shared) -> Errno {
+    let mut failure = Errno::ENOENT;
+    for candidate in &shared.program.candidates {
+        // SAFETY: both arrays end in a null pointer, and point to strings that `spawn` keeps alive.
+        unsafe { libc::execve(candidate.as_ptr(), shared.argv.as_ptr(), shared.env.as_ptr()) };
+        match Errno::last() {
+            Errno::ENOENT | Errno::ENOTDIR => {}
+            Errno::EACCES => failure = Errno::EACCES,
+            other => return other,
+        }
+    }
+    failure
+}

@@ -1,0 +1,132 @@
+//! Length-prefixed frames with descriptors, on a Unix stream socket; and the helpers' blocking end of one.
+
+use std::io::{self, IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::sys::socket::{ControlMessage, ControlMessageOwned, MsgFlags, recvmsg, sendmsg};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// The largest request or reply.
+pub const MAX_MESSAGE: usize = 128 << 20;
+pub(crate) const MAX_FDS: usize = 20;
+/// The kernel's own bound. With room for all it can deliver, no descriptor arrives unnoticed.
+const SCM_MAX_FD: usize = 253;
+
+pub(super) type Frame = (Vec<u8>, Vec<OwnedFd>);
+
+pub(super) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+    postcard::to_stdvec(message).map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))
+}
+
+pub(super) fn decode<T: DeserializeOwned>((body, fds): Frame) -> io::Result<(T, Vec<OwnedFd>)> {
+    Ok((postcard::from_bytes(&body).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))?, fds))
+}
+
+/// A frame that is partly sent.
+pub(super) struct Outgoing<'a> {
+    body: &'a [u8],
+    fds: Vec<RawFd>,
+    sent: usize,
+}
+
+impl<'a> Outgoing<'a> {
+    pub(super) fn new(body: &'a [u8], fds: &'a [impl AsFd]) -> Self {
+        Self { body, fds: fds.iter().map(|fd| fd.as_fd().as_raw_fd()).collect(), sent: 0 }
+    }
+
+    pub(super) fn flush(&mut self, socket: BorrowedFd, flags: MsgFlags) -> io::Result<()> {
+        let header = (self.body.len() as u32).to_le_bytes();
+        while self.sent < header.len() + self.body.len() {
+            let rest = &self.body[self.sent.saturating_sub(header.len())..];
+            let parts = [IoSlice::new(&header[self.sent.min(header.len())..]), IoSlice::new(rest)];
+            let rights = (self.sent == 0 && !self.fds.is_empty()).then(|| ControlMessage::ScmRights(&self.fds));
+            let flags = flags | MsgFlags::MSG_NOSIGNAL;
+            self.sent += sendmsg::<()>(socket.as_raw_fd(), &parts, rights.as_slice(), flags, None)?;
+        }
+        Ok(())
+    }
+}
+
+/// A frame that is partly received. Keeping one between tries makes receiving safe to cancel.
+#[derive(Default)]
+pub(crate) struct Incoming {
+    header: [u8; 4],
+    body: Vec<u8>,
+    fds: Vec<OwnedFd>,
+    received: usize,
+}
+
+impl Incoming {
+    pub(super) fn fill(&mut self, socket: BorrowedFd, flags: MsgFlags, limit: usize) -> io::Result<Frame> {
+        while self.received < self.header.len() {
+            self.received += receive(socket, &mut self.header[self.received..], &mut self.fds, flags)?;
+        }
+        let length = u32::from_le_bytes(self.header) as usize;
+        if length > limit {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        if self.body.is_empty() {
+            self.body = vec![0; length];
+        }
+        while self.received < self.header.len() + length {
+            let rest = &mut self.body[self.received - self.header.len()..];
+            self.received += receive(socket, rest, &mut self.fds, flags)?;
+        }
+        let Self { body, fds, .. } = std::mem::take(self);
+        Ok((body, fds))
+    }
+}
+
+fn receive(socket: BorrowedFd, buffer: &mut [u8], fds: &mut Vec<OwnedFd>, flags: MsgFlags) -> io::Result<usize> {
+    let mut space = nix::cmsg_space!([RawFd; SCM_MAX_FD]);
+    let mut parts = [IoSliceMut::new(buffer)];
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut space), flags | MsgFlags::MSG_CMSG_CLOEXEC)?;
+    for control in message.cmsgs()? {
+        if let ControlMessageOwned::ScmRights(received) = control {
+            // SAFETY: the kernel has just installed these descriptors, so nothing else owns them.
+            fds.extend(received.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+        }
+    }
+    match message.bytes {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ if fds.len() > MAX_FDS => Err(io::ErrorKind::FileTooLarge.into()),
+        bytes => Ok(bytes),
+    }
+}
+
+pub(crate) struct Channel(pub OwnedFd);
+
+impl Channel {
+    pub(crate) fn send_bytes(&self, body: &[u8], fds: &[BorrowedFd]) -> io::Result<()> {
+        Outgoing::new(body, fds).flush(self.as_fd(), MsgFlags::empty())
+    }
+
+    pub(crate) fn receive_bytes(&self) -> io::Result<Frame> {
+        Incoming::default().fill(self.as_fd(), MsgFlags::empty(), MAX_MESSAGE)
+    }
+
+    /// A server that has hung up wants no answer, so that is not an error.
+    pub(crate) fn answer(&self, message: &impl Serialize, fds: &[BorrowedFd]) {
+        let _ = encode(message).and_then(|body| self.send_bytes(&body, fds));
+    }
+
+    pub(crate) fn receive<T: DeserializeOwned>(&self) -> io::Result<(T, Vec<OwnedFd>)> {
+        decode(self.receive_bytes()?)
+    }
+
+    /// The next conversation that the server dials, or `None` once it has hung up.
+    pub(crate) fn accept(&self) -> Option<Self> {
+        self.receive_bytes().ok()?.1.pop().map(Self)
+    }
+
+    pub(crate) fn number(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

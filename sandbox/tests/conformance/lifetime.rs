@@ -1,0 +1,47 @@
+//! What lasts, and what is left behind.
+
+use tollgate_sandbox::*;
+
+use crate::harness::*;
+
+on_every_backend! {
+    async fn closing_a_cell_ends_its_processes_and_keeps_its_files(host: Host) {
+        let (session, seconds) = (host.session().await, unique_seconds(&host));
+        session.ok(&format!("mkdir -p ~/.cache; echo 1 | tee f ~/.cache/f $TMPDIR/f; setsid sleep {seconds} &")).await;
+        eventually("the sleep starts", async || !on_the_host(&seconds).is_empty()).await;
+        session.cell.close().await;
+        assert!(on_the_host(&seconds).is_empty() && !session.cell.is_alive() && !session.view.is_current());
+        assert_eq!(host.session().await.ok("cat f ~/.cache/f $TMPDIR/f").await, "1\n1\n1\n");
+    }
+
+    async fn a_cell_ends_with_its_last_handle(host: Host) {
+        let (session, seconds) = (host.session().await, unique_seconds(&host));
+        session.ok(&format!("setsid sleep {seconds} &")).await;
+        eventually("the sleep starts", async || !on_the_host(&seconds).is_empty()).await;
+        drop(session);
+        eventually("the sleep ends", async || on_the_host(&seconds).is_empty()).await;
+    }
+
+    async fn a_session_is_removed_however_deep_or_locked_its_folders(host: Host) {
+        let (session, outside) = (host.session().await, host.outside("outside"));
+        let deep = "import os\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')";
+        let link = format!("ln -s {} link", outside.display());
+        session.ok(&format!("python3 -c \"{deep}\" && {link} && mkdir -p a/b && touch a/b/f && chmod 0 a/b a .")).await;
+        session.cell.close().await;
+        for _ in 0..2 {
+            host.sandbox.remove_state("one").await.unwrap();
+        }
+        assert!(!host.held_workspace().parent().unwrap().exists() && outside.join("file").exists());
+        assert!(matches!(host.sandbox.remove_state("../sessions").await, Err(Error::Refused(_))));
+    }
+}
+
+#[tokio::test]
+async fn the_doctor_tries_everything_and_leaves_nothing() {
+    let folder = open_folder();
+    let findings = tokio::spawn(doctor(Config::new(folder.path()))).await.unwrap();
+    let names: Vec<_> = findings.iter().filter(|finding| finding.ok).map(|finding| finding.name.as_str()).collect();
+    assert_eq!(names, ["namespaces", "bubblewrap", "landlock", "carve-outs", "network", "rehearsal"], "{findings:?}");
+    let left: Vec<_> = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    assert_eq!(left, [".bin"]);
+}
