@@ -1,30 +1,84 @@
 //! Limits on what a cell may use.
+//!
+//! A cell's views join its cgroups once, and commands inherit them, so a call pays nothing. The cell's init stays
+//! outside, where neither the out-of-memory killer nor a fork bomb reaches it. What no cgroup enforces is monitored,
+//! by threads that sleep while no command runs.
+
+mod cell;
+mod cgroup;
+mod disk;
+mod enter;
+mod hierarchy;
+mod patrol;
+mod processes;
+mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use serde::{Deserialize, Serialize};
+pub use cell::{Breach, CellLimits, Running};
+use cgroup::Tree;
+use disk::Volume;
+pub use enter::enter;
+use hierarchy::Controller;
+use patrol::Patrol;
+pub use settings::{Enforcement, LimitError, LimitReport, Limits, NodeLimits};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Limits {
-    pub memory_mb: u64,
-    pub processes: u64,
-    pub cpu_weight: u64,
-    pub open_files: u64,
-    pub disk_mb: u64,
+/// One for a server. Its cgroups go when it and all its cells have been dropped.
+#[derive(Clone)]
+pub struct Limiter(Arc<Node>);
+
+struct Node {
+    tree: Tree,
+    volume: Volume,
+    disk_patrol: Patrol,
+    /// Only where memory or processes have no cgroup.
+    process_patrol: Option<Patrol>,
 }
 
-impl Default for Limits {
-    fn default() -> Self {
-        Self { memory_mb: 4096, processes: 512, cpu_weight: 100, open_files: 4096, disk_mb: 20480 }
+impl Limiter {
+    /// Also removes the cgroups of servers that were killed. Call it before starting any child: cgroup v2 hands
+    /// controllers down only from a cgroup that holds no process, and the server moves none but itself.
+    pub fn new(node: &NodeLimits, data_dir: &Path) -> Self {
+        let tree = Tree::plant(node);
+        let volume = Volume::new(data_dir, node.min_free_disk_mb);
+        let (memory, count) = (!tree.has(Controller::Memory), !tree.has(Controller::Pids));
+        let process_patrol = (memory || count).then(|| {
+            Patrol::start("tollgate-memory", processes::INTERVAL, move |cells| {
+                cells.iter().for_each(|cell| processes::inspect(cell, memory, count));
+            })
+        });
+        let watched = volume.clone();
+        let disk_patrol = Patrol::start("tollgate-disk", disk::INTERVAL, move |cells| disk::inspect(&watched, cells));
+        Self(Arc::new(Node { tree, volume, disk_patrol, process_patrol }))
     }
-}
 
-/// Puts the calling process, and so its children, under the limits.
-pub fn enter(entry: Vec<OwnedFd>, limits: &Limits) -> io::Result<()> {
-    entry.iter().try_for_each(|cgroup| nix::unistd::write(cgroup, b"0").map(drop))?;
-    let most = limits.open_files.min(getrlimit(Resource::RLIMIT_NOFILE)?.1);
-    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
+    pub fn report(&self) -> LimitReport {
+        let by = |controller| if self.0.tree.has(controller) { Enforcement::Enforced } else { Enforcement::Monitored };
+        LimitReport {
+            memory: by(Controller::Memory),
+            processes: by(Controller::Pids),
+            cpu: by(Controller::Cpu),
+            open_files: Enforcement::Enforced,
+            disk: Enforcement::Monitored,
+        }
+    }
+
+    /// Why a limit that a cgroup could enforce is only monitored, and the cure.
+    pub fn shortfalls(&self) -> &[String] {
+        self.0.tree.shortfalls()
+    }
+
+    /// Whether the data directory's disk is under its free-space floor, so that writers should stop.
+    pub fn disk_is_low(&self) -> bool {
+        self.0.volume.is_low()
+    }
+
+    /// `folders` are the host's paths of what counts towards the disk limit.
+    pub fn cell(&self, limits: &Limits, folders: Vec<PathBuf>) -> io::Result<CellLimits> {
+        Ok(CellLimits::new(self.0.clone(), self.0.tree.branch(limits)?, *limits, folders))
+    }
 }

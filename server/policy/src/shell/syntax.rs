@@ -7,6 +7,9 @@ use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
 use super::word::inside;
 
+const GUESS_BYTES: usize = 512;
+const GUESS_WORDS: usize = 16;
+
 thread_local! {
     static PARSER: RefCell<Parser> = RefCell::new({
         let mut parser = Parser::new();
@@ -106,18 +109,21 @@ fn starts_a_word(before: &str) -> bool {
     chars.next().is_none_or(|c| " \t\n;&|(".contains(c)) && chars.next() != Some('\\')
 }
 
-/// Splits text that could not be parsed into whatever might be a command, erring towards too many.
+/// Splits text that could not be parsed into whatever might be a command, erring towards too many: quoted text may
+/// be a script, so a command may start at any opening quote.
 pub(super) fn guess_commands(source: &str) -> Vec<Vec<String>> {
     let mut commands = Vec::new();
     for piece in source.replace("\\\n", "").split(|c| "\n;&|()`".contains(c)) {
-        if let Some(words) = shlex::split(piece) {
-            commands.push(words);
-            continue;
+        commands.extend(shlex::split(piece));
+        let quotes = piece.match_indices(['\'', '"']).map(|(at, _)| at);
+        for start in quotes.filter(|at| piece[..*at].ends_with([' ', '\t', '=', '<'])).chain([0]) {
+            let guess = piece[start..].trim_start();
+            let guess = &guess[..guess.floor_char_boundary(GUESS_BYTES)];
+            let unquoted = guess.replace(['\'', '"', '\\'], "").replace(['{', ',', '}'], " ");
+            commands.push(unquoted.split_whitespace().take(GUESS_WORDS).map(str::to_owned).collect());
         }
-        let unquoted = piece.replace(['\'', '"', '\\'], "");
-        let guesses = piece.split(['\'', '"']).skip(1).chain([unquoted.as_str()]);
-        commands.extend(guesses.map(|guess| guess.split_whitespace().map(str::to_owned).collect()));
     }
+    commands.dedup();
     commands
 }
 

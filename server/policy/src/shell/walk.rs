@@ -92,7 +92,10 @@ impl Walk<'_> {
         }
         part.words = words(pieces, self.source);
         redirects.apply_to(&mut part);
-        self.faithful &= !part.words.is_empty();
+        // After `!` or `time`, the grammar takes the start of a compound command for a program.
+        let first = part.words.iter().find(|word| !crate::listed("time -p ! coproc", &word.text));
+        self.faithful &=
+            first.is_some_and(|word| !crate::listed("{ if while until for select case function", &word.text));
         self.splitter.command(part, redirects.stdin.as_deref(), place);
     }
 

@@ -112,8 +112,9 @@ proptest! {
 
     #[test]
     fn any_text_gets_a_verdict_whose_spans_index_it(text in r#"([ -~\n\té]|\$\(|\$'|<<E\n|\nE\n|git |sed |\\x){0,30}"#) {
-        let verdict = mixed_policy(AskForApproval::OnRequest).verdict(&script(&text));
-        prop_assert!(verdict.parts.iter().all(|part| text.get(part.span.clone()).is_some()));
+        let script = script(&text);
+        let verdict = mixed_policy(AskForApproval::OnRequest).verdict(&script);
+        prop_assert!(verdict.parts.iter().all(|part| script.text().get(part.span.clone()).is_some()));
         prop_assert!(intercept_patch(&bash(&text)).is_none());
         let failure = format!("{text}: Permission denied");
         prop_assert!(paths_named_in_failure(&failure, "/w".as_ref()).iter().all(|named| named.path.is_absolute()));

@@ -1,0 +1,99 @@
+//! The limits that can be set, and the report of how each is kept.
+
+use serde::{Deserialize, Serialize};
+
+/// For one session.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub memory_mb: u64,
+    /// Threads count as processes, as they do for the kernel.
+    pub processes: u64,
+    /// The session's share of a busy CPU, where 100 is an equal share.
+    pub cpu_weight: u64,
+    /// For each process.
+    pub open_files: u64,
+    /// For the workspace, `HOME` and `/tmp` together.
+    pub disk_mb: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { memory_mb: 4096, processes: 2048, cpu_weight: 100, open_files: 16_384, disk_mb: 20_480 }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("limits.{name} must be between {least} and {most}")]
+pub struct LimitError {
+    name: &'static str,
+    least: u64,
+    most: u64,
+}
+
+impl Limits {
+    /// Each with the least that leaves room for a shell, and the most that the kernel takes.
+    fn fields(&self) -> [(&'static str, u64, u64, u64); 5] {
+        [
+            ("memory_mb", self.memory_mb, 16, 1 << 30),
+            ("processes", self.processes, 8, 1 << 22),
+            ("cpu_weight", self.cpu_weight, 1, 10_000),
+            ("open_files", self.open_files, 32, 1 << 30),
+            ("disk_mb", self.disk_mb, 1, 1 << 40),
+        ]
+    }
+
+    pub fn validate(&self) -> Result<(), LimitError> {
+        match self.fields().into_iter().find(|(_, value, least, most)| !(least..=most).contains(&value)) {
+            Some((name, _, least, most)) => Err(LimitError { name, least, most }),
+            None => Ok(()),
+        }
+    }
+
+    /// The name of the first limit that is above its ceiling.
+    pub fn exceeding(&self, ceiling: &Self) -> Option<&'static str> {
+        self.fields().into_iter().zip(ceiling.fields()).find(|(own, most)| own.1 > most.1).map(|(own, _)| own.0)
+    }
+}
+
+/// For all of a node's sessions together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeLimits {
+    /// By default, four fifths of what the server may use.
+    pub memory_mb: Option<u64>,
+    /// By default, half of what the server may start.
+    pub processes: Option<u64>,
+    pub min_free_disk_mb: u64,
+    /// Whether to use cgroups where the host allows it.
+    pub cgroups: bool,
+}
+
+impl Default for NodeLimits {
+    fn default() -> Self {
+        Self { memory_mb: None, processes: None, min_free_disk_mb: 512, cgroups: true }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Enforcement {
+    /// The kernel keeps it.
+    Enforced,
+    /// It is measured at intervals, so a command can pass it briefly before it is killed. For the CPU, commands run
+    /// at a lower priority than the server.
+    Monitored,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LimitReport {
+    pub memory: Enforcement,
+    pub processes: Enforcement,
+    pub cpu: Enforcement,
+    pub open_files: Enforcement,
+    pub disk: Enforcement,
+}
+
+pub(super) fn bytes(megabytes: u64) -> u64 {
+    megabytes.saturating_mul(1 << 20)
+}
