@@ -12,9 +12,8 @@ use super::settings::{Limits, bytes};
 const PROCESS_MARGIN: u64 = 64;
 const NICENESS: libc::c_int = 10;
 
-/// The caller must have one thread. `own_user_namespace` says that the kernel counts the cell's processes apart from
-/// the others of its user.
-pub fn enter(entry: Vec<OwnedFd>, limits: &Limits, own_user_namespace: bool) -> io::Result<()> {
+/// The caller must have one thread.
+pub fn enter(entry: Vec<OwnedFd>, limits: &Limits) -> io::Result<()> {
     if entry.is_empty() {
         // SAFETY: `nice` takes no pointer and changes only this process's priority.
         unsafe { libc::nice(NICENESS) };
@@ -26,14 +25,17 @@ pub fn enter(entry: Vec<OwnedFd>, limits: &Limits, own_user_namespace: bool) -> 
     lower(Resource::RLIMIT_CORE, 0)?;
     // One file can outgrow the disk limit faster than any monitor looks.
     lower(Resource::RLIMIT_FSIZE, bytes(limits.disk_mb))?;
-    if own_user_namespace {
-        lower(Resource::RLIMIT_NPROC, limits.processes + PROCESS_MARGIN)?;
-    }
     // Our own code then gets an error from a write that is too large. Unlike ignoring it, this ends at `execve`.
     extern "C" fn survive(_: libc::c_int) {}
     // SAFETY: the handler does nothing, so it is safe to run at any point.
     unsafe { signal(Signal::SIGXFSZ, SigHandler::Handler(survive)) }?;
     Ok(())
+}
+
+/// Stops a fork bomb faster than the monitor can. Only for a cell with a user namespace of its own, because elsewhere
+/// the kernel counts all the processes of its user.
+pub fn cap_processes(limits: &Limits) -> io::Result<()> {
+    Ok(lower(Resource::RLIMIT_NPROC, limits.processes + PROCESS_MARGIN)?)
 }
 
 fn lower(resource: Resource, limit: u64) -> nix::Result<()> {

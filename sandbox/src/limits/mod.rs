@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub use cell::{Breach, CellLimits, Running};
 use cgroup::Tree;
 use disk::Volume;
-pub use enter::enter;
+pub use enter::{cap_processes, enter};
 use hierarchy::Controller;
 use patrol::Patrol;
 pub use settings::{Enforcement, LimitError, LimitReport, Limits, NodeLimits};

@@ -20,7 +20,7 @@ fn run(cell: &CellLimits, limits: Limits, folder: &Path, script: &str) -> Ran {
     let mut command = Command::new("sh");
     command.args(["-c", NESTING, "sh", script]).current_dir(folder);
     // SAFETY: `enter` makes only system calls, and frees a vector, which glibc allows after `fork`.
-    unsafe { command.pre_exec(move || enter(std::mem::take(&mut entry), &limits, false)) };
+    unsafe { command.pre_exec(move || enter(std::mem::take(&mut entry), &limits)) };
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     cell.watch(child.id());
     let running = cell.begin();
