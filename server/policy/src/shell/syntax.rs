@@ -7,6 +7,9 @@ use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
 use super::word::inside;
 
+const CHUNK_BYTES: usize = 256;
+const READS_PER_CHUNK: usize = 32;
+const SPARE_READS: usize = 2048;
 const GUESS_BYTES: usize = 512;
 const GUESS_WORDS: usize = 16;
 
@@ -23,12 +26,18 @@ pub(super) fn parse(source: &str) -> Option<Tree> {
     // Error recovery can take quadratic time, and its result would not be trusted.
     let mut stop =
         |state: &ParseState| if state.has_error() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
-    let mut read = |at: usize, _| source.as_bytes().get(at..).unwrap_or_default();
+    // So can the lexer, which goes back to the start of a long line for each expansion in a here-document.
+    let mut reads_left = SPARE_READS + source.len() / CHUNK_BYTES * READS_PER_CHUNK;
+    let mut read = |at: usize, _| {
+        reads_left = reads_left.saturating_sub(1);
+        let rest = source.as_bytes().get(at..).filter(|_| reads_left > 0).unwrap_or_default();
+        &rest[..rest.len().min(CHUNK_BYTES)]
+    };
     let tree = PARSER.with_borrow_mut(|parser| {
         parser.reset();
         parser.parse_with_options(&mut read, None, Some(ParseOptions::new().progress_callback(&mut stop)))
     })?;
-    (!tree.root_node().has_error()).then_some(tree)
+    (reads_left > 0 && !tree.root_node().has_error()).then_some(tree)
 }
 
 /// Whether bash reads this node as the grammar did. `in_expansion` is true inside `${...}`.
@@ -119,7 +128,7 @@ pub(super) fn guess_commands(source: &str) -> Vec<Vec<String>> {
         for start in quotes.filter(|at| piece[..*at].ends_with([' ', '\t', '=', '<'])).chain([0]) {
             let guess = piece[start..].trim_start();
             let guess = &guess[..guess.floor_char_boundary(GUESS_BYTES)];
-            let unquoted = guess.replace(['\'', '"', '\\'], "").replace(['{', ',', '}'], " ");
+            let unquoted = guess.replace(['\'', '"', '\\'], "").replace(['{', ',', '}', '<', '>'], " ");
             commands.push(unquoted.split_whitespace().take(GUESS_WORDS).map(str::to_owned).collect());
         }
     }
