@@ -99,8 +99,6 @@ impl CellLimits {
 
     /// Names a process whose children are views, whose children in turn are the runners of commands.
     pub fn watch(&self, init_pid: u32) {
-        // If memory runs out above the cell's own cgroup, the kernel then takes any cell before the server.
-        let _ = std::fs::write(format!("/proc/{init_pid}/oom_score_adj"), "500");
         lock(&self.0.watched.inits).push(init_pid);
     }
 
