@@ -55,10 +55,14 @@ pub fn repo_root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("the kit is in tests/kit").to_owned()
 }
 
-fn installed(relative: &str) -> PathBuf {
+/// Where `scripts/setup` installs libraries.
+pub fn cache_dir() -> PathBuf {
     let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let path = cache.unwrap_or_else(|| std::env::home_dir().expect("a home").join(".cache")).join("tollgate");
-    let path = path.join(relative);
+    cache.unwrap_or_else(|| std::env::home_dir().expect("a home").join(".cache")).join("tollgate")
+}
+
+fn installed(relative: &str) -> PathBuf {
+    let path = cache_dir().join(relative);
     assert!(path.exists(), "{} is missing: run `scripts/setup test`", path.display());
     path
 }

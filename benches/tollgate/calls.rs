@@ -1,0 +1,118 @@
+//! One call over HTTP, authenticated and durably recorded, beside a bare spawn and other sandboxes.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tollgate_testkit::{Session, TestApp, json, shell};
+
+use crate::measure::{Scale, Table, median, middle, millis, server, timed};
+use crate::peers::{self, BARE, BUBBLEWRAP, CLIENTS};
+
+/// `/bin/true` under a name that is not known to be safe, so that it takes the path of a call that may write.
+pub const MAY_WRITE: &str = "./true";
+
+pub async fn prepared_session(app: &TestApp) -> Session {
+    let session = app.unasked_session().await;
+    session.stdout("cp /bin/true .").await;
+    session
+}
+
+pub async fn call(session: &Session) {
+    succeed(session, &[MAY_WRITE]).await;
+}
+
+async fn succeed(session: &Session, command: &[&str]) {
+    session.call(shell(command)).await.assert_success();
+}
+
+pub async fn run(scale: Scale) -> anyhow::Result<()> {
+    peers::install().await;
+    let (runs, few) = scale.pick((2000, 200), (20, 4));
+    let app = server().await;
+    let session = prepared_session(&app).await;
+
+    let bare = peers::spawned(BARE, runs).await;
+    let ours = median(runs, async || call(&session).await).await;
+    let known_safe = median(runs, async || succeed(&session, &["true"]).await).await;
+    let rate = rate(&app, runs / 2).await;
+    let nono = peers::nono(runs / 2).await?;
+    let bubblewrap = peers::spawned(BUBBLEWRAP, few).await;
+    let runtime = peers::from_npm("sandbox-runtime", few / 2).await?;
+    let codex = peers::from_npm("codex", few / 2).await?;
+    let others = [
+        ("bare spawn", bare),
+        ("nono", nono),
+        ("bubblewrap", bubblewrap),
+        ("sandbox-runtime", runtime),
+        ("Codex", codex),
+    ];
+
+    let mut table = Table::new("A call of /bin/true (medians; a lower ratio is better)");
+    for (name, other) in others {
+        table.time("A call that may write", ours, name, other.median);
+    }
+    table.time(
+        "Added to a bare spawn",
+        ours.saturating_sub(bare.median),
+        "nono",
+        nono.median.saturating_sub(bare.median),
+    );
+    table.time("A known-safe call", known_safe, "bare spawn", bare.median);
+    table.time("A new session and its first call", first_call(&app, few).await, "bubblewrap", bubblewrap.median);
+    let decided = decision_to_result(&app, few).await;
+    let over = format!("{:+.2} ms", (decided.as_secs_f64() - ours.as_secs_f64()) * 1e3);
+    table.row("From a decision to the result", millis(decided), format!("{} (unasked)", millis(ours)), over);
+    let files = scale.pick(10_000, 100);
+    let turns = in_turns(&app, files, few / 2).await;
+    table.time(format!("Mean call, {files} files, a new turn every five"), turns, "Codex", codex.median);
+    table.print();
+
+    let mut table = Table::new(format!("Calls a second from {CLIENTS} clients (a higher ratio is better)"));
+    for (name, other) in others {
+        let baseline = format!("{:.0} ({name})", other.rate);
+        table.row("A call that may write", format!("{rate:.0}"), baseline, format!("{:.2}×", rate / other.rate));
+    }
+    table.print();
+    Ok(())
+}
+
+async fn rate(app: &TestApp, calls_each: usize) -> f64 {
+    let sessions = join_all((0..CLIENTS).map(|_| prepared_session(app))).await;
+    let clients = sessions.iter().map(async |session| {
+        for _ in 0..calls_each {
+            call(session).await;
+        }
+    });
+    (calls_each * CLIENTS) as f64 / timed(join_all(clients)).await.as_secs_f64()
+}
+
+async fn first_call(app: &TestApp, runs: usize) -> Duration {
+    let agent = app.agent().await;
+    median(runs, async || succeed(&agent.session(json!({"approval_mode": "never"})).await, BARE).await).await
+}
+
+async fn decision_to_result(app: &TestApp, runs: usize) -> Duration {
+    let session = prepared_session(app).await;
+    session.agent.patch(&session.path(""), json!({"approval_mode": "on_request"})).await.expect(200);
+    let mut samples = Vec::new();
+    for _ in 0..runs {
+        let (waiting, approval) = session.ask(shell(&[MAY_WRITE])).await;
+        let mut finished = std::pin::pin!(async { session.finish(&waiting).await.assert_success().clone() });
+        // The agent is already waiting when a person decides.
+        assert!(tokio::time::timeout(Duration::from_millis(5), &mut finished).await.is_err());
+        samples.push(timed(async { tokio::join!(session.decide(&approval, "approved"), finished) }).await);
+    }
+    middle(samples)
+}
+
+/// The first turn is counted too, though it alone has to read every file.
+async fn in_turns(app: &TestApp, files: usize, turns: usize) -> Duration {
+    let session = prepared_session(app).await;
+    session.stdout(&format!("mkdir d{{0..99}}; for n in {{1..{files}}}; do echo $n >d$((n % 100))/f$n; done")).await;
+    let all = timed(async {
+        for index in 0..turns * 5 {
+            call(&session.in_turn(&format!("turn-{}", index / 5))).await;
+        }
+    });
+    all.await.div_f64((turns * 5) as f64)
+}

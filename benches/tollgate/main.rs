@@ -1,0 +1,47 @@
+//! `cargo bench [-- AREA... [--quick]]` prints each figure beside a baseline from the same run.
+
+mod calls;
+mod console;
+mod effects;
+mod mcp;
+mod measure;
+mod network;
+mod peers;
+mod policy;
+mod sandbox;
+mod scale;
+mod tools;
+
+use futures_util::future::LocalBoxFuture;
+use measure::Scale;
+
+type Area = fn(Scale) -> LocalBoxFuture<'static, anyhow::Result<()>>;
+
+const AREAS: [(&str, Area); 9] = [
+    ("calls", |scale| Box::pin(calls::run(scale))),
+    ("scale", |scale| Box::pin(scale::run(scale))),
+    ("tools", |scale| Box::pin(tools::run(scale))),
+    ("policy", |scale| Box::pin(policy::run(scale))),
+    ("network", |scale| Box::pin(network::run(scale))),
+    ("sandbox", |scale| Box::pin(sandbox::run(scale))),
+    ("mcp", |scale| Box::pin(mcp::run(scale))),
+    ("effects", |scale| Box::pin(effects::run(scale))),
+    ("console", |scale| Box::pin(console::run(scale))),
+];
+
+/// One thread, so that the client takes as little as it can from the server that it measures.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> anyhow::Result<()> {
+    let (flags, chosen): (Vec<String>, Vec<String>) = std::env::args().skip(1).partition(|arg| arg.starts_with('-'));
+    let scale = if flags.iter().any(|flag| flag == "--quick") { Scale::Quick } else { Scale::Full };
+    let names = AREAS.map(|(name, _)| name);
+    for name in &chosen {
+        anyhow::ensure!(names.contains(&name.as_str()), "there is no area {name}: choose from {}", names.join(", "));
+    }
+    for (name, run) in AREAS {
+        if chosen.is_empty() || chosen.iter().any(|wanted| wanted == name) {
+            run(scale).await?;
+        }
+    }
+    Ok(())
+}
