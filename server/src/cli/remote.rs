@@ -1,0 +1,140 @@
+//! Sessions, calls and approvals from a terminal.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::remote_approvals;
+use super::remote_client::{Connection, Remote, json_object, pass_on, say, text, visible};
+
+/// What `timeout` and a shell give for these endings.
+const TIMED_OUT: i32 = 124;
+const KILLED: i32 = 137;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Open, list and delete sessions
+    Session {
+        #[command(subcommand)]
+        action: SessionAction,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Run a command in a session, and exit with its status
+    Run {
+        session: Uuid,
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<String>,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// Call any tool in a session, and print the call as JSON
+    Call {
+        session: Uuid,
+        tool: String,
+        /// A JSON object
+        #[arg(default_value = "{}", value_parser = json_object)]
+        arguments: Value,
+        #[command(flatten)]
+        connection: Connection,
+    },
+    /// List and decide approvals
+    Approvals {
+        #[command(subcommand)]
+        action: Option<remote_approvals::Action>,
+        #[command(flatten)]
+        connection: Connection,
+    },
+}
+
+#[derive(clap::Subcommand)]
+pub enum SessionAction {
+    /// Open a session and print its id
+    New(NewSession),
+    /// List sessions
+    List,
+    /// Delete a session and its workspace
+    Delete { session: Uuid },
+}
+
+#[derive(clap::Args)]
+pub struct NewSession {
+    #[arg(long)]
+    name: Option<String>,
+    /// on_request, on_escalation, on_change, never (approve everything) or always (always reject)
+    #[arg(long)]
+    approval_mode: Option<String>,
+    /// Work in this folder of the server's machine, in place
+    #[arg(long, value_name = "DIR", conflicts_with = "git")]
+    attach: Option<PathBuf>,
+    /// Start from a clone of this repository
+    #[arg(long, value_name = "URL")]
+    git: Option<String>,
+    /// Any other settings, as the body of `POST /v1/sessions`
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = json_object)]
+    settings: Value,
+}
+
+pub async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Session { action, connection } => session(&connection.open()?, action).await,
+        Command::Run { session, command, connection } => {
+            let call = connection.open()?.call(&session.to_string(), "shell", json!({"command": command})).await?;
+            std::process::exit(relay(&call)?)
+        }
+        Command::Call { session, tool, arguments, connection } => {
+            let call = connection.open()?.call(&session.to_string(), &tool, arguments).await?;
+            pass_on(std::io::stdout(), &format!("{call:#}\n"))?;
+            completed(&call)
+        }
+        Command::Approvals { action, connection } => remote_approvals::run(&connection.open()?, action).await,
+    }
+}
+
+async fn session(remote: &Remote, action: SessionAction) -> anyhow::Result<()> {
+    match action {
+        SessionAction::New(NewSession { name, approval_mode, attach, git, mut settings }) => {
+            let attach = attach.map(std::path::absolute).transpose().context("--attach")?;
+            let workspace = attach.map(|path| json!({"path": path})).or(git.map(|url| json!({"git": {"url": url}})));
+            for (key, value) in
+                [("name", json!(name)), ("approval_mode", json!(approval_mode)), ("workspace", json!(workspace))]
+            {
+                if !value.is_null() {
+                    settings[key] = value;
+                }
+            }
+            say(text(&remote.post("sessions", &settings).await?["id"]))
+        }
+        SessionAction::List => {
+            let columns = ["id", "status", "approval_mode", "name"];
+            remote.each("sessions", |session| say(columns.map(|key| text(&session[key])).join("\t"))).await
+        }
+        SessionAction::Delete { session } => remote.delete(&format!("sessions/{session}")).await,
+    }
+}
+
+/// Prints a command's output as if it had run here, and gives its exit status.
+fn relay(call: &Value) -> anyhow::Result<i32> {
+    completed(call)?;
+    let result = &call["result"];
+    pass_on(std::io::stdout(), text(&result["stdout"]))?;
+    pass_on(std::io::stderr(), text(&result["stderr"]))?;
+    let code = result["exit_code"].as_i64().and_then(|code| i32::try_from(code).ok());
+    Ok(match text(&result["outcome"]) {
+        "exited" => code.unwrap_or(1),
+        outcome => {
+            eprintln!("tollgate: the command ended as {outcome}");
+            code.unwrap_or(if outcome == "timed_out" { TIMED_OUT } else { KILLED })
+        }
+    })
+}
+
+fn completed(call: &Value) -> anyhow::Result<()> {
+    match text(&call["status"]) {
+        "completed" => Ok(()),
+        status => bail!("{status}: {}", visible(text(&call["item"]["output"]))),
+    }
+}

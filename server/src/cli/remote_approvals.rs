@@ -1,0 +1,104 @@
+//! Reviewing from a terminal.
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use super::remote_client::{Remote, json_object, pass_on, say, text};
+
+/// Fields of an approval that say nothing about what is asked, or repeat another. Every other one is shown.
+const NOT_SHOWN: [&str; 13] = [
+    "id",
+    "kind",
+    "status",
+    "command",
+    "parts",
+    "prompted",
+    "session_id",
+    "call_id",
+    "reviewers",
+    "votes",
+    "answer",
+    "created_at",
+    "prefix_rule",
+];
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Show every pending approval in full (the default)
+    List {
+        /// Only this session's
+        #[arg(long)]
+        session: Option<Uuid>,
+        /// One JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Let a call go on
+    Approve {
+        id: Uuid,
+        /// Do not ask again in this session
+        #[arg(long)]
+        for_session: bool,
+        /// With --for-session: cover every command that starts with these words, such as "cargo test"
+        #[arg(long, requires = "for_session")]
+        prefix: Option<String>,
+        /// For a question of kind `input`: each question's id and its answer
+        #[arg(long, value_name = "JSON", value_parser = json_object)]
+        answers: Option<Value>,
+    },
+    /// Refuse a call
+    Deny {
+        id: Uuid,
+        /// What the model is told
+        #[arg(long)]
+        reason: Option<String>,
+        /// Also cancel the session's other unfinished calls
+        #[arg(long)]
+        abort: bool,
+    },
+}
+
+pub async fn run(remote: &Remote, action: Option<Action>) -> anyhow::Result<()> {
+    let (id, decision) = match action.unwrap_or(Action::List { session: None, json: false }) {
+        Action::List { session, json } => {
+            let filter = session.map(|id| format!("&session_id={id}")).unwrap_or_default();
+            let show = |approval: &Value| if json { say_json(approval) } else { say(card(approval)) };
+            return remote.each(&format!("approvals?status=pending{filter}"), show).await;
+        }
+        Action::Approve { id, for_session, prefix, answers } => {
+            let decision = if for_session { "approved_for_session" } else { "approved" };
+            let words =
+                |prefix: String| shlex::split(&prefix).ok_or_else(|| anyhow::anyhow!("--prefix has an unclosed quote"));
+            (id, json!({"decision": decision, "prefix": prefix.map(words).transpose()?, "answers": answers}))
+        }
+        Action::Deny { id, reason, abort } => {
+            (id, json!({"decision": if abort { "abort" } else { "denied" }, "reason": reason}))
+        }
+    };
+    say(text(&remote.post(&format!("approvals/{id}/decision"), &decision).await?["status"]))
+}
+
+fn say_json(approval: &Value) -> anyhow::Result<()> {
+    Ok(pass_on(std::io::stdout(), &format!("{approval}\n"))?)
+}
+
+/// Later lines of a value are marked, so that a command cannot pose as a field or as another approval.
+fn card(approval: &Value) -> String {
+    let mut card = format!("{} {}\n", text(&approval["id"]), text(&approval["kind"]));
+    for (name, value) in approval.as_object().into_iter().flatten() {
+        if !NOT_SHOWN.contains(&name.as_str()) && !is_blank(value) {
+            let shown = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            card += &format!("  {name}: {}\n", shown.replace('\n', "\n    | "));
+        }
+    }
+    card
+}
+
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.values().all(is_blank),
+        _ => false,
+    }
+}
