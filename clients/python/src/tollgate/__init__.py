@@ -1,0 +1,7 @@
+"""An asynchronous client for Tollgate. `tollgate.agents` adapts it to the OpenAI Agents SDK."""
+
+from .client import Session, Tollgate
+from .transport import TollgateError
+from .types import Approval, Call
+
+__all__ = ["Approval", "Call", "Session", "Tollgate", "TollgateError"]

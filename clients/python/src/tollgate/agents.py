@@ -1,0 +1,68 @@
+"""The OpenAI Agents SDK's shell and patch tools, run by Tollgate.
+
+Leave the SDK's `needs_approval` off: Tollgate asks, and the tool waits. Only that covers a network question, which
+comes up in the middle of a command.
+"""
+
+import asyncio
+import dataclasses
+import uuid
+from typing import Any
+
+from agents import (
+    ApplyPatchOperation,
+    ApplyPatchResult,
+    ApplyPatchTool,
+    ShellCallOutcome,
+    ShellCommandOutput,
+    ShellCommandRequest,
+    ShellResult,
+    ShellTool,
+    Tool,
+)
+
+from .client import Session
+
+
+def tools(session: Session) -> list[Tool]:
+    """For `Agent(tools=...)`."""
+    return [ShellTool(executor=ShellExecutor(session)), ApplyPatchTool(editor=PatchEditor(session))]
+
+
+@dataclasses.dataclass
+class ShellExecutor:
+    session: Session
+
+    async def __call__(self, request: ShellCommandRequest) -> ShellResult:
+        action = request.data.action
+        item = {"type": "shell_call", "call_id": request.data.call_id, "action": dataclasses.asdict(action)}
+        entries = (await _answer(self.session, item))["output"]
+        return ShellResult(
+            [
+                ShellCommandOutput(entry["stdout"], entry["stderr"], ShellCallOutcome(**entry["outcome"]), command)
+                for entry, command in zip(entries, [*action.commands, None], strict=False)
+            ]
+        )
+
+
+@dataclasses.dataclass
+class PatchEditor:
+    session: Session
+
+    async def apply(self, operation: ApplyPatchOperation) -> ApplyPatchResult:
+        fields = {name: getattr(operation, name) for name in ("type", "path", "diff", "move_to")}
+        # One of the SDK's calls may hold several operations, so its id alone would make them conflict.
+        call_id = f"{operation.call_id or 'patch'}-{uuid.uuid4().hex[:12]}"
+        answer = await _answer(self.session, {"type": "apply_patch_call", "call_id": call_id, "operation": fields})
+        return ApplyPatchResult(answer["status"], answer["output"])
+
+    create_file = update_file = delete_file = apply
+
+
+async def _answer(session: Session, item: dict[str, Any]) -> Any:
+    """A cancelled run takes its command, or its question, with it."""
+    try:
+        return (await session.call(item))["item"]
+    except asyncio.CancelledError:
+        await asyncio.gather(asyncio.wait_for(session.cancel(item["call_id"]), 5), return_exceptions=True)
+        raise

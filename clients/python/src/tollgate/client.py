@@ -1,0 +1,125 @@
+"""Sessions, calls and approvals."""
+
+import os
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
+from urllib.parse import quote
+
+from .transport import WAIT_SECONDS, Transport
+from .types import Approval, Call, Decision, Dialect, Item
+
+
+class Session:
+    """One agent conversation, with its workspace."""
+
+    def __init__(self, transport: Transport, id: str) -> None:
+        self.id = id
+        self._transport = transport
+        self._path = f"sessions/{quote(id, safe='')}"
+
+    async def tools(self, dialect: Dialect = "responses") -> list[Any]:
+        """The tool specs to hand to the model."""
+        return await _list(self._transport, f"{self._path}/tools", {"dialect": dialect})
+
+    async def call(self, item: Item, *, turn_id: str | None = None) -> Call:
+        """Runs the model's tool call and waits for its end, through approvals and restarts. It runs at most once."""
+        return cast(Call, await self._until_final("calls", _plain(item), turn_id))
+
+    async def batch(self, items: Iterable[Item], *, turn_id: str | None = None) -> list[Call]:
+        """Like `call`, for a model's whole output. Items that are not tool calls are skipped."""
+        answer = await self._until_final("batches", [_plain(item) for item in items], turn_id)
+        return cast(list[Call], answer["data"])
+
+    async def cancel(self, call_id: str) -> None:
+        """Stops a call. Merely ceasing to wait for one leaves it running."""
+        await self._transport.request("POST", f"{self._path}/calls/{quote(call_id, safe='')}/cancel")
+
+    async def read_file(self, path: str) -> bytes:
+        return (await self._transport.request("GET", self._file(path))).content
+
+    async def write_file(self, path: str, content: bytes | str) -> None:
+        await self._transport.request("PUT", self._file(path), content=content)
+
+    async def upload(self, tar: bytes) -> None:
+        """Unpacks a tar archive into the workspace."""
+        await self._transport.request("PUT", f"{self._path}/archive", content=tar)
+
+    async def download(self) -> bytes:
+        """The workspace as a tar archive."""
+        return (await self._transport.request("GET", f"{self._path}/archive")).content
+
+    async def diff(self) -> bytes:
+        """Everything that changed since the start, for `git apply`."""
+        return (await self._transport.request("GET", f"{self._path}/diff")).content
+
+    async def delete(self) -> None:
+        await self._transport.request("DELETE", self._path)
+
+    def _file(self, path: str) -> str:
+        # Slashes are escaped too, or `..` in a model's path would climb to another endpoint.
+        return f"{self._path}/files/{quote(path, safe='')}"
+
+    async def _until_final(self, endpoint: str, body: Any, turn_id: str | None) -> Any:
+        params = {"wait": WAIT_SECONDS, **({"turn_id": turn_id} if turn_id else {})}
+        while True:
+            response = await self._transport.request("POST", f"{self._path}/{endpoint}", params=params, json=body)
+            if response.status_code == 200:
+                return response.json()
+
+
+class Tollgate:
+    """A connection to a server. `url` and `token` default to TOLLGATE_URL and TOLLGATE_TOKEN.
+
+    A request is repeated for up to `retry_seconds` while the server is unreachable or busy.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 300) -> None:
+        token = token or os.environ.get("TOLLGATE_TOKEN")
+        if not token:
+            raise ValueError("Tollgate needs a token: pass one, or set TOLLGATE_TOKEN")
+        url = url or os.environ.get("TOLLGATE_URL", "http://127.0.0.1:7070")
+        self._transport = Transport(url, token, retry_seconds)
+
+    async def __aenter__(self) -> "Tollgate":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._transport.http.aclose()
+
+    async def create_session(self, **settings: Any) -> Session:
+        """Takes the fields of `POST /v1/sessions`."""
+        headers = {"Idempotency-Key": str(uuid.uuid4())}
+        response = await self._transport.request("POST", "sessions", json=settings, headers=headers)
+        return self.session(response.json()["id"])
+
+    def session(self, id: str) -> Session:
+        """A session that exists already."""
+        return Session(self._transport, id)
+
+    async def pending_approvals(self, session_id: str | None = None) -> list[Approval]:
+        params = {"status": "pending", **({"session_id": session_id} if session_id else {})}
+        return await _list(self._transport, "approvals", params)
+
+    async def decide(self, approval_id: str, decision: Decision, **details: Any) -> Approval:
+        """Needs a reviewer's token. `details` are `reason`, `prefix`, `scope`, `action` and `answers`."""
+        path = f"approvals/{quote(approval_id, safe='')}/decision"
+        response = await self._transport.request("POST", path, json={"decision": decision, **details})
+        return cast(Approval, response.json())
+
+
+def _plain(item: Item) -> dict[str, Any]:
+    return dict(item) if isinstance(item, Mapping) else item.to_dict()
+
+
+async def _list(transport: Transport, path: str, params: dict[str, str]) -> list[Any]:
+    items: list[Any] = []
+    while True:
+        page = (await transport.request("GET", path, params=params)).json()
+        items += page["data"]
+        if page["next"] is None:
+            return items
+        params = {**params, "cursor": page["next"]}

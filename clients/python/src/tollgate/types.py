@@ -1,0 +1,51 @@
+"""The API's documents. The server's /openapi.json lists every field."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Protocol, TypedDict
+
+Dialect = Literal["responses", "chat", "anthropic"]
+Decision = Literal[
+    "approved", "approved_for_session", "approved_execpolicy_amendment", "network_policy_amendment", "denied", "abort"
+]
+
+
+class SdkObject(Protocol):
+    """What the OpenAI and Anthropic SDKs return."""
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+
+Item = Mapping[str, Any] | SdkObject
+
+
+class Call(TypedDict):
+    """A call that has ended."""
+
+    call_id: str
+    status: Literal["completed", "failed", "rejected", "cancelled", "interrupted"]
+    approval_ids: list[str]
+    item: Any
+    """What to append to the conversation, in the dialect of the request."""
+    result: dict[str, Any] | None
+    """For a command: `outcome`, `exit_code`, `stdout` and `stderr`."""
+
+
+class _Approval(TypedDict):
+    id: str
+    session_id: str
+    call_id: str
+    kind: Literal["command", "patch", "tool", "permissions", "escalation", "network", "effect", "input"]
+    status: Literal["pending", "approved", "denied", "expired", "withdrawn"]
+    reason: str
+    url: str
+    expires_at: str
+    decided_by: str | None
+
+
+class Approval(_Approval, total=False):
+    """A question to a reviewer. Which of these fields it has depends on `kind`."""
+
+    command: list[str]
+    cwd: str
+    diff: str
+    host_key: dict[str, Any]

@@ -1,0 +1,116 @@
+// A client for Tollgate: sessions, calls and approvals.
+
+import { Transport, WAIT_SECONDS } from "./transport.js";
+import type { Approval, Call, CallOptions, Decision, Dialect, SessionSettings } from "./types.js";
+
+export { TollgateError } from "./transport.js";
+export type * from "./types.js";
+
+export interface TollgateOptions {
+  token: string;
+  url?: string;
+  /** How long a request is repeated while the server is unreachable or busy. */
+  retrySeconds?: number;
+}
+
+export class Tollgate {
+  readonly #transport: Transport;
+
+  constructor({ token, url = "http://127.0.0.1:7070", retrySeconds = 300 }: TollgateOptions) {
+    if (!token) throw new TypeError("Tollgate needs a token");
+    this.#transport = new Transport(url, token, retrySeconds);
+  }
+
+  async createSession(settings: SessionSettings = {}): Promise<Session> {
+    const headers = { "idempotency-key": crypto.randomUUID() };
+    const reply = await this.#transport.request("POST", "sessions", { json: settings, headers });
+    return this.session(reply.json<{ id: string }>().id);
+  }
+
+  /** A session that exists already. */
+  session(id: string): Session {
+    return new Session(this.#transport, id);
+  }
+
+  pendingApprovals(sessionId?: string): Promise<Approval[]> {
+    return this.#transport.list("approvals", { status: "pending", session_id: sessionId });
+  }
+
+  /** Needs a reviewer's token. */
+  async decide(approvalId: string, decision: Decision): Promise<Approval> {
+    const path = `approvals/${encodeURIComponent(approvalId)}/decision`;
+    return (await this.#transport.request("POST", path, { json: decision })).json();
+  }
+}
+
+/** One agent conversation, with its workspace. */
+export class Session {
+  readonly #transport: Transport;
+  readonly #path: string;
+
+  constructor(
+    transport: Transport,
+    readonly id: string,
+  ) {
+    this.#transport = transport;
+    this.#path = `sessions/${encodeURIComponent(id)}`;
+  }
+
+  /** The tool specs to hand to the model. `Tool` is the provider's type for one. */
+  tools<Tool = Record<string, unknown>>(dialect: Dialect = "responses"): Promise<Tool[]> {
+    return this.#transport.list(`${this.#path}/tools`, { dialect });
+  }
+
+  /** Runs the model's tool call and waits for its end, through approvals and restarts. It runs at most once. */
+  call<Item = Record<string, unknown>>(item: object, options: CallOptions = {}): Promise<Call<Item>> {
+    return this.#untilFinal("calls", item, options);
+  }
+
+  /** Like `call`, for a model's whole output. Items that are not tool calls are skipped. */
+  async batch<Item = Record<string, unknown>>(items: object[], options: CallOptions = {}): Promise<Call<Item>[]> {
+    return (await this.#untilFinal<{ data: Call<Item>[] }>("batches", items, options)).data;
+  }
+
+  async cancel(callId: string): Promise<void> {
+    await this.#transport.request("POST", `${this.#path}/calls/${encodeURIComponent(callId)}/cancel`);
+  }
+
+  readFile(path: string): Promise<Uint8Array> {
+    return this.#bytes(`files/${encodeURIComponent(path)}`);
+  }
+
+  async writeFile(path: string, body: string | BufferSource | Blob): Promise<void> {
+    await this.#transport.request("PUT", `${this.#path}/files/${encodeURIComponent(path)}`, { body });
+  }
+
+  /** Unpacks a tar archive into the workspace. */
+  async upload(tar: BufferSource | Blob): Promise<void> {
+    await this.#transport.request("PUT", `${this.#path}/archive`, { body: tar });
+  }
+
+  /** The workspace as a tar archive. */
+  download(): Promise<Uint8Array> {
+    return this.#bytes("archive");
+  }
+
+  /** Everything that changed since the start, for `git apply`. */
+  diff(): Promise<Uint8Array> {
+    return this.#bytes("diff");
+  }
+
+  async delete(): Promise<void> {
+    await this.#transport.request("DELETE", this.#path);
+  }
+
+  async #bytes(endpoint: string): Promise<Uint8Array> {
+    return (await this.#transport.request("GET", `${this.#path}/${endpoint}`)).bytes;
+  }
+
+  async #untilFinal<T>(endpoint: string, json: unknown, { turnId, signal }: CallOptions): Promise<T> {
+    const query = { wait: WAIT_SECONDS, turn_id: turnId };
+    for (;;) {
+      const reply = await this.#transport.request("POST", `${this.#path}/${endpoint}`, { query, json, signal });
+      if (reply.status === 200) return reply.json();
+    }
+  }
+}

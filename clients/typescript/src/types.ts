@@ -1,0 +1,52 @@
+// The API's documents. The server's /openapi.json lists every field.
+
+export type Dialect = "responses" | "chat" | "anthropic";
+
+export interface SessionSettings {
+  name?: string;
+  labels?: Record<string, string>;
+  profile?: string;
+  approval_mode?: "on_request" | "on_escalation" | "on_change" | "never" | "always";
+  workspace?: { path: string } | { git: { url: string; ref?: string } };
+  env?: Record<string, string>;
+  [setting: string]: unknown;
+}
+
+/** A call that has ended. `Item` is the provider's type for a tool result. */
+export interface Call<Item = Record<string, unknown>> {
+  call_id: string;
+  status: "completed" | "failed" | "rejected" | "cancelled" | "interrupted";
+  approval_ids: string[];
+  /** What to append to the conversation, in the dialect of the request. */
+  item: Item;
+  result: { outcome?: string; exit_code?: number | null; stdout?: string; stderr?: string } | null;
+}
+
+export interface Approval {
+  id: string;
+  session_id: string;
+  call_id: string;
+  kind: "command" | "patch" | "tool" | "permissions" | "escalation" | "network" | "effect" | "input";
+  status: "pending" | "approved" | "denied" | "expired" | "withdrawn";
+  reason: string;
+  url: string;
+  expires_at: string;
+  decided_by: string | null;
+  command?: string[];
+  cwd?: string;
+  diff?: string;
+  host_key?: { host: string; protocol: "http" | "https" | "tcp"; port: number };
+}
+
+export type Decision =
+  | { decision: "approved"; answers?: Record<string, string | string[]> }
+  | { decision: "approved_for_session"; prefix?: string[]; scope?: "turn" | "session" }
+  | { decision: "approved_execpolicy_amendment"; prefix: string[] }
+  | { decision: "network_policy_amendment"; action: "allow" | "deny" }
+  | { decision: "denied" | "abort"; reason?: string };
+
+export interface CallOptions {
+  turnId?: string;
+  /** Stops the waiting. The call itself goes on until `cancel`. */
+  signal?: AbortSignal;
+}
