@@ -1,0 +1,12 @@
+//! The main job, end to end: post a call, approve it, get the sandboxed result.
+#![cfg(test)]
+
+mod approvals;
+mod calls;
+mod commands;
+mod files;
+mod isolation;
+mod openapi;
+mod recovery;
+mod startup;
+mod tokens;
