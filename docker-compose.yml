@@ -1,0 +1,47 @@
+# Tollgate and its database on one machine. docs/deploy.md has the commands.
+name: tollgate
+
+x-password: &password ${POSTGRES_PASSWORD:?put POSTGRES_PASSWORD in .env, for example the output of openssl rand -hex 24}
+
+services:
+  tollgate:
+    build: .
+    restart: unless-stopped
+    depends_on:
+      postgres:
+        condition: service_healthy
+    environment:
+      DATABASE_URL: postgres://tollgate@postgres/tollgate
+      # Apart from the URL, so that any character may be in it.
+      PGPASSWORD: *password
+      TOLLGATE_CONFIG: /etc/tollgate/tollgate.toml
+    ports:
+      - 127.0.0.1:7070:7070
+    volumes:
+      - workspaces:/var/lib/tollgate
+      - ./deploy/tollgate.toml:/etc/tollgate/tollgate.toml:ro
+    cap_drop: [ALL]
+    # Enough for an ordinary user to make namespaces and mount a /proc inside them.
+    security_opt:
+      - no-new-privileges:true
+      - seccomp=./deploy/seccomp/tollgate.json
+      - apparmor=tollgate-container
+      - systempaths=unconfined
+    stop_grace_period: 40s
+
+  postgres:
+    image: postgres:17-bookworm
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: tollgate
+      POSTGRES_PASSWORD: *password
+    volumes:
+      - database:/var/lib/postgresql/data
+    healthcheck:
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, tollgate]
+      interval: 2s
+      retries: 30
+
+volumes:
+  database:
+  workspaces:
