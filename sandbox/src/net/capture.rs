@@ -13,9 +13,10 @@ use nix::sys::socket::{SockType, SockaddrStorage, connect, getsockopt, setsockop
 
 use super::caller::Caller;
 use super::channel::{Report, Reporter};
-use super::notify::{Answer, HeldCall, prefer_direct_wake_ups};
+use super::notify::prefer_direct_wake_ups;
 use super::renames::Renames;
 use super::resolver::{NAMESERVER, Resolver, is_synthetic};
+use super::{Answer, HeldCall};
 
 /// A loopback handshake is over before `connect` returns, unless the kernel put the work off.
 const HANDSHAKE_MS: u16 = 1000;

@@ -19,4 +19,5 @@ mod tests;
 pub use caller::{mark, tag_of_name};
 pub use capture::Capture;
 pub use channel::{Connection, Connections, Traces, channel};
+pub(crate) use notify::{Answer, HeldCall};
 pub use resolver::RESOLV_CONF;

@@ -30,30 +30,32 @@ pub enum Group {
     NoMeddling,
     /// No signals at all, for kernels whose Landlock cannot confine them to a domain.
     NoSignals,
-    /// No change to a file's mode, owner, times, attributes or length, which Landlock lets through.
+    /// Hands changes of mode, owner and times to the holder of the listener. Goes between `Base` and `NoMetadata`.
+    Stewarded,
+    /// No change to a file's mode, owner, times or attributes, which Landlock lets through.
     NoMetadata,
 }
 
 /// A compiled filter.
 pub struct Filter {
     program: Vec<libc::sock_filter>,
-    captures: bool,
+    notifies: bool,
 }
 
 impl Filter {
     /// Compiles `groups`. Where two rules match one call, that of the earlier group decides.
     pub fn new(groups: &[Group]) -> Self {
-        let rules = groups.iter().flat_map(|group| rules::of(*group));
-        Self { program: compile::program(rules), captures: groups.contains(&Group::Capture) }
+        let rules = || groups.iter().flat_map(|group| rules::of(*group));
+        Self { program: compile::program(rules()), notifies: rules().any(|rule| rule.action == rules::Action::Notify) }
     }
 
     /// Puts the calling thread and its future children under the filter, for good.
     ///
-    /// Returns the listener if the filter has [`Group::Capture`]. It does not allocate, so it may
+    /// Returns the listener if a group hands calls to one. It does not allocate, so it may
     /// run between `fork` and `exec`.
     pub fn install(&self) -> io::Result<Option<OwnedFd>> {
         nix::sys::prctl::set_no_new_privs()?;
-        if !self.captures {
+        if !self.notifies {
             self.load(0)?;
             return Ok(None);
         }

@@ -70,7 +70,11 @@ const fn refuse_if(calls: &'static [c_long], when: &'static [Test]) -> Rule {
 
 /// Makes calls look absent, so that libraries take the path they have for older kernels.
 const fn hide(calls: &'static [c_long]) -> Rule {
-    Rule { calls, when: &[], action: Action::Fail(ENOSYS) }
+    fail(calls, ENOSYS)
+}
+
+const fn fail(calls: &'static [c_long], errno: c_int) -> Rule {
+    Rule { calls, when: &[], action: Action::Fail(errno) }
 }
 
 pub fn of(group: Group) -> &'static [Rule] {
@@ -82,6 +86,7 @@ pub fn of(group: Group) -> &'static [Rule] {
         Group::NoSockets => NO_SOCKETS,
         Group::NoMeddling => NO_MEDDLING,
         Group::NoSignals => NO_SIGNALS,
+        Group::Stewarded => STEWARDED,
         Group::NoMetadata => NO_METADATA,
     }
 }
@@ -161,12 +166,32 @@ const NO_SIGNALS: &[Rule] = &[
     refuse_if(&[SYS_ioctl], &[OneOf(1, &[FIOSETOWN, SIOCSPGRP])]),
 ];
 
-const NO_METADATA: &[Rule] = &[
-    // Without read-only mounts, these would reach any file that the user owns.
-    refuse(&[SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_fchown, SYS_fchownat, SYS_utimensat, SYS_truncate]),
-    refuse(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_setxattrat, SYS_file_setattr]),
-    refuse(&[SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, SYS_removexattrat]),
-    refuse_if(&[SYS_ioctl], &[OneOf(1, &[FS_IOC_SETFLAGS as u32, FS_IOC_FSSETXATTR])]),
+/// Without read-only mounts, these would reach any file that the user owns.
+const MODES_OWNERS_AND_TIMES: &[c_long] = &[
+    SYS_fchmod,
+    SYS_fchmodat,
+    SYS_fchmodat2,
+    SYS_fchown,
+    SYS_fchownat,
+    SYS_utimensat,
     #[cfg(target_arch = "x86_64")]
-    refuse(&[SYS_chmod, SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat]),
+    SYS_chmod,
+    #[cfg(target_arch = "x86_64")]
+    SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    SYS_lchown,
+];
+
+const STEWARDED: &[Rule] = &[Rule { calls: MODES_OWNERS_AND_TIMES, when: &[], action: Action::Notify }];
+
+const NO_METADATA: &[Rule] = &[
+    refuse(MODES_OWNERS_AND_TIMES),
+    #[cfg(target_arch = "x86_64")]
+    refuse(&[SYS_utime, SYS_utimes, SYS_futimesat]),
+    // `cp -p` and `tar` carry on without extended attributes only if the filesystem seems to have none.
+    fail(&[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_setxattrat], EOPNOTSUPP),
+    fail(&[SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr, SYS_removexattrat], EOPNOTSUPP),
+    // Inode flags, as `chattr` sets them.
+    refuse(&[SYS_file_setattr]),
+    refuse_if(&[SYS_ioctl], &[OneOf(1, &[FS_IOC_SETFLAGS as u32, FS_IOC_FSSETXATTR])]),
 ];
