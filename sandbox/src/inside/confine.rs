@@ -62,7 +62,9 @@ fn groups(cell: &CellPlan, view: &ViewPlan) -> Vec<Group> {
         (Group::Base, true),
         (Group::NoSockets, read_only || on_the_host),
         (Group::NoMeddling, read_only || on_the_host),
-        (Group::NoMetadata, on_the_host),
+        (Group::Stewarded, on_the_host && view.role == Role::Commands),
+        // Requests are our own code, which changes only files that Landlock has let it make.
+        (Group::NoMetadata, on_the_host && (read_only || view.role == Role::Commands)),
         (Group::Capture, captured),
         (Group::Renames, captured && cell.rehearsal.is_some()),
     ];
@@ -93,12 +95,18 @@ fn over_the_host(cell: &CellPlan, view: &ViewPlan, abi: ABI) -> Reply<Rules> {
         .chain(["/proc".into(), cell.program.clone()]);
     let mut rules: Rules = system.filter_map(|path| Some((path.canonicalize().ok()?, read))).collect();
     rules.extend(system::DEVICES.map(|device| (device.into(), use_of_devices())));
-    for (path, access) in view.policy.entries().filter(|(path, access)| *access > view.policy.around(path)) {
-        if let Some(root) = supplier(cell, path, access)? {
-            rules.push((root.source_of(path), if access == Access::Write { AccessFs::from_all(abi) } else { read }));
-        }
-    }
+    let rights = |access| if access == Access::Write { AccessFs::from_all(abi) } else { read };
+    rules.extend(granted(cell, view)?.into_iter().map(|(path, access)| (path, rights(access))));
     Ok(rules)
+}
+
+/// The host paths that a policy without carve-outs opens, beyond the system.
+pub(super) fn granted(cell: &CellPlan, view: &ViewPlan) -> Reply<Vec<(PathBuf, Access)>> {
+    let mut granted = Vec::new();
+    for (path, access) in view.policy.entries().filter(|(path, access)| *access > view.policy.around(path)) {
+        granted.extend(supplier(cell, path, access)?.map(|root| (root.source_of(path), access)));
+    }
+    Ok(granted)
 }
 
 fn restrict(rules: Rules, abi: ABI, scoped: bool) -> Reply<()> {

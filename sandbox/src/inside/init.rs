@@ -9,9 +9,12 @@ use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::unistd::Pid;
 
+use super::steward::Steward;
 use super::tree::{self, Children};
-use super::{Service, view};
+use super::{Service, confine, view};
+use crate::backend::SandboxType;
 use crate::error::Step;
+use crate::filesystem::Access;
 use crate::net::Capture;
 use crate::plan::CellPlan;
 use crate::plan::view::Expected;
@@ -24,6 +27,7 @@ pub(super) struct Init {
     /// What `bwrap` has already mounted, for this init's one view.
     mounted: Option<Expected>,
     capture: Option<Capture>,
+    steward: Option<Steward>,
     service: Service,
     children: Children,
     views: HashMap<u32, Pid>,
@@ -41,21 +45,24 @@ impl Init {
         let _ = prctl::set_name(c"tollgate-init");
         let capture = gate.map(|gate| Capture::new(gate, File::open("/proc")?.into())).transpose();
         let capture = capture.step("capture connections")?;
+        let steward =
+            (cell.backend == SandboxType::Landlock).then(Steward::new).transpose().step("watch changes of mode")?;
         let children = Children::adopt().step("adopt orphans")?;
-        Ok(Self { cell, mounted, capture, service, children, views: HashMap::new() })
+        Ok(Self { cell, mounted, capture, steward, service, children, views: HashMap::new() })
     }
 
     /// Returns when the server hangs up, with nothing left running.
     pub(super) fn serve(mut self, server: &Channel) -> Reply<()> {
         server.answer(&Reply::Ok(()), &[own_pidfd().step("open a pidfd")?.as_fd()]);
-        loop {
-            let capture = self.capture.as_ref().map(AsFd::as_fd);
-            let [ordered, died, connecting] =
-                ready([Some(server.as_fd()), Some(self.children.as_fd()), capture], PollTimeout::NONE);
-            if let Some(capture) = self.capture.as_mut().filter(|_| connecting) {
-                // One caller's failure is its own; the others are still served.
-                let _ = capture.serve();
-            }
+        let mut had_view = false;
+        while !(self.mounted.is_some() && had_view && self.views.is_empty()) {
+            had_view = !self.views.is_empty();
+            let (capture, steward) = (self.capture.as_ref().map(AsFd::as_fd), self.steward.as_ref().map(AsFd::as_fd));
+            let [ordered, died, connecting, changing] =
+                ready([Some(server.as_fd()), Some(self.children.as_fd()), capture, steward], PollTimeout::NONE);
+            // One caller's failure is its own; the others are still served.
+            let _ = self.capture.as_mut().filter(|_| connecting).map(Capture::serve);
+            let _ = self.steward.as_mut().filter(|_| changing).map(Steward::serve);
             if ordered {
                 let Some(line) = server.accept() else { break };
                 if let Ok((order, fds)) = line.receive() {
@@ -64,9 +71,6 @@ impl Init {
             }
             if died {
                 self.sweep();
-                if self.mounted.is_some() && self.views.is_empty() {
-                    break;
-                }
             }
         }
         self.views.clear();
@@ -82,10 +86,7 @@ impl Init {
                 self.sweep();
                 line.answer(&(), &[]);
             }
-            InitOrder::Watch => {
-                let watched = self.capture.as_mut().zip(fds.into_iter().next()).map(|(capture, fd)| capture.watch(fd));
-                line.answer(&watched.transpose().map(drop).step("capture the view's connections"), &[]);
-            }
+            InitOrder::Watch(plan) => line.answer(&fds.into_iter().try_for_each(|fd| self.watch(&plan, fd)), &[]),
             InitOrder::Processes => line.answer(&tree::commands(), &[]),
             InitOrder::Kill(pid) => line.answer(&tree::kill_command(pid), &[]),
         }
@@ -96,6 +97,20 @@ impl Init {
         let run = || view::run(&self.cell, plan, self.mounted.as_ref(), cgroups, line, self.service);
         self.views.insert(plan.id, fork(CloneFlags::empty(), &keep, run).step("start a view")?);
         Ok(())
+    }
+
+    fn watch(&mut self, plan: &ViewPlan, listener: OwnedFd) -> Reply<()> {
+        let watched = match (&mut self.capture, &mut self.steward) {
+            (Some(capture), _) => capture.watch(listener),
+            (_, Some(steward)) => {
+                let granted = confine::granted(&self.cell, plan)?.into_iter();
+                let writable = granted.filter(|(_, access)| *access == Access::Write).map(|(path, _)| path);
+                let scratch = self.views.get(&plan.id).map(|pid| view::host_scratch(&self.cell, *pid));
+                steward.watch(listener, writable.chain(scratch).collect())
+            }
+            (None, None) => Ok(()),
+        };
+        watched.step("watch the view's system calls")
     }
 
     /// Whatever is not under a live view is killed, so no process outlives the view that gave it its rights.

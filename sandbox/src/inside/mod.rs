@@ -16,6 +16,7 @@ mod mounts;
 mod namespaces;
 mod overlay;
 mod runner;
+mod steward;
 mod tree;
 mod view;
 mod zygote;

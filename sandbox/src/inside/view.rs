@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::poll::PollTimeout;
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl::{set_dumpable, set_name};
 use nix::unistd::Pid;
 
 use super::mounts::Opened;
@@ -33,7 +34,7 @@ pub(super) fn run(
     server: &Channel,
     service: Service,
 ) {
-    let _ = nix::sys::prctl::set_name(c"tollgate-view");
+    let _ = set_name(c"tollgate-view");
     match set_up(cell, view, mounted, cgroups, server) {
         Err(failure) => server.answer(&Reply::<()>::Err(failure), &[]),
         Ok(_) if view.role == Role::Requests => serve_requests(server, service),
@@ -57,11 +58,21 @@ fn set_up(
     let guards = verify(expected)?;
     let root = locate(Path::new("/")).step("open the view's root")?;
     let scratch = scratch(cell, view)?;
+    volunteer_for_oom().step("shield the view")?;
     crate::limits::enter(cgroups, &cell.limits).step("take on the session's limits")?;
     let listener = confine::confine(cell, view, &expected.writable, scratch.as_ref().map(|(_, path)| path.as_path()))?;
     let fds: Vec<_> = [root.as_fd()].into_iter().chain(listener.as_ref().map(AsFd::as_fd)).collect();
     server.answer(&Reply::Ok(guards), &fds);
     Ok(Settings { variable: scratch, filter: confine::command_filter(view.kind) })
+}
+
+/// When the whole machine runs out of memory, the kernel should take a command before the server or its database.
+fn volunteer_for_oom() -> nix::Result<()> {
+    // Only a dumpable process owns its files in /proc. Meanwhile Landlock keeps other views' commands from tracing it.
+    set_dumpable(true)?;
+    // This is advice, and a container may have set it higher already.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    set_dumpable(false)
 }
 
 pub(super) fn plan(cell: &CellPlan, view: &ViewPlan) -> Reply<(Vec<Mount>, Expected)> {
@@ -122,7 +133,7 @@ fn scratch(cell: &CellPlan, view: &ViewPlan) -> Reply<Option<(&'static str, Path
     Ok(Some((variable, folder)))
 }
 
-fn host_scratch(cell: &CellPlan, view: Pid) -> PathBuf {
+pub(super) fn host_scratch(cell: &CellPlan, view: Pid) -> PathBuf {
     cell.state.join("scratch").join(view.to_string())
 }
 

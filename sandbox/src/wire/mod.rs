@@ -39,7 +39,7 @@ pub(crate) enum InitOrder {
     OpenView(ViewPlan),
     CloseView(u32),
     /// Comes with a view's seccomp listener.
-    Watch,
+    Watch(ViewPlan),
     Processes,
     Kill(i32),
 }

@@ -18,8 +18,8 @@ on_every_backend! {
         let script = "git init -q . && echo 'int main() { return 0; }' >a.c && git add a.c \
                       && git -c user.name=t -c user.email=t@example.com commit -qm t \
                       && make -s a && ./a && cp -p a b && touch b && chmod 600 b && tar cf t.tar b && tar xf t.tar \
-                      && git status --porcelain";
-        assert_eq!(host.session().await.ok(script).await, "?? a\n?? b\n?? t.tar\n");
+                      && git status --porcelain && touch -d @86400 b && ln -s b l && touch -h l && stat -c '%a %Y' b";
+        assert_eq!(host.session().await.ok(script).await, "?? a\n?? b\n?? t.tar\n600 86400\n");
     }
 
     async fn devices_can_be_used_and_output_reopened(host: Host) {
