@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::limits::LimitReport;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SandboxType {
@@ -88,6 +90,7 @@ pub struct Report {
     pub backend: SandboxType,
     pub abilities: Vec<Ability>,
     pub lacks: Vec<Ability>,
+    pub limits: LimitReport,
     /// Why a better backend was passed over, and anything else to announce at start-up.
     pub notice: Option<String>,
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::SandboxType;
 use crate::filesystem::FileSystemPolicy;
-use crate::limits::Limits;
+use crate::limits::{Breach, Limits, NodeLimits};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -24,6 +24,7 @@ pub struct Config {
     pub toolchains: Vec<String>,
     /// The user and group that cells run as when the server is root.
     pub user_id: u32,
+    pub node: NodeLimits,
 }
 
 impl Config {
@@ -39,6 +40,7 @@ impl Config {
             workspace_roots: Vec::new(),
             toolchains: Vec::new(),
             user_id: Self::DEFAULT_USER_ID,
+            node: NodeLimits::default(),
         }
     }
 }
@@ -147,10 +149,12 @@ pub struct Command {
     pub tag: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exit {
     pub outcome: Outcome,
     pub processes_remain: bool,
+    /// For a command that failed, the limit that the session ran into meanwhile.
+    pub breach: Option<Breach>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

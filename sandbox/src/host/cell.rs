@@ -13,9 +13,11 @@ use super::sandbox::Shared;
 use super::stream::{Stream, pipe};
 use super::view::View;
 use crate::error::{Error, Result};
+use crate::limits::{CellLimits, Running};
 use crate::net::{self, Connections};
 use crate::plan::{CellPlan, RootKind};
 use crate::spec::{Process, ViewSpec};
+use crate::sys::process::pid_of;
 use crate::sys::{is_ready, watch};
 use crate::wire::{InitOrder, Line, Reply, ViewPlan, ZygoteOrder};
 
@@ -30,6 +32,9 @@ pub struct Cell(Arc<Inner>);
 struct Inner {
     sandbox: Arc<Shared>,
     plan: CellPlan,
+    limits: CellLimits,
+    /// Has one more owner for each command that runs or has left processes.
+    busy: Arc<()>,
     /// One, but under `bwrap` one per view.
     inits: Mutex<Vec<Arc<Init>>>,
     /// The cell's end of the gate's channel, for inits that are yet to start.
@@ -47,13 +52,21 @@ pub(super) struct Init {
     pid_offset: i32,
 }
 
+/// Held while a command, or anything that it left behind, lives.
+pub(super) struct Busy {
+    pub running: Running,
+    _counted: Arc<()>,
+}
+
 impl Cell {
-    pub(super) async fn open(sandbox: Arc<Shared>, plan: CellPlan) -> Result<Self> {
+    pub(super) async fn open(sandbox: Arc<Shared>, plan: CellPlan, limits: CellLimits) -> Result<Self> {
         let (connections, gate) = plan.capture.then(net::channel).transpose()?.unzip();
         let cell = Self(Arc::new(Inner {
             sandbox,
             attached: attached_inodes(&plan),
             plan,
+            limits,
+            busy: Arc::default(),
             inits: Mutex::default(),
             gate: Mutex::new(gate),
             connections: Mutex::new(connections),
@@ -75,6 +88,7 @@ impl Cell {
         let (line, reply, mut fds) = self.0.sandbox.zygote.line()?.ask::<Reply<()>>(&order, fds).await?;
         reply?;
         let pidfd = watch(fds.pop().ok_or(Error::Gone)?, Interest::READABLE)?;
+        self.0.limits.watch(pid_of(&pidfd).ok_or(Error::Gone)?);
         let mut inits = lock(&self.0.inits);
         inits.retain(|init| init.is_alive());
         let free = (0..MAX_INITS)
@@ -113,6 +127,14 @@ impl Cell {
         &self.0.plan
     }
 
+    pub(super) fn limits(&self) -> &CellLimits {
+        &self.0.limits
+    }
+
+    pub(super) fn begin(&self) -> Busy {
+        Busy { running: self.0.limits.begin(), _counted: self.0.busy.clone() }
+    }
+
     pub(super) fn next_view_id(&self) -> u32 {
         self.0.next_view.fetch_add(1, Ordering::Relaxed)
     }
@@ -127,9 +149,12 @@ impl Cell {
         lock(&self.0.connections).take()
     }
 
-    /// Commands and their descendants, but none of the cell's own processes.
+    /// Commands and their descendants, but none of the cell's own processes. An idle cell is not even asked.
     pub async fn processes(&self) -> Result<Vec<Process>> {
         let mut all = Vec::new();
+        if Arc::strong_count(&self.0.busy) == 1 {
+            return Ok(all);
+        }
         for init in self.inits() {
             let listed = match init.line.ask::<Vec<Process>>(&InitOrder::Processes, Vec::new()).await {
                 Err(Error::Gone) => continue,
@@ -163,7 +188,7 @@ impl Cell {
         self.0.closed.store(true, Ordering::SeqCst);
         lock(&self.0.gate).take();
         let inits = self.inits();
-        inits.iter().for_each(|init| init.line.hang_up());
+        inits.iter().for_each(|init| init.line.stop_sending());
         for init in inits {
             let _ = init.pidfd.readable().await;
         }
@@ -172,7 +197,7 @@ impl Cell {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        lock(&self.inits).iter().for_each(|init| init.line.hang_up());
+        lock(&self.inits).iter().for_each(|init| init.line.stop_sending());
     }
 }
 

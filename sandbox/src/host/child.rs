@@ -8,13 +8,15 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
+use super::cell::Busy;
 use super::lock;
 use super::stream::{Stream, pipe};
 use super::view::{Process, View};
 use crate::error::{Error, Result};
+use crate::limits::Breach;
 use crate::spec::{Command, Exit, Io, Outcome};
 use crate::sys::terminal;
-use crate::wire::{Incoming, Line, RunnerOrder, RunnerReport, Spawn};
+use crate::wire::{Ending, Incoming, Line, RunnerOrder, RunnerReport, Spawn};
 
 /// A command can stop its runner. If a kill takes this long, the init ends the whole view instead.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
@@ -29,6 +31,7 @@ pub struct Child {
     control: Control,
     partial: Incoming,
     exit: Option<Exit>,
+    busy: Option<Busy>,
 }
 
 /// Signals a command while something else waits for it. It does nothing once the [`Child`] is dropped.
@@ -55,6 +58,7 @@ impl Child {
             control: Control::default(),
             partial: Incoming::default(),
             exit: None,
+            busy: Some(view.cell().begin()),
         };
         *lock(&child.control.0.runner) = Arc::downgrade(&runner);
         // With no terminals of its own, a cell is kept away from the host's altogether.
@@ -69,9 +73,9 @@ impl Child {
         if matches!(io, Io::Terminal { .. }) && !terminal_given {
             match runner.receive(&mut child.partial).await? {
                 (RunnerReport::Terminal, mut fds) => child.use_terminal(fds.pop().ok_or(Error::Gone)?)?,
-                (RunnerReport::Exit(exit), _) => {
+                (RunnerReport::Ended(ending), _) => {
                     child.use_terminal(pipe()?.0)?;
-                    child.exit = Some(exit);
+                    child.end(ending);
                 }
             }
         }
@@ -121,23 +125,46 @@ impl Child {
             report = runner.receive(&mut self.partial) => report,
             () = self.control.kill_is_overdue() => Box::pin(async { (self.view.close().await, Err(Error::Gone)).1 }).await,
         };
-        let exit = match report {
-            Ok((RunnerReport::Exit(exit), _)) => exit,
+        match report {
+            Ok((RunnerReport::Ended(ending), _)) => Ok(self.end(ending)),
             // Whatever was beneath a dead runner is killed.
-            Err(Error::Gone) => Exit { outcome: Outcome::Signalled(libc::SIGKILL), processes_remain: false },
-            Ok((RunnerReport::Terminal, _)) => return Err(Error::Gone),
-            Err(error) => return Err(error),
+            Err(Error::Gone) => {
+                Ok(self.end(Ending { outcome: Outcome::Signalled(libc::SIGKILL), processes_remain: false }))
+            }
+            Ok((RunnerReport::Terminal, _)) => Err(Error::Gone),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn end(&mut self, Ending { outcome, processes_remain }: Ending) -> Exit {
+        /// What a shell exits with when its last command was killed.
+        const SHELL_KILLED: i32 = 128 + libc::SIGKILL;
+        let failed = self.busy.as_ref().filter(|_| outcome != Outcome::Exited(0));
+        let breach = failed.and_then(|busy| busy.running.breach());
+        let outcome = match (breach, outcome) {
+            (Some(Breach::Memory), Outcome::Signalled(libc::SIGKILL) | Outcome::Exited(SHELL_KILLED)) => {
+                Outcome::OutOfMemory
+            }
+            (_, outcome) => outcome,
         };
-        Ok(self.exit.insert(exit).clone())
+        self.busy.take_if(|_| !processes_remain);
+        self.exit.insert(Exit { outcome, processes_remain, breach }).clone()
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
         *lock(&self.control.0.runner) = Weak::new();
-        let is_free = self.exit.as_ref().is_some_and(|exit| !exit.processes_remain);
-        if let Some(runner) = self.runner.take().and_then(Arc::into_inner).filter(|_| is_free) {
-            self.view.give_back_runner(runner);
+        let Some(runner) = self.runner.take().and_then(Arc::into_inner) else { return };
+        let Some(busy) = self.busy.take() else { return self.view.give_back_runner(runner) };
+        // The runner hangs up when the last process beneath it has ended. Until then the session's limits are watched.
+        runner.stop_sending();
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let mut partial = std::mem::take(&mut self.partial);
+            runtime.spawn(async move {
+                while runner.receive::<RunnerReport>(&mut partial).await.is_ok() {}
+                drop(busy);
+            });
         }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::io::AsyncReadExt;
 
+use super::sandbox::limiter;
 use super::{Cell, Sandbox};
 use crate::backend::{Ability, SandboxType};
 use crate::error::{Error, Result};
@@ -32,11 +33,15 @@ impl Finding {
     }
 }
 
-/// One finding per backend, then the abilities of the one that would be used.
+/// One finding per backend, then the abilities of the one that would be used, then the limits.
 pub async fn doctor(config: Config) -> Vec<Finding> {
+    let limiter = match limiter(&config) {
+        Ok(limiter) => limiter,
+        Err(error) => return vec![Finding::new("settings", "", Err(error))],
+    };
     let (mut findings, mut chosen) = (Vec::new(), None);
     for backend in SandboxType::CONFINING {
-        let started = Sandbox::with_backend(&config, backend).await;
+        let started = Sandbox::with_backend(&config, backend, &limiter).await;
         let is_chosen = started.is_ok() && chosen.is_none() && config.backend.is_none_or(|wanted| wanted == backend);
         let success = if is_chosen { "works, and is the one in use" } else { "works" };
         findings.push(Finding::new(
@@ -52,6 +57,13 @@ pub async fn doctor(config: Config) -> Vec<Finding> {
         let tried = in_session(&sandbox, async |session| session.try_out(ability).await).await;
         findings.push(Finding::new(name, &format!("can {}", ability.description()), tried));
     }
+    let shortfalls = limiter.shortfalls().join("\n");
+    let enforced = if shortfalls.is_empty() { Ok(()) } else { Err(Error::Setup(shortfalls)) };
+    findings.push(Finding::new(
+        "limits",
+        "cgroups enforce memory, processes and CPU share; disk is monitored",
+        enforced,
+    ));
     findings
 }
 

@@ -15,7 +15,8 @@ use super::zygote::Zygote;
 use crate::backend::{Ability, Report, SandboxType};
 use crate::error::{Error, Result};
 use crate::filesystem::{FileSystemPolicy, Preset};
-use crate::plan::CellPlan;
+use crate::limits::Limiter;
+use crate::plan::{CellPlan, RootKind};
 use crate::spec::{CellPaths, CellSpec, Config};
 use crate::sys::landlock_abi;
 use crate::wire::{Reply, ZygoteOrder};
@@ -31,21 +32,24 @@ pub struct Sandbox {
 
 pub(super) struct Shared {
     pub layout: Layout,
+    pub limiter: Limiter,
     pub zygote: Zygote,
     pub bwrap: Option<PathBuf>,
 }
 
 impl Sandbox {
     /// Runs a command in a cell before it returns, so a host that cannot confine one is found out here.
+    ///
+    /// Call it before starting any other child: cgroup v2 hands out controllers only while the server is alone.
     pub async fn start(config: Config) -> Result<Self> {
         // Each live cell holds a handful of sockets, and the usual soft limit is 1024.
         getrlimit(Resource::RLIMIT_NOFILE)
             .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most))
             .map_err(io::Error::from)?;
-        Layout::new(&config, SandboxType::Namespaces)?;
+        let limiter = limiter(&config)?;
         let mut passed_over = Vec::new();
         for backend in config.backend.map_or(SandboxType::CONFINING.into(), |chosen| vec![chosen]) {
-            match Self::with_backend(&config, backend).await {
+            match Self::with_backend(&config, backend, &limiter).await {
                 Ok(sandbox) => return Ok(sandbox.announcing(&passed_over)),
                 Err(error) => passed_over.push(format!("{backend}: {error}")),
             }
@@ -53,7 +57,7 @@ impl Sandbox {
         Err(Error::Setup(format!("this host cannot run a sandbox.\n{}", passed_over.join("\n"))))
     }
 
-    pub(super) async fn with_backend(config: &Config, backend: SandboxType) -> Result<Self> {
+    pub(super) async fn with_backend(config: &Config, backend: SandboxType, limiter: &Limiter) -> Result<Self> {
         let refuse = |reason: &str| Err(Error::Setup(reason.into()));
         match (backend, landlock_abi()) {
             (SandboxType::None, _) => return refuse("it is no backend; see sandbox.allow_unsandboxed"),
@@ -70,8 +74,11 @@ impl Sandbox {
         let layout = Layout::new(config, backend)?;
         let bwrap = (backend == SandboxType::Bubblewrap).then(|| find_bwrap(config)).transpose()?;
         let (abilities, lacks) = Ability::ALL.into_iter().partition(|ability| backend.has(*ability));
-        let shared = Arc::new(Shared { layout, zygote: Zygote::default(), bwrap });
-        let sandbox = Self { shared, report: Arc::new(Report { backend, abilities, lacks, notice: None }) };
+        let shared = Arc::new(Shared { layout, limiter: limiter.clone(), zygote: Zygote::default(), bwrap });
+        let sandbox = Self {
+            shared,
+            report: Arc::new(Report { backend, abilities, lacks, limits: limiter.report(), notice: None }),
+        };
         doctor::prove(&sandbox).await?;
         Ok(sandbox)
     }
@@ -87,6 +94,7 @@ impl Sandbox {
             ));
             notes.extend_from_slice(passed_over);
         }
+        notes.extend_from_slice(self.shared.limiter.shortfalls());
         if landlock_abi() == 1 {
             notes.push(
                 "before Linux 5.19, Landlock refuses moving or linking a file between folders, which breaks cargo"
@@ -103,6 +111,11 @@ impl Sandbox {
 
     pub fn has(&self, ability: Ability) -> bool {
         self.report.backend.has(ability)
+    }
+
+    /// Whether the disk is under its free-space floor, so that writers should stop.
+    pub fn disk_is_low(&self) -> bool {
+        self.shared.limiter.disk_is_low()
     }
 
     pub fn paths(&self, spec: &CellSpec) -> CellPaths {
@@ -135,8 +148,15 @@ impl Sandbox {
     }
 
     async fn open(&self, mut plan: CellPlan) -> Result<Cell> {
-        let plan = blocking(move || prepare(&mut plan).map(|()| plan)).await?;
-        Cell::open(self.shared.clone(), plan).await
+        let limiter = self.shared.limiter.clone();
+        let prepared = blocking(move || {
+            prepare(&mut plan)?;
+            let held = plan.work_roots().iter().filter(|root| root.kind == RootKind::State);
+            let limits = limiter.cell(&plan.limits, held.map(|root| root.source.clone()).collect());
+            Ok((limits.map_err(|error| Error::Setup(format!("cannot set the session's limits: {error}")))?, plan))
+        });
+        let (limits, plan) = prepared.await?;
+        Cell::open(self.shared.clone(), plan, limits).await
     }
 
     /// Removes a session's folders, but never an attached one. Close its cells first.
@@ -154,6 +174,12 @@ impl Sandbox {
         })
         .await
     }
+}
+
+/// First checks the settings that every backend needs, and makes the folder whose disk is watched.
+pub(super) fn limiter(config: &Config) -> Result<Limiter> {
+    Layout::new(config, SandboxType::Namespaces)?;
+    Ok(Limiter::new(&config.node, &config.state_root))
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

@@ -129,7 +129,7 @@ impl View {
         let plan = ViewPlan { id: cell.next_view_id(), kind, role, policy };
         let (id, init) = (plan.id, cell.init_for(&plan).await?);
         let (line, guards, fds) =
-            init.line.ask::<Reply<Vec<Guard>>>(&InitOrder::OpenView(plan.clone()), Vec::new()).await?;
+            init.line.ask::<Reply<Vec<Guard>>>(&InitOrder::OpenView(plan.clone()), cell.limits().entry()?).await?;
         let (guards, mut fds) = (guards?, fds.into_iter());
         let guards = fds.next().filter(|_| !guards.is_empty()).map(|root| (root, guards));
         if let Some(listener) = fds.next() {

@@ -11,13 +11,10 @@ use crate::plan::CellPlan;
 use crate::sys::mount::mount_point;
 use crate::wire::Reply;
 
-/// The workspace, `HOME` and `/tmp`.
-const COVERED_ROOTS: usize = 3;
-
 pub(super) fn cover(cell: &CellPlan, layer: &str) -> Reply<()> {
     let mounted = fs::read_to_string("/proc/self/mountinfo").step("list the mounts")?;
     let layers = cell.source_of(&cell.paths.store).join("layers").join(layer);
-    for (number, root) in cell.roots.iter().take(COVERED_ROOTS).enumerate() {
+    for (number, root) in cell.work_roots().iter().enumerate() {
         let refuse = |why: String| Failure::Refused(format!("cannot rehearse in {}: {why}", root.inside.display()));
         if mounted.contains(&format!(" {}/", root.source.display())) {
             return Err(refuse("another filesystem is mounted inside it".into()));

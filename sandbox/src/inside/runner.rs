@@ -17,10 +17,10 @@ use nix::unistd::Pid;
 
 use super::tree::{self, Children};
 use crate::seccomp::Filter;
-use crate::spec::{Exit, Io, Outcome};
+use crate::spec::{Io, Outcome};
 use crate::sys::exec::{Program, Stage, spawn};
 use crate::sys::{ready, terminal};
-use crate::wire::{Channel, RunnerOrder, RunnerReport, Spawn};
+use crate::wire::{Channel, Ending, RunnerOrder, RunnerReport, Spawn};
 
 /// How long a helper such as `<(...)` gets to follow its command out, before it counts as left behind.
 const LINGER_MS: u8 = 10;
@@ -50,7 +50,7 @@ pub(super) fn run(server: &Channel, settings: &Settings) {
 
 pub(super) fn refuse(server: &Channel, error: &io::Error) {
     let outcome = not_started(Stage::Prepare, error, "", Path::new(""));
-    server.answer(&RunnerReport::Exit(Exit { outcome, processes_remain: false }), &[]);
+    server.answer(&RunnerReport::Ended(Ending { outcome, processes_remain: false }), &[]);
 }
 
 impl Runner<'_> {
@@ -83,11 +83,11 @@ impl Runner<'_> {
     fn run(&self, order: &Spawn, mut fds: Vec<OwnedFd>) {
         let exit = match self.start(order, &mut fds) {
             Ok(pid) => self.follow(pid),
-            Err(outcome) => Exit { outcome, processes_remain: false },
+            Err(outcome) => Ending { outcome, processes_remain: false },
         };
         // Holding the output open until now wakes the server once for the end of both streams and the exit.
         drop(fds);
-        self.server.answer(&RunnerReport::Exit(exit), &[]);
+        self.server.answer(&RunnerReport::Ended(exit), &[]);
     }
 
     /// Leaves only the command's output in `fds`.
@@ -147,7 +147,7 @@ impl Runner<'_> {
     }
 
     /// Waits for the command to exit or, once the server has asked for a kill or hung up, for its whole tree to die.
-    fn follow(&self, command: Pid) -> Exit {
+    fn follow(&self, command: Pid) -> Ending {
         let (mut status, mut killing) = (None::<ExitStatus>, false);
         loop {
             if killing {
@@ -166,7 +166,7 @@ impl Runner<'_> {
                 let outcome =
                     status.code().map_or(Outcome::Signalled(status.signal().unwrap_or_default()), Outcome::Exited);
                 let processes_remain = remain && (!self.children.wait(LINGER_MS) || self.children.reap(|_, _| {}));
-                return Exit { outcome, processes_remain };
+                return Ending { outcome, processes_remain };
             }
         }
     }

@@ -18,6 +18,7 @@ use super::tree::Children;
 use super::{Service, confine, empty};
 use crate::backend::SandboxType;
 use crate::error::{Failure, Step};
+use crate::limits;
 use crate::plan::view::Expected;
 use crate::plan::{self, CellPlan, Mount, SCRATCH_DIR, What};
 use crate::spec::ViewKind;
@@ -58,8 +59,14 @@ fn set_up(
     let guards = verify(expected)?;
     let root = locate(Path::new("/")).step("open the view's root")?;
     let scratch = scratch(cell, view)?;
-    volunteer_for_oom().step("shield the view")?;
-    crate::limits::enter(cgroups, &cell.limits).step("take on the session's limits")?;
+    // A session at its limits must still be able to give up its files and take a checkpoint.
+    if (view.kind, view.role) != (ViewKind::Service, Role::Requests) {
+        volunteer_for_oom().step("shield the view")?;
+        limits::enter(cgroups, &cell.limits).step("take on the session's limits")?;
+    }
+    if view.role == Role::Commands && cell.backend.has_mounts() {
+        limits::cap_processes(&cell.limits).step("take on the session's limits")?;
+    }
     let listener = confine::confine(cell, view, &expected.writable, scratch.as_ref().map(|(_, path)| path.as_path()))?;
     let fds: Vec<_> = [root.as_fd()].into_iter().chain(listener.as_ref().map(AsFd::as_fd)).collect();
     server.answer(&Reply::Ok(guards), &fds);

@@ -69,6 +69,11 @@ impl Root {
 }
 
 impl CellPlan {
+    /// The workspace, `HOME` and `/tmp`.
+    pub(crate) fn work_roots(&self) -> &[Root] {
+        &self.roots[..3]
+    }
+
     /// The most that one in-memory filesystem may hold.
     pub(crate) fn memory_bytes(&self) -> u64 {
         self.limits.memory_mb.max(2).saturating_mul(1 << 20) / 2

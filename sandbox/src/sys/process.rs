@@ -1,7 +1,7 @@
 //! Forking, waiting and giving up privileges. Only for the single-threaded helper processes.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::sched::CloneFlags;
@@ -81,6 +81,12 @@ pub(crate) fn reap() -> Reaped {
 pub(crate) fn own_pidfd() -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointer and returns a new descriptor.
     unsafe { new_fd(libc::syscall(libc::SYS_pidfd_open, getpid().as_raw(), 0)) }
+}
+
+/// The number, in our own namespace, of the process behind `pidfd`.
+pub(crate) fn pid_of(pidfd: &impl AsRawFd) -> Option<u32> {
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd())).ok()?;
+    info.lines().find_map(|line| line.strip_prefix("Pid:"))?.trim().parse().ok()
 }
 
 pub(crate) fn become_user(id: u32) -> io::Result<()> {

@@ -91,8 +91,9 @@ impl Line {
         !is_ready(&self.0)
     }
 
-    pub(crate) fn hang_up(&self) {
-        let _ = shutdown(self.0.as_raw_fd(), Shutdown::Both);
+    /// The peer sees a hang-up, but can still answer.
+    pub(crate) fn stop_sending(&self) {
+        let _ = shutdown(self.0.as_raw_fd(), Shutdown::Write);
     }
 }
 

@@ -16,7 +16,7 @@ pub(crate) use self::line::Line;
 use crate::error::Failure;
 use crate::filesystem::FileSystemPolicy;
 use crate::plan::CellPlan;
-use crate::spec::{Exit, Io, ViewKind};
+use crate::spec::{Io, Outcome, ViewKind};
 use crate::sys::mount::Identity;
 
 /// The first argument of the binary when it is the zygote, or a cell's init under `bwrap`.
@@ -87,5 +87,11 @@ pub(crate) struct Spawn {
 pub(crate) enum RunnerReport {
     /// Comes with the master.
     Terminal,
-    Exit(Exit),
+    Ended(Ending),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ending {
+    pub outcome: Outcome,
+    pub processes_remain: bool,
 }

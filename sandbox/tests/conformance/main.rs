@@ -8,6 +8,7 @@ mod carve_outs;
 mod environments;
 mod isolation;
 mod lifetime;
+mod limits;
 mod processes;
 mod tools;
 mod views;
