@@ -6,6 +6,10 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::listed;
+use crate::safe::READERS;
+use crate::shell::word::file_name;
+
 const MAX_PATHS: usize = 32;
 const MAX_LINE_BYTES: usize = 8192;
 /// Some tools name the path a few lines above the system's error, in a chain of causes.
@@ -27,11 +31,23 @@ pub enum Symptom {
     Missing,
 }
 
+/// What the command was trying to do, as far as its message says.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    Read,
+    Write,
+    /// To remove or rename it, which changes its folder.
+    Unlink,
+    Unknown,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NamedPath {
     /// Absolute, with no `.` or `..`.
     pub path: PathBuf,
     pub symptom: Symptom,
+    pub intent: Intent,
 }
 
 /// The paths named next to a system error in `output`, the most telling symptoms first.
@@ -44,9 +60,12 @@ pub fn paths_named_in_failure(output: &str, cwd: &Path) -> Vec<NamedPath> {
             continue;
         }
         let nearby = lines[at.saturating_sub(LINES_ABOVE)..=at].iter().rev();
-        let names = nearby.map(|line| names(line)).find(|names| !names.is_empty()).unwrap_or_default();
+        let Some((line, names)) = nearby.map(|line| (line, names(line))).find(|(_, names)| !names.is_empty()) else {
+            continue;
+        };
+        let intent = intent(line);
         for name in names.into_iter().take(MAX_PATHS) {
-            let named = NamedPath { path: normalise(&cwd.join(name)), symptom };
+            let named = NamedPath { path: normalise(&cwd.join(name)), symptom, intent };
             if !found.contains(&named) {
                 found.push(named);
             }
@@ -60,6 +79,16 @@ pub fn paths_named_in_failure(output: &str, cwd: &Path) -> Vec<NamedPath> {
 fn symptom(line: &str) -> Option<Symptom> {
     let line = line.to_ascii_lowercase();
     SYMPTOMS.iter().find(|(_, phrases)| phrases.iter().any(|phrase| line.contains(phrase))).map(|(symptom, _)| *symptom)
+}
+
+fn intent(line: &str) -> Intent {
+    let says = |verbs| line.split([' ', ':', ',']).any(|word| listed(verbs, word));
+    match line.split(':').next().map(file_name) {
+        _ if says("remove move rename unlink rmdir delete") => Intent::Unlink,
+        _ if says("create write touch mkdir lock writing creating tee") => Intent::Write,
+        Some(speaker) if listed(READERS, speaker) || speaker == "rg" || says("cd stat") => Intent::Read,
+        _ => Intent::Unknown,
+    }
 }
 
 /// What is quoted on the line, or failing that, what looks like a path.

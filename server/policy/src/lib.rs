@@ -16,7 +16,7 @@ mod typed;
 mod verdict;
 
 pub use check::{Context, check};
-pub use failure::{NamedPath, Symptom, paths_named_in_failure};
+pub use failure::{Intent, NamedPath, Symptom, paths_named_in_failure};
 pub use grants::{CommandGrant, CommandGrants};
 pub use intercept::{InterceptedPatch, intercept_patch, is_bare_patch};
 pub use mode::{AskForApproval, ExecApprovalRequirement, ReviewDecision, UnknownMode};

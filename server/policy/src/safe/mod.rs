@@ -8,7 +8,7 @@ mod programs;
 use crate::listed;
 use crate::shell::{Part, Role, Shape, Word, variables, wrappers};
 
-const READERS: &str = ": true false exit return break continue shift wait sleep cd pushd popd dirs pwd echo type which \
+pub(crate) const READERS: &str = ": true false exit return break continue shift wait sleep cd pushd popd dirs pwd echo type which \
     whereis ls dir cat tac nl head tail wc cut paste tr rev fold fmt expand unexpand column comm join cmp diff grep \
     egrep fgrep zcat zgrep jq od hexdump strings stat du df readlink realpath basename dirname seq expr numfmt factor \
     md5sum sha1sum sha224sum sha256sum sha384sum sha512sum b2sum cksum id whoami groups uname arch nproc date cal uptime \

@@ -95,6 +95,11 @@ impl Script {
         self.reads_commands
     }
 
+    /// Whether it redirects output into a file.
+    pub fn redirects_to_file(&self) -> bool {
+        self.parts.iter().any(|part| part.writes.is_some())
+    }
+
     pub(crate) fn plain_words(&self) -> Option<&[Word]> {
         self.parts.first().filter(|_| self.plain).map(|part| part.words.as_slice())
     }

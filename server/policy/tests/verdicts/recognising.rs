@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use tollgate_policy::Symptom::{Denied, Missing, ReadOnly};
-use tollgate_policy::{InterceptedPatch, NamedPath, intercept_patch, is_bare_patch, paths_named_in_failure};
+use tollgate_policy::{Intent, InterceptedPatch, intercept_patch, is_bare_patch, paths_named_in_failure};
 
 use crate::{CWD, bash};
 
@@ -44,11 +44,8 @@ fn the_path_in_a_tools_complaint_is_found() {
         ("sed: couldn't open temporary file /srv/sedX: Read-only file system", "/srv/sedX", ReadOnly),
         ("error: failed to create `/srv/t`\n\nCaused by:\n  Read-only file system (os error 30)", "/srv/t", ReadOnly),
     ] {
-        assert_eq!(
-            paths_named_in_failure(output, Path::new(CWD)),
-            [NamedPath { path: path.into(), symptom }],
-            "{output}"
-        );
+        let found = paths_named_in_failure(output, Path::new(CWD));
+        assert_eq!(found.iter().map(|it| (&*it.path, it.symptom)).collect::<Vec<_>>(), [(Path::new(path), symptom)]);
     }
 }
 
@@ -56,5 +53,17 @@ fn the_path_in_a_tools_complaint_is_found() {
 fn words_alone_name_no_path() {
     for output in ["sandbox: permission denied", "test /srv/f failed", "Permission denied (publickey)."] {
         assert_eq!(paths_named_in_failure(output, Path::new(CWD)), [], "{output}");
+    }
+}
+
+#[test]
+fn a_complaint_says_what_was_being_tried() {
+    for (start, intent) in [
+        ("cat: /srv/create", Intent::Read),
+        ("touch: cannot touch '/srv/f'", Intent::Write),
+        ("rm: cannot remove '/srv/f'", Intent::Unlink),
+        ("bash: line 1: /srv/f", Intent::Unknown),
+    ] {
+        assert_eq!(paths_named_in_failure(&format!("{start}: Permission denied"), Path::new(CWD))[0].intent, intent);
     }
 }
