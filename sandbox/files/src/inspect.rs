@@ -1,4 +1,4 @@
-//! Finds the paths in a workspace that let whoever writes them run code outside the sandbox.
+//! Tells the server about paths that it may not open itself: which are protected, and where one leads.
 
 use std::io::Read;
 use std::os::fd::OwnedFd;
@@ -48,4 +48,34 @@ fn follow(pointer: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
     open_file(pointer).ok()?.take(MAX_POINTER_BYTES).read_to_string(&mut text).ok()?;
     let target = Some(text.strip_prefix(prefix)?.trim()).filter(|target| !target.is_empty())?;
     resolve(base, target.as_ref()).ok()
+}
+
+/// Says where each of these absolute paths really leads, or `None` where that cannot be seen.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Locate {
+    pub paths: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Located {
+    /// With every symlink resolved.
+    pub real: PathBuf,
+    /// `real`, or its nearest ancestor that exists.
+    pub existing: PathBuf,
+    /// Whether `existing` is a folder.
+    pub is_folder: bool,
+}
+
+impl Job for Locate {
+    const NAME: &'static str = "locate";
+    type Output = Vec<Option<Located>>;
+
+    fn run(self, _: Vec<OwnedFd>) -> Result<Self::Output, JobError> {
+        let locate = |path: &PathBuf| {
+            let real = resolve("/".as_ref(), path).ok()?;
+            let existing = real.ancestors().find(|ancestor| ancestor.exists())?;
+            Some(Located { real: lossy(&real), existing: lossy(existing), is_folder: existing.is_dir() })
+        };
+        Ok(self.paths.iter().map(locate).collect())
+    }
 }

@@ -13,7 +13,7 @@ mod view;
 pub use archive::{Pack, Unpack, Unpacked};
 pub use edit::{Apply, Edit, EditFiles, Edited, Preview, Recover};
 pub use image::{Image, ViewImage};
-pub use inspect::{Inspect, Protected};
+pub use inspect::{Inspect, Locate, Located, Protected};
 pub use job::{Job, JobError, JobErrorKind};
 pub use list::ListDir;
 pub use search::{Found, SearchFiles};
