@@ -1,1 +1,5 @@
-fn main() {}
+//! The `tollgate` binary.
+
+fn main() -> std::process::ExitCode {
+    tollgate::cli::main(tollgate::handlers::ToolRegistry::default)
+}

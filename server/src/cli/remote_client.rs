@@ -64,7 +64,9 @@ impl Remote {
 
     /// The answer's JSON, or null if it has none.
     pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Value> {
-        let unreachable = |error: reqwest::Error| anyhow!(error).context(Transient(format!("cannot reach Tollgate at {}", self.base)));
+        let unreachable = |error: reqwest::Error| {
+            anyhow!(error).context(Transient(format!("cannot reach Tollgate at {}", self.base)))
+        };
         let response = request.send().await.map_err(unreachable)?;
         let status = response.status();
         let body: Value = serde_json::from_slice(&response.bytes().await.map_err(unreachable)?).unwrap_or_default();

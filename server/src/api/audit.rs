@@ -1,0 +1,13 @@
+//! The audit log.
+
+use axum::Router;
+
+use super::App;
+
+#[derive(utoipa::OpenApi)]
+#[openapi()]
+pub(super) struct Doc;
+
+pub(super) fn routes() -> Router<App> {
+    Router::new()
+}

@@ -1,0 +1,231 @@
+//! `/v1/sessions/{id}/calls` and `/batches`.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use axum::{extract::State, http::StatusCode};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::Instant;
+use tollgate_tools::{ToolCall, calls_in};
+use utoipa::{IntoParams, OpenApi};
+
+use super::{
+    App,
+    extract::{Caller, InSession, Json, Live, Path, Query, Seen},
+    list::{List, Paging},
+};
+use crate::{
+    model::{Call, CallId, Error, Permission, Result, SessionId, TurnId},
+    orchestrator::{Posted, parse, stored_repeat},
+    worker::LiveSession,
+};
+
+#[derive(OpenApi)]
+#[openapi(paths(submit, submit_batch, list, show, cancel))]
+pub(super) struct Doc;
+
+type Answer<T> = Result<(StatusCode, axum::Json<T>)>;
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Waiting {
+    /// Seconds to wait for a final status: 30 unless given when posting, and 0 when reading.
+    #[param(minimum = 0)]
+    wait: Option<f64>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct InTurn {
+    /// A new id ends the previous turn; none continues it.
+    turn_id: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct CallPath {
+    pub id: SessionId,
+    pub call_id: CallId,
+}
+
+impl Waiting {
+    fn deadline(&self, app: &App, default: f64) -> Result<Instant> {
+        let seconds = self.wait.unwrap_or(default);
+        if seconds.is_nan() || seconds < 0.0 {
+            return Err(Error::Invalid("wait must be a number of seconds, 0 or more".into()));
+        }
+        Ok(Instant::now() + Duration::from_secs_f64(seconds.min(app.config.limits.wait_seconds as f64)))
+    }
+}
+
+async fn patience(app: &App, deadline: Instant) {
+    if deadline > Instant::now() {
+        app.stopping.run_until_cancelled(tokio::time::sleep_until(deadline)).await;
+    }
+}
+
+fn status(calls: &[Call]) -> StatusCode {
+    if calls.iter().all(|call| call.status.is_final()) { StatusCode::OK } else { StatusCode::ACCEPTED }
+}
+
+fn answer(call: Call) -> Answer<Call> {
+    Ok((status(std::slice::from_ref(&call)), axum::Json(call)))
+}
+
+impl Post {
+    /// Starts them all, then waits for them all.
+    async fn all(&self, app: &App, requests: Vec<(ToolCall, &Value)>) -> Result<Vec<Call>> {
+        let mut calls = Vec::with_capacity(requests.len());
+        let session = match &self.session {
+            Ok(session) => session,
+            Err(away) => {
+                for (request, _) in &requests {
+                    calls.push(self.ended_without_worker(app, request).await?.ok_or_else(|| away.clone())?);
+                }
+                return Ok(calls);
+            }
+        };
+        let orchestrator = app.cluster.orchestrator()?;
+        let mut started = Vec::with_capacity(requests.len());
+        for (request, body) in requests {
+            let posted =
+                Posted { request, body, turn: self.turn.clone(), submitted_by: &self.caller.0.id, parent: None };
+            started.push(orchestrator.submit(session, posted).await?);
+        }
+        for call in started {
+            calls.push(call.wait(patience(app, self.deadline)).await?);
+        }
+        Ok(calls)
+    }
+
+    async fn ended_without_worker(&self, app: &App, request: &ToolCall) -> Result<Option<Call>> {
+        match stored_repeat(&app.store, self.id, request).await {
+            Ok(call) => Ok(call.status.is_final().then_some(call)),
+            Err(Error::NotFound(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// What the two ways of posting share.
+pub(super) struct Post {
+    caller: Caller,
+    id: SessionId,
+    session: Result<Arc<LiveSession>>,
+    turn: Option<TurnId>,
+    deadline: Instant,
+}
+
+impl axum::extract::FromRequestParts<App> for Post {
+    type Rejection = Error;
+
+    async fn from_request_parts(parts: &mut axum::http::request::Parts, app: &App) -> Result<Self> {
+        let caller = Caller::from_request_parts(parts, app).await?;
+        caller.0.require(Permission::Submit)?;
+        let Query(InTurn { turn_id }) = Query::from_request_parts(parts, app).await?;
+        Ok(Self {
+            caller,
+            id: Path::<InSession>::from_request_parts(parts, app).await?.0.id,
+            session: Live::from_request_parts(parts, app).await.map(|live| live.0),
+            turn: turn_id.filter(|id| !id.is_empty()).map(TurnId::try_from).transpose()?,
+            deadline: Query::<Waiting>::from_request_parts(parts, app).await?.0.deadline(app, 30.0)?,
+        })
+    }
+}
+
+/// Post the model's tool call, unchanged
+///
+/// Posting the same `call_id` with the same body again returns the same call, so a client repeats until it gets 200.
+#[utoipa::path(post, path = "/v1/sessions/{id}/calls", operation_id = "submit_call",
+    params(("id" = SessionId, Path), Waiting, InTurn),
+    request_body(content = Object,
+        description = "A Responses API item, a Chat Completions tool call or an Anthropic `tool_use` block",
+        example = json!({"type": "function_call", "call_id": "c1", "name": "shell", "arguments": "{\"command\":[\"ls\"]}"})),
+    responses((status = 200, description = "Final", body = Call), (status = 202, description = "Not final yet", body = Call)))]
+pub(super) async fn submit(State(app): State<App>, post: Post, Json(body): Json<Value>) -> Answer<Call> {
+    let call = post.all(&app, vec![(parse(&body)?, &body)]).await?.pop();
+    answer(call.ok_or_else(|| Error::internal("a call went missing"))?)
+}
+
+/// Post all the calls of one model response
+#[utoipa::path(post, path = "/v1/sessions/{id}/batches", operation_id = "submit_batch",
+    params(("id" = SessionId, Path), Waiting, InTurn),
+    request_body(content = Vec<Object>, description = "Items that are not tool calls are skipped"),
+    responses((status = 200, description = "All final, in order", body = List<Call>),
+        (status = 202, description = "Some are not final yet", body = List<Call>)))]
+pub(super) async fn submit_batch(State(app): State<App>, post: Post, Json(body): Json<Value>) -> Answer<List<Call>> {
+    let requests = calls_in(&body).map_err(|error| Error::Invalid(error.to_string()))?;
+    let most = app.config.limits.calls_per_session;
+    if requests.len() > most {
+        return Err(Error::TooLarge(format!("a batch has at most {most} calls (limits.calls_per_session)")));
+    }
+    // Checked first, so that a bad batch starts nothing.
+    let mut ids = HashSet::new();
+    for (request, _) in &requests {
+        if !ids.insert(CallId::try_from(request.call_id.clone())?) {
+            return Err(Error::Invalid(format!("the batch has the call_id {} twice", request.call_id)));
+        }
+    }
+    let calls = post.all(&app, requests).await?;
+    Ok((status(&calls), List::whole(calls)))
+}
+
+/// List a session's calls
+#[utoipa::path(get, path = "/v1/sessions/{id}/calls", operation_id = "list_calls", params(("id" = SessionId, Path), Paging),
+    responses((status = 200, description = "Oldest first", body = List<Call>)))]
+pub(super) async fn list(
+    State(app): State<App>,
+    Seen(session): Seen,
+    Query(paging): Query<Paging>,
+) -> Result<axum::Json<List<Call>>> {
+    let page = paging.page()?;
+    Ok(List::of(app.store.calls(session.id, page, false).await?, page, |call| call.number))
+}
+
+/// Get a call
+#[utoipa::path(get, path = "/v1/sessions/{id}/calls/{call_id}", operation_id = "get_call",
+    params(("id" = SessionId, Path), ("call_id" = CallId, Path), Waiting),
+    responses((status = 200, description = "Final", body = Call), (status = 202, description = "Not final yet", body = Call)))]
+pub(super) async fn show(
+    State(app): State<App>,
+    Caller(caller): Caller,
+    Path(CallPath { id, call_id }): Path<CallPath>,
+    Query(waiting): Query<Waiting>,
+) -> Answer<Call> {
+    let deadline = waiting.deadline(&app, 0.0)?;
+    match app.cluster.live(id, &caller).map(|session| session.call(&call_id)) {
+        Some(Some(call)) if call.stored().await.is_ok() => return answer(call.wait(patience(&app, deadline)).await?),
+        Some(_) => {}
+        None => drop(app.store.session_seen_by(id, &caller).await?),
+    }
+    // Another node has it, and no hint of its end comes here.
+    let mut pause = Duration::from_millis(5);
+    loop {
+        let call = app.store.call(id, &call_id).await?;
+        if call.status.is_final() || Instant::now() >= deadline || app.stopping.is_cancelled() {
+            return answer(call);
+        }
+        patience(&app, deadline.min(Instant::now() + pause)).await;
+        pause = (pause * 3 / 2).min(Duration::from_millis(250));
+    }
+}
+
+/// Cancel a call, killing its whole process tree
+#[utoipa::path(post, path = "/v1/sessions/{id}/calls/{call_id}/cancel", operation_id = "cancel_call",
+    params(("id" = SessionId, Path), ("call_id" = CallId, Path)),
+    responses((status = 200, description = "Final: cancelled, unless it had ended", body = Call),
+        (status = 202, description = "It is still stopping", body = Call)))]
+pub(super) async fn cancel(
+    State(app): State<App>,
+    Caller(caller): Caller,
+    Live(session): Live,
+    Path(CallPath { id, call_id }): Path<CallPath>,
+) -> Answer<Call> {
+    caller.require(Permission::Intervene)?;
+    if let Some(call) = session.call(&call_id) {
+        call.cancel.cancel();
+        if let Ok(call) = call.wait(patience(&app, Instant::now() + Duration::from_secs(30))).await {
+            return answer(call);
+        }
+    }
+    answer(app.store.call(id, &call_id).await?)
+}

@@ -1,0 +1,148 @@
+//! The event log as server-sent events. Each reader reads Postgres at its own pace, so a stalled one slows nobody.
+
+use std::{convert::Infallible, time::Duration};
+
+use axum::{
+    extract::State,
+    http::HeaderMap,
+    response::{
+        IntoResponse, Response, Sse,
+        sse::{self, KeepAlive},
+    },
+};
+use futures_util::{StreamExt, stream};
+use serde::Deserialize;
+use tokio::sync::watch;
+use utoipa::{IntoParams, OpenApi};
+
+use super::{
+    App,
+    extract::{Caller, Query, Seen},
+    streams::StreamPermit,
+};
+use crate::{
+    model::{Error, Event, Permission, Result, SessionId, document},
+    store::{events::Position, persistently},
+};
+
+#[derive(OpenApi)]
+#[openapi(paths(of_session, of_all))]
+pub(super) struct Doc;
+
+const BATCH: i64 = 128;
+
+/// Other nodes send no hint of their events.
+const POLL: Duration = Duration::from_millis(250);
+
+/// On a busy node, lets events gather instead of reading after each one.
+const GATHER: Duration = Duration::from_millis(5);
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Resume {
+    /// The id of the last event seen, for a client that cannot send `Last-Event-ID`.
+    after: Option<String>,
+}
+
+impl Resume {
+    fn last_seen<'a>(&'a self, headers: &'a HeaderMap) -> &'a str {
+        let header = headers.get("last-event-id").and_then(|id| id.to_str().ok());
+        header.or(self.after.as_deref()).map(str::trim).filter(|id| !id.is_empty()).unwrap_or("0")
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Cursor {
+    Session(SessionId, i64),
+    All(Position),
+    /// The session was deleted.
+    End,
+}
+
+impl Cursor {
+    /// Moves past `event`, and gives its id.
+    fn pass(&mut self, event: &Event) -> String {
+        if let Self::All(position) = self {
+            *position = Position::of(event);
+            return position.to_string();
+        }
+        *self = if event.kind == "session.deleted" { Self::End } else { Self::Session(event.session_id, event.seq) };
+        event.seq.to_string()
+    }
+}
+
+struct Follower {
+    app: App,
+    cursor: Cursor,
+    hints: watch::Receiver<u64>,
+    poll: Duration,
+}
+
+impl Follower {
+    async fn next_batch(&mut self) -> Option<Vec<sse::Event>> {
+        loop {
+            self.hints.mark_unchanged();
+            let store = &self.app.store;
+            let events = match self.cursor {
+                Cursor::Session(id, after) => persistently(|| store.session_events(id, after, BATCH)).await,
+                Cursor::All(after) => persistently(|| store.all_events(after, BATCH)).await,
+                Cursor::End => return None,
+            };
+            let events = events.inspect_err(|error| tracing::error!(%error, "cannot read events")).ok()?;
+            if !events.is_empty() {
+                let frame = |event: &Event| {
+                    sse::Event::default().id(self.cursor.pass(event)).event(&event.kind).data(document(event))
+                };
+                return Some(events.iter().map(frame).collect());
+            }
+            let _ = tokio::time::timeout(self.poll, self.hints.changed()).await;
+            tokio::time::sleep(GATHER).await;
+        }
+    }
+
+    /// `keep` lives as long as the stream.
+    fn respond(self, mut permit: StreamPermit, keep: impl Send + 'static) -> Response {
+        let batches = stream::unfold(self, async |mut follower| Some((follower.next_batch().await?, follower)));
+        let events = batches.flat_map(stream::iter).map(Ok::<_, Infallible>).take_until(async move {
+            permit.ended().await;
+            drop(keep);
+        });
+        ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::new())).into_response()
+    }
+}
+
+/// Follow a session's events, from its first or from `Last-Event-ID`
+#[utoipa::path(get, path = "/v1/sessions/{id}/events", operation_id = "session_events",
+    params(("id" = SessionId, Path), Resume),
+    responses((status = 200, description = "Server-sent events", body = Event, content_type = "text/event-stream")))]
+pub(super) async fn of_session(
+    State(app): State<App>,
+    Seen(session): Seen,
+    Query(resume): Query<Resume>,
+    headers: HeaderMap,
+    permit: StreamPermit,
+) -> Result<Response> {
+    let last = resume.last_seen(&headers);
+    let after =
+        last.parse().map_err(|_| Error::Invalid(format!("{last:?} is not the id of an event in this stream")))?;
+    let signals = app.store.bus.session(session.id);
+    // Here only decisions made on other nodes come without a hint.
+    let poll = if app.cluster.is_here(session.node_id) { POLL * 8 } else { POLL };
+    let follower = Follower { cursor: Cursor::Session(session.id, after), hints: signals.events.watch(), poll, app };
+    Ok(follower.respond(permit, signals))
+}
+
+/// Follow the events of all sessions, with no gap, from the first or from `Last-Event-ID`
+#[utoipa::path(get, path = "/v1/events", operation_id = "all_events", params(Resume),
+    responses((status = 200, description = "Server-sent events", body = Event, content_type = "text/event-stream")))]
+pub(super) async fn of_all(
+    State(app): State<App>,
+    Caller(caller): Caller,
+    Query(resume): Query<Resume>,
+    headers: HeaderMap,
+    permit: StreamPermit,
+) -> Result<Response> {
+    caller.require(Permission::SeeAll)?;
+    let cursor = Cursor::All(resume.last_seen(&headers).parse()?);
+    Ok(Follower { cursor, hints: app.store.bus.events.watch(), poll: POLL, app }.respond(permit, ()))
+}

@@ -1,0 +1,80 @@
+//! The whole API, route by route.
+
+use axum::{
+    Router,
+    middleware::from_fn_with_state,
+    routing::{delete, get, patch, post},
+};
+use tower_http::catch_panic::CatchPanicLayer;
+
+use super::{
+    App, agents, approvals, audit, calls, effects, events, extensions, files, grants, health, mcp, network, openapi,
+    operations, problem, processes, routing, rules, sessions, sign_in, socket, tokens,
+};
+
+/// `pages` are served beside the API, and do their own sign-in.
+pub fn router(app: App, pages: Router<App>) -> Router {
+    let api = any_node()
+        .merge(on_the_worker().route_layer(from_fn_with_state(app.clone(), routing::to_worker)))
+        .route_layer(from_fn_with_state(app.clone(), routing::authenticate));
+    let router = Router::new()
+        .route("/healthz", get(health::alive))
+        .route("/readyz", get(health::ready))
+        .route("/openapi.json", get(openapi::serve))
+        .merge(api)
+        .merge(pages)
+        .fallback(problem::no_route)
+        .method_not_allowed_fallback(problem::no_method)
+        .layer(CatchPanicLayer::custom(problem::panicked));
+    operations::observe(&app, router).with_state(app)
+}
+
+/// What any node answers from Postgres.
+fn any_node() -> Router<App> {
+    Router::new()
+        .route("/v1/tokens", post(tokens::create).get(tokens::list))
+        .route("/v1/tokens/{id}", delete(tokens::revoke))
+        .route("/v1/sessions", post(sessions::create).get(sessions::list))
+        .route("/v1/sessions/{id}", get(sessions::show))
+        .route("/v1/sessions/{id}/calls", get(calls::list))
+        .route("/v1/sessions/{id}/calls/{call_id}", get(calls::show))
+        .route("/v1/sessions/{id}/grants", get(grants::list))
+        .route("/v1/sessions/{id}/events", get(events::of_session))
+        .route("/v1/approvals", get(approvals::list))
+        .route("/v1/approvals/{id}", get(approvals::show))
+        .route("/v1/approvals/{id}/decision", post(approvals::decide))
+        .route("/v1/events", get(events::of_all))
+        .route("/v1/ws", get(socket::open))
+        .merge(agents::routes())
+        .merge(audit::routes())
+        .merge(effects::routes())
+        .merge(extensions::routes())
+        .merge(mcp::routes())
+        .merge(network::routes())
+        .merge(operations::routes())
+        .merge(rules::routes())
+        .merge(sign_in::routes())
+}
+
+/// What needs the session's cell, or must take effect there before it answers. Other nodes forward these.
+fn on_the_worker() -> Router<App> {
+    Router::new()
+        .route("/v1/sessions/{id}", patch(sessions::change).delete(sessions::delete))
+        .route("/v1/sessions/{id}/tools", get(sessions::tools))
+        .route("/v1/sessions/{id}/stop", post(sessions::stop))
+        .route("/v1/sessions/{id}/calls", post(calls::submit))
+        .route("/v1/sessions/{id}/batches", post(calls::submit_batch))
+        .route("/v1/sessions/{id}/calls/{call_id}/cancel", post(calls::cancel))
+        .route("/v1/sessions/{id}/calls/{call_id}/output", get(processes::output))
+        .route("/v1/sessions/{id}/processes", get(processes::list))
+        .route("/v1/sessions/{id}/processes/{pid}", delete(processes::kill))
+        .route("/v1/sessions/{id}/files/{*path}", get(files::read).put(files::write))
+        .route("/v1/sessions/{id}/archive", get(files::pack).put(files::unpack))
+        .route("/v1/sessions/{id}/grants/{grant_id}", delete(grants::revoke))
+        .merge(agents::worker_routes())
+        .merge(effects::worker_routes())
+        .merge(extensions::worker_routes())
+        .merge(mcp::worker_routes())
+        .merge(network::worker_routes())
+        .merge(rules::worker_routes())
+}

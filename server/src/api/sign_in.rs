@@ -1,0 +1,13 @@
+//! Sign-in links.
+
+use axum::Router;
+
+use super::App;
+
+#[derive(utoipa::OpenApi)]
+#[openapi()]
+pub(super) struct Doc;
+
+pub(super) fn routes() -> Router<App> {
+    Router::new()
+}

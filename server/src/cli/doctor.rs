@@ -1,0 +1,8 @@
+//! `tollgate doctor`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(_args: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("unsupported")
+}

@@ -1,0 +1,8 @@
+//! `tollgate rules`.
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub async fn run(_args: Args) -> anyhow::Result<()> {
+    anyhow::bail!("unsupported")
+}

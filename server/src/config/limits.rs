@@ -1,0 +1,72 @@
+//! The `[limits]` table: bounds on what the service itself holds.
+
+use serde::Deserialize;
+
+const MIB: usize = 1 << 20;
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServiceLimits {
+    /// A JSON request.
+    pub body_bytes: usize,
+    /// A file, or an archive once unpacked.
+    pub upload_bytes: u64,
+    pub upload_entries: u64,
+    /// What a result keeps of each stream: its head and its tail.
+    pub result_bytes: usize,
+    /// What a call sends as events.
+    pub live_output_bytes: usize,
+    /// What can be fetched of each stream by offset.
+    pub output_bytes: u64,
+    /// The same for a whole session; the oldest output goes first.
+    pub session_output_bytes: u64,
+    pub default_timeout_seconds: u64,
+    pub max_timeout_seconds: u64,
+    /// A clone, or a `setup` script.
+    pub provision_seconds: u64,
+    /// The longest `wait` of a request.
+    pub wait_seconds: u64,
+    /// Unfinished calls.
+    pub calls_per_session: usize,
+    pub calls_per_node: usize,
+    pub approvals_per_session: i64,
+    /// Live `exec_command` processes.
+    pub terminals_per_session: usize,
+    pub sessions_per_node: usize,
+    /// Sessions that are not suspended.
+    pub live_sessions_per_node: usize,
+    /// Open event streams and WebSockets.
+    pub streams_per_node: usize,
+    pub agents_per_session: usize,
+    pub agent_depth: usize,
+    /// Unread messages.
+    pub messages_per_agent: i64,
+}
+
+impl Default for ServiceLimits {
+    fn default() -> Self {
+        Self {
+            body_bytes: 16 * MIB,
+            upload_bytes: 4096 * MIB as u64,
+            upload_entries: 1_000_000,
+            result_bytes: MIB,
+            live_output_bytes: MIB / 4,
+            output_bytes: 16 * MIB as u64,
+            session_output_bytes: 256 * MIB as u64,
+            default_timeout_seconds: 300,
+            max_timeout_seconds: 24 * 3600,
+            provision_seconds: 1800,
+            wait_seconds: 600,
+            calls_per_session: 256,
+            calls_per_node: 10_000,
+            approvals_per_session: 256,
+            terminals_per_session: 64,
+            sessions_per_node: 100_000,
+            live_sessions_per_node: 2000,
+            streams_per_node: 4096,
+            agents_per_session: 6,
+            agent_depth: 1,
+            messages_per_agent: 1000,
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! A question to a reviewer, and its answer.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use tollgate_policy::{Basis, ReviewDecision};
+use utoipa::ToSchema;
+
+use super::{ApprovalId, CallId, GrantScope, Principal, Question, SessionId, network::HostAction, text_enum};
+
+text_enum!(ApprovalStatus {
+    Pending = "pending",
+    Approved = "approved",
+    Denied = "denied",
+    Expired = "expired",
+    Withdrawn = "withdrawn",
+});
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct Approval {
+    pub id: ApprovalId,
+    pub session_id: SessionId,
+    pub session_name: Option<String>,
+    pub session_labels: BTreeMap<String, String>,
+    pub call_id: CallId,
+    pub status: ApprovalStatus,
+    /// Why a person is asked.
+    pub reason: String,
+    /// Its card in the console.
+    pub url: String,
+    #[serde(flatten)]
+    pub question: Question,
+    pub needs_admin: bool,
+    /// How many different reviewers must approve.
+    pub reviewers: i32,
+    /// Approvals given so far, while more are needed.
+    pub votes: Vec<Answer>,
+    pub answer: Option<Answer>,
+    /// The name of whoever, or whatever, ended it.
+    pub decided_by: Option<String>,
+    pub decided_at: Option<DateTime<Utc>>,
+    pub created_at: DateTime<Utc>,
+    pub expires_at: DateTime<Utc>,
+    /// Equal keys in one session mean the same question.
+    #[serde(skip)]
+    pub key: String,
+    /// The principal that owns the session.
+    #[serde(skip)]
+    pub owner: String,
+    #[serde(skip)]
+    pub submitted_by: String,
+}
+
+/// What a reviewer posts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Decision {
+    #[schema(value_type = DecisionName)]
+    pub decision: ReviewDecision,
+    pub reason: Option<String>,
+    /// Remember every command that starts with these words.
+    pub prefix: Option<Vec<String>>,
+    pub scope: Option<GrantScope>,
+    pub action: Option<HostAction>,
+    /// For `input`: each question's id, and a text, a list of texts or `{"answers": [...]}`.
+    #[schema(value_type = Option<Object>)]
+    pub answers: Option<BTreeMap<String, Reply>>,
+}
+
+impl Decision {
+    pub fn new(decision: ReviewDecision, reason: Option<String>) -> Self {
+        Self { decision, reason, prefix: None, scope: None, action: None, answers: None }
+    }
+
+    /// Whether the two differ in nothing but their wording.
+    pub fn same_effect(&self, other: &Self) -> bool {
+        Self { reason: other.reason.clone(), ..self.clone() } == *other
+    }
+
+    pub fn approves(&self) -> bool {
+        match self.decision {
+            ReviewDecision::Denied | ReviewDecision::Abort => false,
+            ReviewDecision::NetworkPolicyAmendment => self.action == Some(HostAction::Allow),
+            _ => true,
+        }
+    }
+}
+
+/// The answer to one question of `request_user_input`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(from = "TypedReply")]
+pub struct Reply {
+    pub answers: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "an answer must be a text, a list of texts or {\"answers\": [...]}")]
+enum TypedReply {
+    One(String),
+    List(Vec<String>),
+    Wrapped { answers: Vec<String> },
+}
+
+impl From<TypedReply> for Reply {
+    fn from(reply: TypedReply) -> Self {
+        match reply {
+            TypedReply::One(answer) => Self { answers: vec![answer] },
+            TypedReply::List(answers) | TypedReply::Wrapped { answers } => Self { answers },
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Answer {
+    pub by: Decider,
+    pub given: Decision,
+}
+
+text_enum!(DeciderKind {
+    KnownSafe = "known_safe",
+    Mode = "mode",
+    Rule = "rule",
+    Grant = "grant",
+    Policy = "policy",
+    Hook = "hook",
+    Guardian = "guardian",
+    Reviewer = "reviewer",
+    Rehearsal = "rehearsal",
+    Expiry = "expiry",
+});
+
+/// Who or what made a decision, and why.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Decider {
+    #[serde(rename = "type")]
+    pub kind: DeciderKind,
+    /// Of the principal, rule or grant.
+    pub id: Option<String>,
+    pub name: String,
+    pub why: Option<String>,
+}
+
+impl Decider {
+    pub fn new(kind: DeciderKind, why: impl Into<String>) -> Self {
+        Self { kind, id: None, name: kind.to_string(), why: Some(why.into()) }
+    }
+
+    pub fn reviewer(principal: &Principal, why: Option<String>) -> Self {
+        Self { kind: DeciderKind::Reviewer, id: Some(principal.id.clone()), name: principal.name.clone(), why }
+    }
+}
+
+impl From<&Basis> for Decider {
+    fn from(basis: &Basis) -> Self {
+        let (kind, id) = match basis {
+            Basis::KnownSafe => (DeciderKind::KnownSafe, None),
+            Basis::Mode { .. } => (DeciderKind::Mode, None),
+            Basis::Rule { id, .. } => (DeciderKind::Rule, Some(id.clone())),
+            Basis::Grant { id } => (DeciderKind::Grant, Some(id.clone())),
+            Basis::Limit => (DeciderKind::Policy, None),
+        };
+        Self { id, ..Self::new(kind, basis.to_string()) }
+    }
+}
+
+// `ReviewDecision`, for the OpenAPI document.
+text_enum!(DecisionName {
+    Approved = "approved",
+    ApprovedForSession = "approved_for_session",
+    ApprovedExecpolicyAmendment = "approved_execpolicy_amendment",
+    NetworkPolicyAmendment = "network_policy_amendment",
+    Denied = "denied",
+    Abort = "abort",
+});

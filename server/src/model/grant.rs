@@ -1,0 +1,82 @@
+//! Remembered answers: a session's grants and the team's rules.
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use tollgate_policy::{CommandGrant, Rule, hosts::HostPattern};
+use utoipa::ToSchema;
+
+use super::{ApprovalId, GrantId, Rights, RuleId, SessionId, TurnId, network::HostAction, text_enum};
+
+text_enum!(GrantScope { Turn = "turn", Session = "session" });
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct Grant {
+    pub id: GrantId,
+    pub session_id: SessionId,
+    pub scope: GrantScope,
+    pub turn_id: Option<TurnId>,
+    #[serde(flatten)]
+    pub covers: Covers,
+    pub approval_id: ApprovalId,
+    pub granted_by: String,
+    pub created_at: DateTime<Utc>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Covers {
+    /// Skips the question, and leaves the sandbox as it is.
+    Command {
+        #[serde(flatten)]
+        #[schema(value_type = Object)]
+        command: CommandGrant,
+    },
+    /// Lets one command have these rights again.
+    Escalation {
+        #[serde(flatten)]
+        #[schema(value_type = Object)]
+        command: CommandGrant,
+        rights: Rights,
+    },
+    /// Widens the normal view.
+    Paths {
+        rights: Rights,
+    },
+    Tool {
+        tool: String,
+    },
+    Host {
+        #[schema(value_type = Vec<String>)]
+        hosts: Vec<HostPattern>,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct TeamRule {
+    pub id: RuleId,
+    #[serde(flatten)]
+    pub rule: RuleBody,
+    pub created_by: String,
+    pub created_at: DateTime<Utc>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum RuleBody {
+    Command {
+        #[schema(value_type = Object)]
+        rule: Rule,
+    },
+    Host {
+        #[schema(value_type = Vec<String>)]
+        hosts: Vec<HostPattern>,
+        action: HostAction,
+    },
+}
+
+/// What a decision leaves behind besides its answer.
+#[derive(Debug, Clone, Default)]
+pub struct Remembered {
+    pub grants: Vec<(GrantScope, Covers)>,
+    pub rule: Option<RuleBody>,
+}

@@ -1,0 +1,122 @@
+//! What a reviewer is asked. Each kind carries everything needed to answer it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tollgate_policy::PartVerdict;
+use utoipa::ToSchema;
+
+use super::{
+    CommandAction, InputAction, PermissionsAction, Rights,
+    effect::{EffectQuestion, Preview},
+    network::NetworkQuestion,
+    text_enum,
+};
+
+text_enum!(ApprovalKind {
+    Command = "command",
+    Patch = "patch",
+    Tool = "tool",
+    Permissions = "permissions",
+    Escalation = "escalation",
+    Network = "network",
+    Effect = "effect",
+    Input = "input",
+});
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Question {
+    Command(CommandQuestion),
+    Patch(PatchQuestion),
+    Tool(ToolQuestion),
+    Permissions(PermissionsAction),
+    Escalation(EscalationQuestion),
+    Network(NetworkQuestion),
+    Effect(EffectQuestion),
+    Input(InputAction),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct CommandQuestion {
+    #[serde(flatten)]
+    pub action: CommandAction,
+    /// Each simple command, its bytes in `command_line`, and whether a rule or grant covers it.
+    #[schema(value_type = Vec<Object>)]
+    pub parts: Vec<PartVerdict>,
+    /// A prefix that would be safe to remember.
+    pub suggested_prefix: Option<Vec<String>>,
+    /// A `prompt` rule asks, so saving an allow rule would change nothing.
+    pub prompted: bool,
+    /// Why `on_change` could not rehearse it.
+    pub not_rehearsed: Option<String>,
+    pub preview: Option<Preview>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct PatchQuestion {
+    #[schema(value_type = String)]
+    pub cwd: PathBuf,
+    #[schema(value_type = Vec<String>)]
+    pub paths: Vec<PathBuf>,
+    /// Unified.
+    pub diff: String,
+    pub rights: Rights,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct ToolQuestion {
+    pub tool: String,
+    pub server: Option<String>,
+    pub arguments: Value,
+}
+
+/// A command that wants wider rights, which are in `rights`.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct EscalationQuestion {
+    #[serde(flatten)]
+    pub action: CommandAction,
+    /// Given when the sandbox stopped it once already: approving starts it again.
+    pub first_attempt: Option<FirstAttempt>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct FirstAttempt {
+    pub exit_code: Option<i32>,
+    pub output: String,
+}
+
+impl Question {
+    pub fn kind(&self) -> ApprovalKind {
+        match self {
+            Self::Command(_) => ApprovalKind::Command,
+            Self::Patch(_) => ApprovalKind::Patch,
+            Self::Tool(_) => ApprovalKind::Tool,
+            Self::Permissions(_) => ApprovalKind::Permissions,
+            Self::Escalation(_) => ApprovalKind::Escalation,
+            Self::Network(_) => ApprovalKind::Network,
+            Self::Effect(_) => ApprovalKind::Effect,
+            Self::Input(_) => ApprovalKind::Input,
+        }
+    }
+
+    pub fn command(&self) -> Option<&CommandAction> {
+        match self {
+            Self::Command(question) => Some(&question.action),
+            Self::Escalation(question) => Some(&question.action),
+            Self::Effect(question) => Some(&question.action),
+            _ => None,
+        }
+    }
+
+    /// The wider rights that approving gives.
+    pub fn rights(&self) -> Option<&Rights> {
+        match self {
+            Self::Patch(question) => Some(&question.rights),
+            Self::Permissions(question) => Some(&question.rights),
+            _ => self.command().map(|command| &command.rights),
+        }
+        .filter(|rights| !rights.is_empty())
+    }
+}

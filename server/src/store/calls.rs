@@ -1,0 +1,149 @@
+//! Reads calls and their attempts.
+
+use std::time::Duration;
+
+use sqlx::{FromRow, Row, postgres::PgRow};
+
+use super::{Page, Store, named, parsed, steps::Submission};
+use crate::model::{ApprovalId, Call, CallId, CallStatus, Error, NodeId, Result, SessionId};
+
+macro_rules! select_calls {
+    ($more:literal, $rest:literal) => {
+        concat!(
+            "select c.session_id, c.call_id, c.number, c.turn_id, c.parent_call_id, c.tool, c.summary,
+                    c.status, c.approval_ids, c.decided_by, c.item, c.result, c.created_at, c.finished_at",
+            $more,
+            " from calls c ",
+            $rest
+        )
+    };
+}
+
+impl FromRow<'_, PgRow> for Call {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            call_id: row.try_get("call_id")?,
+            session_id: row.try_get("session_id")?,
+            turn_id: row.try_get("turn_id")?,
+            parent_call_id: row.try_get("parent_call_id")?,
+            tool: row.try_get("tool")?,
+            summary: row.try_get("summary")?,
+            status: row.try_get("status")?,
+            approval_ids: row.try_get("approval_ids")?,
+            decided_by: parsed(row, "decided_by")?,
+            item: parsed(row, "item")?,
+            result: parsed(row, "result")?,
+            created_at: row.try_get("created_at")?,
+            finished_at: row.try_get("finished_at")?,
+            number: row.try_get("number")?,
+        })
+    }
+}
+
+/// A call that was not final when its worker stopped.
+pub struct Unfinished {
+    pub call: Call,
+    pub submission: Submission,
+    pub action: Option<String>,
+    pub last_attempt: Option<StoredAttempt>,
+}
+
+pub struct StoredAttempt {
+    pub number: i32,
+    pub finished: bool,
+    pub output: Option<String>,
+}
+
+impl FromRow<'_, PgRow> for Unfinished {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        let attempt = |number| {
+            Ok::<_, sqlx::Error>(StoredAttempt {
+                number,
+                finished: row.try_get("ended")?,
+                output: row.try_get("output")?,
+            })
+        };
+        Ok(Self {
+            call: Call::from_row(row)?,
+            submission: Submission {
+                request: row.try_get("request")?,
+                submitted_by: row.try_get("submitted_by")?,
+                mode: named(row, "approval_mode")?,
+            },
+            action: row.try_get("action")?,
+            last_attempt: row.try_get::<Option<i32>, _>("attempt")?.map(attempt).transpose()?,
+        })
+    }
+}
+
+impl Store {
+    pub async fn call(&self, session: SessionId, id: &CallId) -> Result<Call> {
+        let query = sqlx::query_as(select_calls!("", "where session_id = $1 and call_id = $2"));
+        query.bind(session).bind(id).fetch_optional(&self.pool).await?.ok_or_else(|| Error::no_such("call", id))
+    }
+
+    /// The body that made the call, as JSON.
+    pub async fn call_request(&self, session: SessionId, id: &CallId) -> Result<String> {
+        let query = sqlx::query_scalar("select request from calls where session_id = $1 and call_id = $2");
+        query.bind(session).bind(id).fetch_optional(&self.pool).await?.ok_or_else(|| Error::no_such("call", id))
+    }
+
+    /// By `number`, oldest or newest first.
+    pub async fn calls(&self, session: SessionId, page: Page<i64>, newest_first: bool) -> Result<Vec<Call>> {
+        let (sql, start) = match newest_first {
+            true => {
+                (select_calls!("", "where session_id = $1 and number < $2 order by number desc limit $3"), i64::MAX)
+            }
+            false => (select_calls!("", "where session_id = $1 and number > $2 order by number limit $3"), 0),
+        };
+        let query = sqlx::query_as(sql).bind(session).bind(page.after.unwrap_or(start)).bind(page.limit);
+        Ok(query.fetch_all(&self.pool).await?)
+    }
+
+    /// The unfinished calls of one node, oldest first.
+    pub async fn unfinished_calls(&self, node: NodeId) -> Result<Vec<Unfinished>> {
+        self.unfinished(Some(node), Duration::ZERO).await
+    }
+
+    /// The unfinished calls of workers that have had no lease for `age`.
+    pub async fn abandoned_calls(&self, age: Duration) -> Result<Vec<Unfinished>> {
+        self.unfinished(None, age).await
+    }
+
+    async fn unfinished(&self, node: Option<NodeId>, age: Duration) -> Result<Vec<Unfinished>> {
+        let query = sqlx::query_as(select_calls!(
+            ", c.request, c.submitted_by, c.approval_mode, c.action,
+               a.number as attempt, a.finished_at is not null as ended, a.output",
+            "join sessions s on s.id = c.session_id
+             left join lateral (select * from attempts where session_id = c.session_id and call_id = c.call_id
+                                 order by number desc limit 1) a on true
+             where c.finished_at is null and s.node_id in (
+                   select id from nodes where id = $1 or ($1 is null and lease_until < now() - $2 * interval '1 second'))
+               and ($1 is not null or s.deleted_at is not null or (a.number is not null and a.finished_at is null))
+             order by c.number"
+        ));
+        Ok(query.bind(node).bind(age.as_secs_f64()).fetch_all(&self.pool).await?)
+    }
+
+    /// Changes what clients see of a call that is in the middle of an attempt.
+    pub async fn show_call_as(
+        &self,
+        session: SessionId,
+        id: &CallId,
+        status: CallStatus,
+        approvals: &[ApprovalId],
+    ) -> Result<()> {
+        sqlx::query(
+            "update calls set status = case when finished_at is null then $3 else status end,
+                    approval_ids = approval_ids || array(select unnest($4::uuid[]) except select unnest(approval_ids))
+              where session_id = $1 and call_id = $2",
+        )
+        .bind(session)
+        .bind(id)
+        .bind(status)
+        .bind(approvals)
+        .execute(&self.pool)
+        .await?;
+        Ok(())
+    }
+}

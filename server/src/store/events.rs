@@ -1,0 +1,109 @@
+//! The append-only log: one numbered, hash-chained sequence per session.
+
+use std::{fmt, str::FromStr};
+
+use sqlx::{
+    FromRow, Postgres, Row,
+    postgres::{PgArguments, PgRow},
+    query::Query,
+};
+
+use super::{Store, bus::Hint, parsed};
+use crate::model::{Error, Event, NewEvent, Result, SessionId};
+
+/// A place in the log of all sessions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Position {
+    pub(super) position: i64,
+    pub(super) session_id: SessionId,
+    pub(super) seq: i64,
+}
+
+impl Position {
+    pub const START: Self = Self { position: 0, session_id: SessionId::TEAM, seq: 0 };
+
+    pub fn of(event: &Event) -> Self {
+        Self { position: event.position, session_id: event.session_id, seq: event.seq }
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.position, self.session_id, self.seq)
+    }
+}
+
+impl FromStr for Position {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || match text.split('.').collect::<Vec<_>>()[..] {
+            ["0"] => Some(Self::START),
+            [position, session_id, seq] => Some(Self {
+                position: position.parse().ok()?,
+                session_id: session_id.parse().ok()?,
+                seq: seq.parse().ok()?,
+            }),
+            _ => None,
+        };
+        parse().ok_or_else(|| Error::Invalid(format!("{text:?} is not the id of an event in this stream")))
+    }
+}
+
+impl FromRow<'_, PgRow> for Event {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            kind: row.try_get("type")?,
+            session_id: row.try_get("session_id")?,
+            seq: row.try_get("seq")?,
+            at: row.try_get("at")?,
+            data: parsed(row, "data")?,
+            position: row.try_get("position")?,
+        })
+    }
+}
+
+pub(super) fn columns(events: &[NewEvent]) -> (Vec<&str>, Vec<&str>) {
+    events.iter().map(|event| (event.kind, event.data.as_str())).unzip()
+}
+
+pub(super) fn append_query(session: SessionId, events: &[NewEvent]) -> Query<'static, Postgres, PgArguments> {
+    let (kinds, data) = columns(events);
+    sqlx::query("select append_events($1, $2, $3)").bind(session).bind(kinds).bind(data)
+}
+
+impl Store {
+    /// For events that go with no other change.
+    pub async fn append(&self, session: SessionId, events: &[NewEvent]) -> Result<()> {
+        append_query(session, events).execute(&self.pool).await?;
+        self.bus.publish(Hint::Events(session));
+        Ok(())
+    }
+
+    pub async fn session_events(&self, session: SessionId, after: i64, limit: i64) -> Result<Vec<Event>> {
+        let query = sqlx::query_as("select * from events where session_id = $1 and seq > $2 order by seq limit $3");
+        Ok(query.bind(session).bind(after).bind(limit).fetch_all(&self.pool).await?)
+    }
+
+    /// Stops short of the oldest running transaction, which may yet add events before later ones.
+    pub async fn all_events(&self, after: Position, limit: i64) -> Result<Vec<Event>> {
+        let query = sqlx::query_as(
+            "select * from events
+              where position >= $1 and (position, session_id, seq) > ($1, $2, $3)
+                and position < (select pg_snapshot_xmin(pg_current_snapshot())::text::bigint + position_offset from team)
+              order by position, session_id, seq limit $4",
+        );
+        Ok(query.bind(after.position).bind(after.session_id).bind(after.seq).bind(limit).fetch_all(&self.pool).await?)
+    }
+
+    /// A dump restored into a younger cluster has positions ahead of its transaction ids.
+    pub(super) async fn realign_positions(&self) -> Result<()> {
+        sqlx::query(
+            "update team set position_offset = greatest(position_offset,
+                 (select max(position) + 1 from events) - pg_snapshot_xmax(pg_current_snapshot())::text::bigint)",
+        )
+        .execute(&self.pool)
+        .await?;
+        Ok(())
+    }
+}

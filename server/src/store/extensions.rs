@@ -1,0 +1,1 @@
+//! Dynamic tools, their results and enabled connectors.

@@ -1,0 +1,1 @@
+//! Sessions' secrets and the log of connections.

@@ -1,0 +1,290 @@
+//! Sessions. A deleted one keeps its row, so that its calls and events can still be audited.
+
+use std::{path::PathBuf, time::Duration};
+
+use serde_json::json;
+use sqlx::{FromRow, QueryBuilder, Row, postgres::PgRow, types::Json};
+use tollgate_policy::AskForApproval;
+
+use super::{Page, Store, Transaction, approvals::Unanswered, bus::Hint, named, parsed, storable};
+use crate::model::{
+    CallId, Error, Labels, NewEvent, NodeId, Principal, Result, Session, SessionId, SessionStatus, TurnId, document,
+};
+
+macro_rules! select_sessions {
+    ($rest:literal) => {
+        concat!(
+            "select s.*, h.version, h.active_at, n.report
+               from sessions s join heads h on h.session_id = s.id left join nodes n on n.id = s.node_id
+              where s.deleted_at is null ",
+            $rest
+        )
+    };
+}
+
+impl FromRow<'_, PgRow> for Session {
+    fn from_row(row: &PgRow) -> sqlx::Result<Self> {
+        Ok(Self {
+            id: row.try_get("id")?,
+            name: row.try_get("name")?,
+            labels: row.try_get::<Json<Labels>, _>("labels")?.0,
+            status: row.try_get("status")?,
+            reason: row.try_get("failure")?,
+            approval_mode: named(row, "approval_mode")?,
+            cwd: row.try_get::<String, _>("cwd")?.into(),
+            protected: parsed(row, "protected")?,
+            turn_id: row.try_get("turn_id")?,
+            principal: row.try_get("principal")?,
+            owner: row.try_get("owner")?,
+            node_id: row.try_get("node_id")?,
+            ancestors: row.try_get("ancestors")?,
+            settings: parsed(row, "settings")?,
+            enforced: parsed(row, "report")?,
+            created_at: row.try_get("created_at")?,
+            active_at: row.try_get("active_at")?,
+            setup_pending: row.try_get("setup_pending")?,
+            version: row.try_get("version")?,
+        })
+    }
+}
+
+/// An `Idempotency-Key`, and a hash of the request that it came with.
+#[derive(Debug, Clone)]
+pub struct Idempotency {
+    pub key: String,
+    pub request_hash: Vec<u8>,
+}
+
+#[derive(Debug, Default)]
+pub struct SessionFilter<'a> {
+    pub principal: Option<&'a str>,
+    pub status: Option<SessionStatus>,
+    pub labels: Labels,
+    /// Part of the name.
+    pub search: Option<&'a str>,
+    pub ancestor: Option<SessionId>,
+}
+
+/// What may change in a session. `None` leaves a field as it is.
+#[derive(Debug, Default, serde::Serialize)]
+pub struct SessionChange<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval_mode: Option<AskForApproval>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<SessionStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protected: Option<&'a [PathBuf]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup_pending: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<&'a str>,
+}
+
+/// False if the idempotency key is taken.
+pub(super) async fn insert(
+    executor: impl sqlx::PgExecutor<'_>,
+    session: &Session,
+    idempotency: Option<&Idempotency>,
+) -> Result<bool> {
+    let query = sqlx::query_scalar(
+        "select create_session($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)",
+    );
+    Ok(query
+        .bind(session.id)
+        .bind(&session.principal)
+        .bind(&session.owner)
+        .bind(session.node_id)
+        .bind(&session.ancestors)
+        .bind(&session.name)
+        .bind(Json(&session.labels))
+        .bind(session.status)
+        .bind(session.approval_mode.as_str())
+        .bind(document(&session.settings))
+        .bind(session.cwd.to_string_lossy())
+        .bind(document(&session.protected))
+        .bind(session.setup_pending)
+        .bind(idempotency.map(|given| &given.key))
+        .bind(idempotency.map(|given| &given.request_hash))
+        .bind(session.created_at)
+        .bind(document(&json!({"session": session})))
+        .fetch_one(executor)
+        .await?)
+}
+
+impl Store {
+    /// False if the idempotency key is taken.
+    pub async fn insert_session(&self, session: &Session, idempotency: Option<&Idempotency>) -> Result<bool> {
+        let inserted = insert(&self.pool, session, idempotency).await?;
+        self.bus.publish(Hint::Events(session.id));
+        Ok(inserted)
+    }
+
+    pub async fn session(&self, id: SessionId) -> Result<Session> {
+        let found = sqlx::query_as(select_sessions!("and s.id = $1")).bind(id).fetch_optional(&self.pool).await?;
+        found.ok_or_else(|| Error::no_such("session", id))
+    }
+
+    /// To one who may not see it, it does not exist.
+    pub async fn session_seen_by(&self, id: SessionId, principal: &Principal) -> Result<Session> {
+        Some(self.session(id).await?)
+            .filter(|it| principal.sees(&it.principal))
+            .ok_or_else(|| Error::no_such("session", id))
+    }
+
+    /// The session that an earlier request with this key made.
+    pub async fn session_for_key(&self, principal: &str, idempotency: &Idempotency) -> Result<Option<Session>> {
+        let query = sqlx::query(select_sessions!("and s.principal = $1 and s.idempotency_key = $2"));
+        let Some(row) = query.bind(principal).bind(&idempotency.key).fetch_optional(&self.pool).await? else {
+            return Ok(None);
+        };
+        if row.try_get::<&[u8], _>("request_hash")? != idempotency.request_hash {
+            return Err(Error::Conflict("this Idempotency-Key was used with another body".into()));
+        }
+        Ok(Some(Session::from_row(&row)?))
+    }
+
+    /// Newest first.
+    pub async fn sessions(&self, filter: &SessionFilter<'_>, page: Page<SessionId>) -> Result<Vec<Session>> {
+        let mut sql = QueryBuilder::new(select_sessions!(""));
+        if let Some(principal) = filter.principal {
+            sql.push(" and s.principal = ").push_bind(principal);
+        }
+        if let Some(status) = filter.status {
+            sql.push(" and s.status = ").push_bind(status);
+        }
+        if !filter.labels.is_empty() {
+            sql.push(" and s.labels @> ").push_bind(Json(&filter.labels));
+        }
+        if let Some(search) = filter.search {
+            sql.push(" and strpos(lower(s.name), lower(").push_bind(search).push(")) > 0");
+        }
+        if let Some(ancestor) = filter.ancestor {
+            sql.push(" and s.ancestors <> '{}' and s.ancestors @> ").push_bind(vec![ancestor]);
+        }
+        if let Some(after) = page.after {
+            sql.push(" and s.id < ").push_bind(after);
+        }
+        sql.push(" order by s.id desc limit ").push_bind(page.limit);
+        Ok(sql.build_query_as().fetch_all(&self.pool).await?)
+    }
+
+    /// The sessions whose workspaces are on this node's disk.
+    pub async fn workspaces_on(&self, node: NodeId) -> Result<Vec<SessionId>> {
+        let query = sqlx::query_scalar(
+            "select id from sessions where node_id = $1 and deleted_at is null and ancestors = '{}'",
+        );
+        Ok(query.bind(node).fetch_all(&self.pool).await?)
+    }
+
+    /// Those of `ids` that were deleted, as opposed to unknown to this database.
+    pub async fn deleted_among(&self, ids: &[SessionId]) -> Result<Vec<SessionId>> {
+        let query = sqlx::query_scalar("select id from sessions where id = any($1) and deleted_at is not null");
+        Ok(query.bind(ids).fetch_all(&self.pool).await?)
+    }
+
+    /// Sessions on `node` in which nothing has happened for `age`, nor in their sub-agents.
+    pub async fn unused_sessions(&self, node: NodeId, age: Duration) -> Result<Vec<SessionId>> {
+        let query = sqlx::query_scalar(
+            "select coalesce(s.ancestors[1], s.id) from sessions s join heads h on h.session_id = s.id
+              where s.node_id = $1 and s.deleted_at is null
+              group by 1 having max(h.active_at) < now() - $2 * interval '1 second' limit 1000",
+        );
+        Ok(query.bind(node).bind(age.as_secs_f64()).fetch_all(&self.pool).await?)
+    }
+
+    pub async fn change_session(&self, id: SessionId, change: &SessionChange<'_>) -> Result<()> {
+        let mut tx = self.begin().await?;
+        tx.lock(id).await?;
+        sqlx::query(
+            "update sessions set approval_mode = coalesce($2, approval_mode), status = coalesce($3, status),
+                    failure = coalesce($4, failure), setup_pending = coalesce($5, setup_pending) where id = $1",
+        )
+        .bind(id)
+        .bind(change.approval_mode.map(|mode| mode.as_str()))
+        .bind(change.status)
+        .bind(change.reason.map(storable))
+        .bind(change.setup_pending)
+        .execute(&mut *tx.sql)
+        .await?;
+        if let Some(protected) = change.protected {
+            sqlx::query(
+                "update sessions set protected = $2 where id = $1 or (ancestors <> '{}' and ancestors @> array[$1])",
+            )
+            .bind(id)
+            .bind(document(protected))
+            .execute(&mut *tx.sql)
+            .await?;
+        }
+        tx.touch(id).await?;
+        tx.append(id, &[NewEvent::new("session.updated", change)]).await?;
+        tx.commit().await
+    }
+
+    /// A clone or a `setup` script that a stop cut short is not run again.
+    pub async fn fail_provisioning(&self, node: NodeId) -> Result<()> {
+        let query = sqlx::query_scalar(
+            "select id from sessions where node_id = $1 and deleted_at is null and status = 'provisioning'",
+        );
+        let reason = Some("its worker stopped while it was being provisioned; create a new session");
+        let change = SessionChange { status: Some(SessionStatus::Failed), reason, ..SessionChange::default() };
+        for id in query.bind(node).fetch_all(&self.pool).await? {
+            self.change_session(id, &change).await?;
+        }
+        Ok(())
+    }
+
+    /// Ends the previous turn and its grants. False if `call` is a repeat, which must not bring its old turn back.
+    pub async fn start_turn(&self, id: SessionId, turn: &TurnId, call: &CallId) -> Result<bool> {
+        let ended: Option<i64> = sqlx::query_scalar("select start_turn($1, $2, $3, $4)")
+            .bind(id)
+            .bind(turn)
+            .bind(call)
+            .bind(document(&json!({"turn_id": turn})))
+            .fetch_one(&self.pool)
+            .await?;
+        if ended.is_some_and(|grants| grants > 0) {
+            let mut tx = self.begin().await?;
+            tx.touch(id).await?;
+            tx.commit().await?;
+        }
+        Ok(ended.is_some())
+    }
+
+    /// Deletes it with its sub-agents' sessions, and returns them all.
+    pub async fn delete_session(&self, id: SessionId, by: &str) -> Result<Vec<SessionId>> {
+        let mut tx = self.begin().await?;
+        let deleted = tx.delete_session(id, by).await?;
+        tx.commit().await?;
+        Ok(deleted)
+    }
+}
+
+impl Transaction<'_> {
+    pub(super) async fn delete_session(&mut self, id: SessionId, by: &str) -> Result<Vec<SessionId>> {
+        self.lock(id).await?;
+        let family: Vec<SessionId> = sqlx::query_scalar(
+            "select id from sessions
+              where deleted_at is null and (id = $1 or (ancestors <> '{}' and ancestors @> array[$1])) order by id",
+        )
+        .bind(id)
+        .fetch_all(&mut *self.sql)
+        .await?;
+        for &member in &family {
+            self.lock(member).await?;
+            self.end_pending(member, Unanswered::All("the session was deleted")).await?;
+            self.append(member, &[NewEvent::new("session.deleted", json!({"by": by}))]).await?;
+            self.hints.push(Hint::Session(member));
+        }
+        sqlx::query(
+            "with s as (update sessions set deleted_at = now() where id = any($1)),
+                  g as (update grants set ended_at = now() where session_id = any($1) and ended_at is null)
+             update heads set version = null where session_id = any($1)",
+        )
+        .bind(&family)
+        .execute(&mut *self.sql)
+        .await?;
+        Ok(family)
+    }
+}

@@ -1,0 +1,123 @@
+//! Writes a call's life: each step is one commit, and repeating a step changes nothing.
+
+use sqlx::Connection;
+use tollgate_policy::AskForApproval;
+
+use super::{Store, bus::Hint, events, nodes::Holder, persistently, storable};
+use crate::model::{Call, Error, NewEvent, Result, document};
+
+/// What is stored with a call's first step.
+#[derive(Debug, Clone)]
+pub struct Submission {
+    /// The body, as JSON.
+    pub request: String,
+    pub submitted_by: String,
+    pub mode: AskForApproval,
+}
+
+/// The copies of the grants and of the rules that a decision was made on.
+#[derive(Debug, Clone, Copy)]
+pub struct Versions {
+    pub session: i64,
+    pub rules: i64,
+}
+
+pub struct Step<'a> {
+    /// The call as it is after this step.
+    pub call: &'a Call,
+    pub first: Option<&'a Submission>,
+    pub action: Option<&'a str>,
+    pub holder: Option<Holder>,
+    /// The step is refused if these are no longer current, or the lease is not held.
+    pub decided_on: Option<Versions>,
+    pub starts_attempt: Option<i32>,
+    pub ends_attempt: Option<i32>,
+    /// What the ended attempt gave, if the call goes on.
+    pub attempt_output: Option<&'a str>,
+    pub events: &'a [NewEvent],
+}
+
+impl<'a> Step<'a> {
+    pub fn to(call: &'a Call, events: &'a [NewEvent]) -> Self {
+        Self {
+            call,
+            first: None,
+            action: None,
+            holder: None,
+            decided_on: None,
+            starts_attempt: None,
+            ends_attempt: None,
+            attempt_output: None,
+            events,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, sqlx::Type)]
+#[sqlx(type_name = "text", rename_all = "snake_case")]
+pub enum Stepped {
+    Done,
+    /// Another request made this call, or another node ended it.
+    Taken,
+    Deleted,
+    Stale,
+    NoLease,
+}
+
+impl Store {
+    /// Waits for the database for as long as it takes.
+    pub async fn step(&self, step: &Step<'_>) -> Result<Stepped> {
+        let id: i64 = rand::random();
+        let stepped = persistently(|| self.try_step(id, step)).await?;
+        if stepped == Stepped::Done && !step.events.is_empty() {
+            self.bus.publish(Hint::Events(step.call.session_id));
+        }
+        Ok(stepped)
+    }
+
+    async fn try_step(&self, id: i64, step: &Step<'_>) -> Result<Stepped> {
+        let call = step.call;
+        let (kinds, data) = events::columns(step.events);
+        let query = sqlx::query_scalar(
+            "select step_call($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19,
+                              $20, $21, $22, $23, $24)",
+        )
+        .bind(call.session_id)
+        .bind(&call.call_id)
+        .bind(id)
+        .bind(call.status)
+        .bind(&call.turn_id)
+        .bind(&call.parent_call_id)
+        .bind(step.first.map(|first| &first.submitted_by))
+        .bind(step.first.map(|first| first.mode.as_str()))
+        .bind(storable(&call.tool))
+        .bind(step.first.map(|first| &first.request))
+        .bind(storable(&call.summary))
+        .bind(step.action)
+        .bind(call.decided_by.as_ref().map(document))
+        .bind(step.holder.map(|holder| holder.id))
+        .bind(step.holder.map(|holder| holder.lease))
+        .bind(step.decided_on.map(|versions| versions.session))
+        .bind(step.decided_on.map(|versions| versions.rules))
+        .bind(step.starts_attempt)
+        .bind(step.ends_attempt)
+        .bind(step.attempt_output)
+        .bind(call.item.as_ref().map(|item| item.get()))
+        .bind(call.result.as_ref().map(|result| result.get()))
+        .bind(kinds)
+        .bind(data);
+
+        let kept = self.hot.lock().pop();
+        let mut connection = match kept {
+            Some(connection) => connection,
+            None => self.pool.acquire().await?,
+        };
+        let stepped = query.fetch_one(&mut *connection).await.map_err(Error::from)?;
+        connection.shrink_buffers();
+        let mut hot = self.hot.lock();
+        if hot.len() < self.pool.options().get_max_connections() as usize / 2 {
+            hot.push(connection);
+        }
+        Ok(stepped)
+    }
+}

@@ -1,0 +1,191 @@
+//! A call's output beyond its result: events while it runs, and a spool that can be read by offset.
+
+use std::{
+    collections::VecDeque,
+    fs::{self, File},
+    io::{self, Write},
+    os::unix::fs::FileExt,
+    path::PathBuf,
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tollgate_tools::complete_prefix;
+
+use super::{LiveSession, Worker};
+use crate::model::{CallId, NewEvent, OutputStream, SessionId};
+
+/// Shorter output never touches the disk: the result has all of it.
+const SPOOL_FROM: usize = 8 << 10;
+
+pub struct LiveOutput {
+    call: CallId,
+    spool: Arc<Spool>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// What may still be sent as events.
+    budget: usize,
+    streams: [Stream; 2],
+}
+
+impl State {
+    fn new(worker: &Worker) -> Self {
+        Self { budget: worker.config.limits.live_output_bytes, streams: Default::default() }
+    }
+}
+
+#[derive(Default)]
+struct Stream {
+    total: u64,
+    /// Where `unsent` starts.
+    sent: u64,
+    unsent: Vec<u8>,
+    /// All of it, until it grows past `SPOOL_FROM`.
+    start: Vec<u8>,
+    file: Option<File>,
+}
+
+impl LiveOutput {
+    pub(super) fn new(session: &LiveSession, call: &CallId) -> Self {
+        Self { call: call.clone(), spool: session.spool.clone(), state: Mutex::new(State::new(&session.worker)) }
+    }
+
+    pub fn push(&self, which: OutputStream, bytes: &[u8]) {
+        let state = &mut *self.state.lock();
+        let stream = &mut state.streams[which as usize];
+        let live = bytes.len().min(state.budget);
+        state.budget -= live;
+        stream.unsent.extend_from_slice(&bytes[..live]);
+
+        let before = stream.total;
+        stream.total += bytes.len() as u64;
+        if stream.total <= SPOOL_FROM as u64 {
+            return stream.start.extend_from_slice(bytes);
+        }
+        if before <= SPOOL_FROM as u64 {
+            stream.file = self.spool.create(&self.call, which, &std::mem::take(&mut stream.start)).ok();
+        }
+        let room = self.spool.worker.config.limits.output_bytes.saturating_sub(before);
+        let kept = &bytes[..bytes.len().min(usize::try_from(room).unwrap_or(usize::MAX))];
+        // A spool that cannot be written ends there, which a reader sees as the cap.
+        stream.file.take_if(|file| kept.is_empty() || file.write_all(kept).is_err());
+    }
+
+    pub(super) fn reset(&self) {
+        *self.state.lock() = State::new(&self.spool.worker);
+    }
+
+    /// Holds back an unfinished character until its end comes.
+    pub(super) fn take_events(&self) -> Vec<NewEvent> {
+        let mut state = self.state.lock();
+        let streams = OutputStream::ALL.iter().zip(&mut state.streams);
+        let events = streams.filter_map(|(which, stream)| {
+            let length = complete_prefix(&stream.unsent);
+            let text = String::from_utf8_lossy(&stream.unsent[..length]);
+            let data = json!({"call_id": self.call, "stream": which, "offset": stream.sent, "text": text});
+            stream.sent += length as u64;
+            stream.unsent.drain(..length);
+            (length > 0).then(|| NewEvent::new("call.output", data))
+        });
+        events.collect()
+    }
+
+    /// The output so far, while it is too short to be spooled.
+    pub fn unspooled(&self, which: OutputStream) -> Vec<u8> {
+        self.state.lock().streams[which as usize].start.clone()
+    }
+}
+
+/// Part of a stream, and how many bytes of it are kept in all.
+pub struct Slice {
+    pub bytes: Vec<u8>,
+    pub kept: u64,
+}
+
+/// One session's spooled output. It lies outside every cell's reach.
+pub(super) struct Spool {
+    worker: Arc<Worker>,
+    folder: PathBuf,
+    /// Read from the folder on first use.
+    files: Mutex<Option<Files>>,
+}
+
+/// Oldest first, each with its size once it is known to be complete.
+#[derive(Default)]
+struct Files {
+    list: VecDeque<(PathBuf, u64)>,
+    bytes: u64,
+}
+
+impl Worker {
+    pub(super) fn spool_folder(&self, session: SessionId) -> PathBuf {
+        self.data_dir.join("output").join(session.to_string())
+    }
+}
+
+impl Spool {
+    pub(super) fn new(worker: Arc<Worker>, session: SessionId) -> Self {
+        Self { folder: worker.spool_folder(session), worker, files: Mutex::default() }
+    }
+
+    fn path(&self, call: &CallId, which: OutputStream) -> PathBuf {
+        self.folder.join(format!("{}.{which}", hex::encode(Sha256::digest(call.as_str()))))
+    }
+
+    fn create(&self, call: &CallId, which: OutputStream, start: &[u8]) -> io::Result<File> {
+        self.worker.check_disk().map_err(io::Error::other)?;
+        let mut files = self.files.lock();
+        let files = match &mut *files {
+            Some(files) => files,
+            unread => unread.insert(self.read_folder()?),
+        };
+        let limits = &self.worker.config.limits;
+        // Only the newest files can have grown since they were counted.
+        for (path, size) in files.list.iter_mut().rev().take(8) {
+            let now = fs::metadata(&*path).map_or(0, |metadata| metadata.len());
+            files.bytes = files.bytes - *size + now;
+            *size = now;
+        }
+        while files.bytes + limits.output_bytes > limits.session_output_bytes
+            && let Some((oldest, size)) = files.list.pop_front()
+        {
+            files.bytes -= size;
+            let _ = fs::remove_file(oldest);
+        }
+        let path = self.path(call, which);
+        let mut file = File::create(&path)?;
+        files.list.push_back((path, 0));
+        file.write_all(start)?;
+        Ok(file)
+    }
+
+    fn read_folder(&self) -> io::Result<Files> {
+        std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700).create(&self.folder)?;
+        let mut found = Vec::new();
+        for entry in fs::read_dir(&self.folder)? {
+            let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
+            found.push((metadata.modified()?, path, metadata.len()));
+        }
+        found.sort();
+        let list: VecDeque<_> = found.into_iter().map(|(_, path, size)| (path, size)).collect();
+        Ok(Files { bytes: list.iter().map(|(_, size)| size).sum(), list })
+    }
+}
+
+impl LiveSession {
+    /// `None` if the stream was too short to be spooled, or has made way for newer output.
+    pub fn spooled(&self, call: &CallId, which: OutputStream, offset: u64, limit: u64) -> io::Result<Option<Slice>> {
+        let file = match File::open(self.spool.path(call, which)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        let kept = file.metadata()?.len();
+        let mut bytes = vec![0; kept.saturating_sub(offset).min(limit) as usize];
+        file.read_exact_at(&mut bytes, offset.min(kept))?;
+        Ok(Some(Slice { bytes, kept }))
+    }
+}

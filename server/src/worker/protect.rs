@@ -1,0 +1,47 @@
+//! Finds what came with a workspace and stays read-only: `.git`, what it points to, `.codex` and `.agents`.
+
+use std::path::PathBuf;
+
+use tollgate_files::{Inspect, Protected};
+
+use super::{LiveSession, Workspace, jobs};
+use crate::{model::Result, store::sessions::SessionChange};
+
+impl Workspace {
+    pub(super) async fn inspect(&self) -> Result<Protected> {
+        jobs::run(&*self.service_view().await?, Inspect { workspace: self.paths.workspace.clone() }, Vec::new()).await
+    }
+
+    /// A linked worktree's repository lies outside it, and is brought in if the operator lets it be attached.
+    pub(super) async fn protect_attached(&self) -> Result<Vec<PathBuf>> {
+        let mut found = self.inspect().await?;
+        // One round finds the worktree's own folder, and the next the repository's.
+        for _ in 0..2 {
+            let outside: Vec<_> =
+                found.unseen.iter().filter_map(|path| self.worker.config.attachable(path).ok()).collect();
+            if outside.is_empty() {
+                break;
+            }
+            for folder in &outside {
+                self.attach(folder).await;
+            }
+            found = self.inspect().await?;
+        }
+        Ok(found.paths)
+    }
+}
+
+impl LiveSession {
+    /// Protects what is in the workspace now and was not `before`. What the agent made itself stays its own.
+    pub(super) async fn protect_arrivals(&self, before: &[PathBuf]) -> Result<()> {
+        let mut protected = self.standing().await?.session.protected.clone();
+        let mut arrived = self.workspace.inspect().await?.paths;
+        arrived.retain(|path| !before.contains(path) && !protected.contains(path));
+        if arrived.is_empty() {
+            return Ok(());
+        }
+        protected.extend(arrived);
+        let change = SessionChange { protected: Some(&protected), ..SessionChange::default() };
+        self.worker.store.change_session(self.workspace.id, &change).await
+    }
+}

@@ -1,0 +1,201 @@
+//! A session that is not suspended.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tollgate_policy::{Origin, RuleSet};
+use tollgate_sandbox::{View, ViewKind};
+
+use super::{LiveCall, Slots, Standing, Worker, Workspace, output::Spool};
+use crate::{
+    approvals::grants::GrantSet,
+    config::profiles::Profile,
+    model::{Approval, ApprovalKind, CallId, Confinement, Error, Result, Session, SessionId, SessionSettings, TurnId},
+    store::{bus::SessionSignals, persistently},
+};
+
+pub struct LiveSession {
+    pub id: SessionId,
+    /// The principal that owns it.
+    pub principal: String,
+    pub settings: SessionSettings,
+    pub profile: Profile,
+    pub profile_rules: RuleSet,
+    pub worker: Arc<Worker>,
+    pub workspace: Arc<Workspace>,
+    pub parent: Option<Arc<LiveSession>>,
+    pub signals: Arc<SessionSignals>,
+    /// What higher layers keep per session, until it is suspended or deleted.
+    pub slots: Slots,
+    /// Cancelled when the session is deleted or suspended.
+    pub ended: CancellationToken,
+    pub(super) standing: tokio::sync::Mutex<Option<Arc<Standing>>>,
+    pub(super) spool: Arc<Spool>,
+    pub(super) provisioning: tokio::sync::Mutex<()>,
+    pub(super) used_at: Mutex<Instant>,
+    turn: tokio::sync::Mutex<Option<TurnId>>,
+    calls: Mutex<HashMap<CallId, Arc<LiveCall>>>,
+    _end_on_drop: DropGuard,
+}
+
+impl LiveSession {
+    pub(super) fn new(worker: Arc<Worker>, record: Session, parent: Option<Arc<Self>>) -> Result<Arc<Self>> {
+        let workspace = match &parent {
+            Some(parent) => parent.workspace.clone(),
+            None => Workspace::new(worker.clone(), &record, true)?,
+        };
+        Self::on(workspace, &record, parent)
+    }
+
+    pub(super) fn on(workspace: Arc<Workspace>, record: &Session, parent: Option<Arc<Self>>) -> Result<Arc<Self>> {
+        let worker = workspace.worker.clone();
+        let profile = worker.config.profile(record.settings.profile.as_deref())?;
+        let ended = CancellationToken::new();
+        let session = Arc::new(Self {
+            id: record.id,
+            principal: record.principal.clone(),
+            settings: record.settings.clone(),
+            profile_rules: RuleSet::numbered(Origin::Profile, profile.rules.iter().cloned()),
+            profile,
+            signals: worker.store.bus.session(record.id),
+            slots: Slots::default(),
+            standing: None.into(),
+            spool: Arc::new(Spool::new(worker.clone(), record.id)),
+            provisioning: tokio::sync::Mutex::new(()),
+            used_at: Mutex::new(Instant::now()),
+            turn: record.turn_id.clone().into(),
+            calls: Mutex::default(),
+            _end_on_drop: ended.clone().drop_guard(),
+            ended,
+            worker,
+            workspace,
+            parent,
+        });
+        tokio::spawn(session.ended.clone().run_until_cancelled_owned(follow(&session)));
+        Ok(session)
+    }
+
+    /// Spares a session that was just made the reading of what it has just stored.
+    pub(super) async fn assume(&self, record: Session) {
+        let standing = Standing::new(&self.workspace, record, GrantSet::default(), self.signals.changed.get());
+        *self.standing.lock().await = Some(Arc::new(standing));
+    }
+
+    pub async fn view(&self, confinement: &Confinement) -> Result<Arc<View>> {
+        let mut standing = self.standing().await?;
+        loop {
+            let granted = Some((self.id, &standing.grants.rights));
+            let view = match confinement {
+                Confinement::ReadOnly => {
+                    self.workspace.shared_view(ViewKind::ReadOnly, &standing.policy, granted).await
+                }
+                Confinement::Normal => self.workspace.shared_view(ViewKind::Normal, &standing.policy, granted).await,
+                Confinement::Widened(rights) => {
+                    self.workspace.widened_view(standing.widened(rights), rights.unsandboxed).await
+                }
+            }?;
+            // A revocation in between did not know of this view.
+            let now = self.standing().await?;
+            if Arc::ptr_eq(&now, &standing) {
+                return Ok(view);
+            }
+            self.workspace.end_rights_beyond(self.id, &now.grants.rights).await;
+            standing = now;
+        }
+    }
+
+    /// The turn that `call` belongs to. A new id ends the previous turn; no id continues it.
+    pub async fn enter_turn(&self, given: Option<TurnId>, call: &CallId) -> Result<Option<TurnId>> {
+        let mut current = self.turn.lock().await;
+        let Some(given) = given else { return Ok(current.clone()) };
+        if current.as_ref() != Some(&given) && self.worker.store.start_turn(self.id, &given, call).await? {
+            *current = Some(given.clone());
+        }
+        Ok(Some(given))
+    }
+
+    pub async fn turn(&self) -> Option<TurnId> {
+        self.turn.lock().await.clone()
+    }
+
+    pub fn call(&self, id: &CallId) -> Option<Arc<LiveCall>> {
+        self.calls.lock().get(id).cloned()
+    }
+
+    pub fn calls(&self) -> Vec<Arc<LiveCall>> {
+        self.calls.lock().values().cloned().collect()
+    }
+
+    /// Takes in a call, or returns the one that has its id.
+    pub fn add_call(&self, call: &Arc<LiveCall>, most: usize) -> Result<Option<Arc<LiveCall>>> {
+        let mut calls = self.calls.lock();
+        let full = calls.len() >= most;
+        match calls.entry(call.id.clone()) {
+            Entry::Occupied(known) => Ok(Some(known.get().clone())),
+            Entry::Vacant(_) if full => {
+                Err(Error::TooMany(format!("this session has {most} unfinished calls (limits.calls_per_session)")))
+            }
+            Entry::Vacant(place) => {
+                place.insert(call.clone());
+                Ok(None)
+            }
+        }
+    }
+
+    pub fn remove_call(&self, id: &CallId) {
+        self.calls.lock().remove(id);
+        self.touch();
+    }
+
+    pub fn touch(&self) {
+        *self.used_at.lock() = Instant::now();
+    }
+
+    /// This session and its live sub-agents.
+    pub fn family(&self) -> Vec<Arc<Self>> {
+        let mut sessions = self.worker.live_sessions();
+        sessions.retain(|it| std::iter::successors(Some(it), |it| it.parent.as_ref()).any(|it| it.id == self.id));
+        sessions
+    }
+
+    /// Returns once they have ended, or have had ample time to.
+    pub async fn cancel_calls(&self) {
+        let (calls, deadline) = (self.calls(), Instant::now() + std::time::Duration::from_secs(30));
+        calls.iter().for_each(|call| call.cancel.cancel());
+        for call in calls {
+            let _ = call.wait(tokio::time::sleep_until(deadline)).await;
+        }
+    }
+
+    /// Cancels the calls that were unfinished when a reviewer answered `abort`. The one that asked is rejected
+    /// instead, unless it is running.
+    pub fn abort(&self, approval: &Approval) {
+        let running = approval.question.kind() == ApprovalKind::Network;
+        for call in self.calls() {
+            let earlier = approval.decided_at.is_none_or(|at| call.progress.borrow().call.created_at <= at);
+            if earlier && (running || call.id != approval.call_id) {
+                call.cancel.cancel();
+            }
+        }
+    }
+}
+
+/// Acts on a revocation or a deletion at once, even if no call comes to notice it.
+fn follow(session: &Arc<LiveSession>) -> impl Future<Output = ()> + use<> {
+    let (weak, mut changes): (Weak<_>, _) = (Arc::downgrade(session), session.signals.changed.watch());
+    async move {
+        while changes.changed().await.is_ok()
+            && let Some(session) = weak.upgrade()
+        {
+            if let Err(Error::NotFound(_)) = persistently(|| session.standing()).await {
+                let worker = session.worker.clone();
+                return drop(tokio::spawn(async move { worker.discard(session.id).await }));
+            }
+        }
+    }
+}
