@@ -25,7 +25,7 @@ pub(super) struct Doc;
 /// Any bytes.
 #[derive(ToSchema)]
 #[schema(value_type = String, format = Binary)]
-pub struct Binary;
+pub struct Binary(#[expect(dead_code, reason = "it only names a schema")] Vec<u8>);
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Stored {
