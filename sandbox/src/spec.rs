@@ -134,6 +134,8 @@ pub enum Io {
         rows: u16,
         columns: u16,
     },
+    /// The first three of [`Command::extra`] are the standard descriptors.
+    Given,
 }
 
 #[derive(Debug)]

@@ -94,7 +94,7 @@ impl Child {
                 self.use_terminal(master)?;
                 theirs.push(peer);
             }
-            Io::Terminal { .. } => {}
+            Io::Terminal { .. } | Io::Given => {}
         }
         if let Io::Pipes { stdin: true } | Io::Merged { stdin: true } = io {
             let (reader, writer) = pipe()?;

@@ -120,7 +120,9 @@ impl Layout {
             ("LANG", "C.UTF-8".into()),
         ];
         let variables = toolchains.into_iter().flat_map(|found| found.variables.clone());
-        own.into_iter().map(|(name, value)| (name.into(), value)).chain(variables).collect()
+        // Without mounts git finds its system file, and gives up when it may not read it.
+        let git = (!self.backend.has_mounts()).then(|| ("GIT_CONFIG_NOSYSTEM", "1".into()));
+        own.into_iter().chain(git).map(|(name, value)| (name.into(), value)).chain(variables).collect()
     }
 
     /// No I/O: the sources of the operator's roots may still lead through links.

@@ -105,9 +105,11 @@ impl Runner<'_> {
             Io::Pipes { stdin } => (stdin.then_some(2), 0, 1),
             Io::Merged { stdin } => (stdin.then_some(1), 0, 0),
             Io::Terminal { .. } => (Some(0), 0, 0),
+            Io::Given => (Some(0), 1, 2),
         };
         let given: Vec<RawFd> = fds.iter().map(AsRawFd::as_raw_fd).collect();
-        let extra = &given[input.unwrap_or(errors) + 1..];
+        let extra = given.get(input.unwrap_or(0).max(errors) + 1..);
+        let extra = extra.ok_or_else(|| fail(Stage::Prepare, Errno::EBADF.into()))?;
         let input = input.map_or(self.null.as_raw_fd(), |index| given[index]);
         let numbered = [&[input, given[output], given[errors]], extra].concat();
 

@@ -121,6 +121,8 @@ fn own_mounts(cell: &CellPlan) -> Vec<Mount> {
         text("/etc/hosts", &format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n")),
         text("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
         text("/etc/resolv.conf", crate::net::RESOLV_CONF),
+        // A distribution's own would make `bash -lc` replace the session's PATH.
+        text("/etc/profile", ""),
         // ssh rejects included files whose owner it does not know, and in a user namespace that goes for root's.
         text("/etc/ssh/ssh_config", ""),
         What::Proc.at("/proc"),

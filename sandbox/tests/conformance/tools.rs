@@ -63,6 +63,7 @@ on_every_backend! {
         session.ok("mkdir tools; printf '#!/bin/sh\\necho mine' >tools/ls; chmod +x tools/ls").await;
         session.ok("for name in apply_patch applypatch tollgate; do $name --list >/dev/null || exit; done").await;
         session.env.push(("PATH".into(), format!("{}/tools:/usr/bin", session.paths.workspace.display())));
+        assert!(session.ok("bash -lc ls").await.ends_with("mine\n"));
         let mut command = session.command("", Io::Merged { stdin: false });
         command.argv = vec!["ls".into()];
         assert_eq!(finish(session.view.spawn(command).await.unwrap()).await.1, "mine\n");
