@@ -22,7 +22,7 @@ mod wire;
 pub use backend::{Ability, Report, SandboxType};
 pub use error::{Error, Result};
 pub use filesystem::{Access, FileSystemPolicy, Preset, normalize};
-pub use host::{Cell, Child, Control, Finding, Sandbox, Stream, View, doctor, pipe};
+pub use host::{Cell, Child, Control, Diagnosis, Finding, Sandbox, Stream, View, ViewCloser, doctor, pipe};
 pub use inside::{Service, run_if_helper};
 pub use plan::FILES_DIR;
 pub use spec::{CellPaths, CellSpec, Command, Config, Exit, Io, Outcome, Process, ViewKind, ViewSpec, Workspace};

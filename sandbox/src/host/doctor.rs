@@ -3,19 +3,18 @@
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use serde::Serialize;
 use tokio::io::AsyncReadExt;
 
 use super::sandbox::limiter;
 use super::{Cell, Sandbox};
-use crate::backend::{Ability, SandboxType};
+use crate::backend::{Ability, Report, SandboxType};
 use crate::error::{Error, Result};
 use crate::filesystem::{Access, FileSystemPolicy, Preset};
 use crate::spec::{CellSpec, Command, Config, Io, Outcome, ViewKind, ViewSpec};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub struct Finding {
     pub name: String,
     pub ok: bool,
@@ -33,24 +32,27 @@ impl Finding {
     }
 }
 
-/// One finding per backend, then the abilities of the one that would be used, then the limits.
-pub async fn doctor(config: Config) -> Vec<Finding> {
+#[derive(Clone, Debug)]
+pub struct Diagnosis {
+    /// One per backend, then the abilities of the one that would be used, then the limits.
+    pub findings: Vec<Finding>,
+    /// What [`Sandbox::start`] would report, unless it would fail.
+    pub report: Option<Report>,
+}
+
+pub async fn doctor(config: Config) -> Diagnosis {
     let limiter = match limiter(&config) {
         Ok(limiter) => limiter,
-        Err(error) => return vec![Finding::new("settings", "", Err(error))],
+        Err(error) => return Diagnosis { findings: vec![Finding::new("settings", "", Err(error))], report: None },
     };
-    let (mut findings, mut chosen) = (Vec::new(), None);
+    let (mut findings, mut working) = (Vec::new(), Vec::new());
     for backend in SandboxType::CONFINING {
-        let started = Sandbox::with_backend(&config, backend, &limiter).await;
-        let is_chosen = started.is_ok() && chosen.is_none() && config.backend.is_none_or(|wanted| wanted == backend);
-        let success = if is_chosen { "works, and is the one in use" } else { "works" };
-        findings.push(Finding::new(
-            backend,
-            success,
-            started.map(|sandbox| chosen = chosen.take().or(is_chosen.then_some(sandbox))),
-        ));
+        let started = Sandbox::with_backend(&config, backend, &limiter).await.map(|sandbox| working.push(sandbox));
+        findings.push(Finding::new(backend, "runs a command, and stops it from writing where it may not", started));
     }
-    let Some(sandbox) = chosen else { return findings };
+    let chosen =
+        working.into_iter().find(|sandbox| config.backend.is_none_or(|wanted| wanted == sandbox.report().backend));
+    let Some(sandbox) = chosen else { return Diagnosis { findings, report: None } };
     for (name, ability) in
         [("carve-outs", Ability::CarveOuts), ("network", Ability::Network), ("rehearsal", Ability::Rehearsal)]
     {
@@ -64,7 +66,7 @@ pub async fn doctor(config: Config) -> Vec<Finding> {
         "cgroups enforce memory, processes and CPU share; disk is monitored",
         enforced,
     ));
-    findings
+    Diagnosis { findings, report: Some(sandbox.report().clone()) }
 }
 
 /// Shows that a command runs, can write where it may, and cannot where it may not.

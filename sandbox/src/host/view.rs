@@ -10,11 +10,11 @@ use tokio::sync::OnceCell;
 use super::cell::{Cell, Init};
 use super::child::Child;
 use super::lock;
-use crate::backend::{Ability, SandboxType};
+use crate::backend::SandboxType;
 use crate::error::{Error, Result};
-use crate::filesystem::{Access, FileSystemPolicy};
-use crate::plan::view::{supplier, with_hidden};
-use crate::plan::{CellPlan, RootKind};
+use crate::filesystem::Access;
+use crate::plan::CellPlan;
+use crate::plan::check::check_policy;
 use crate::spec::{Command, ViewKind, ViewSpec};
 use crate::sys::mount::identify;
 use crate::wire::{Guard, InitOrder, Line, Reply, Role, ViewPlan};
@@ -24,7 +24,13 @@ const MAX_IDLE: usize = 4;
 
 /// Dropping the last handle retires the view: its background processes live on, unless it is a widened one.
 #[derive(Clone)]
-pub struct View(Arc<Inner>);
+pub struct View(Arc<Retirement>);
+
+/// Can close a view without keeping it from retiring.
+pub struct ViewCloser(Arc<Inner>);
+
+/// Shared by a view's handles, and dropped with the last of them.
+struct Retirement(Arc<Inner>);
 
 struct Inner {
     cell: Cell,
@@ -46,13 +52,14 @@ pub(super) struct Process {
 
 impl View {
     pub(super) fn new(cell: Cell, spec: ViewSpec) -> Self {
-        Self(Arc::new(Inner {
+        let inner = Arc::new(Inner {
             cell,
             spec,
             commands: OnceCell::new(),
             requests: OnceCell::new(),
             closed: AtomicBool::new(false),
-        }))
+        });
+        Self(Arc::new(Retirement(inner)))
     }
 
     pub async fn spawn(&self, mut command: Command) -> Result<Child> {
@@ -76,36 +83,37 @@ impl View {
 
     /// `false` once the view has died, or something outside it has replaced a file that a carve-out was mounted on.
     pub fn is_current(&self) -> bool {
-        !self.0.closed.load(Ordering::SeqCst) && self.started().all(Process::is_current)
+        !self.inner().closed.load(Ordering::SeqCst) && self.inner().started().all(Process::is_current)
     }
 
     /// Returns when everything that ran in the view is dead.
     pub async fn close(&self) {
-        self.0.closed.store(true, Ordering::SeqCst);
-        for process in self.started() {
-            process.close().await;
-        }
+        self.closer().close().await;
+    }
+
+    pub fn closer(&self) -> ViewCloser {
+        ViewCloser(self.inner().clone())
+    }
+
+    fn inner(&self) -> &Arc<Inner> {
+        &self.0.0
     }
 
     pub(super) fn cell(&self) -> &Cell {
-        &self.0.cell
+        &self.inner().cell
     }
 
     pub(super) fn give_back_runner(&self, line: Line) {
-        if let Some(process) = self.0.commands.get() {
+        if let Some(process) = self.inner().commands.get() {
             process.give_back(line);
         }
     }
 
-    fn started(&self) -> impl Iterator<Item = &Process> {
-        self.0.commands.get().into_iter().chain(self.0.requests.get())
-    }
-
     async fn process(&self, role: Role) -> Result<&Process> {
-        let slot = if role == Role::Commands { &self.0.commands } else { &self.0.requests };
+        let slot = if role == Role::Commands { &self.inner().commands } else { &self.inner().requests };
         let process = slot.get_or_try_init(|| Box::pin(self.start(role))).await?;
         // Checked afterwards, since `close` does not see a process that is still starting.
-        if self.0.closed.load(Ordering::SeqCst) {
+        if self.inner().closed.load(Ordering::SeqCst) {
             process.close().await;
             return Err(Error::Gone);
         }
@@ -113,9 +121,9 @@ impl View {
     }
 
     async fn start(&self, role: Role) -> Result<Process> {
-        let (cell, kind) = (self.cell(), self.0.spec.kind);
+        let (cell, kind) = (self.cell(), self.inner().spec.kind);
         let paths = &cell.plan().paths;
-        let mut policy = self.0.spec.policy.clone();
+        let mut policy = self.inner().spec.policy.clone();
         if kind == ViewKind::ReadOnly {
             policy = policy.without_writes();
         }
@@ -136,6 +144,36 @@ impl View {
             init.line.ask::<Reply<()>>(&InitOrder::Watch(plan), vec![listener]).await?.1?;
         }
         Ok(Process { id, init, line, idle: Mutex::default(), guards })
+    }
+}
+
+impl Inner {
+    fn started(&self) -> impl Iterator<Item = &Process> {
+        self.commands.get().into_iter().chain(self.requests.get())
+    }
+}
+
+impl ViewCloser {
+    pub async fn close(&self) {
+        self.0.closed.store(true, Ordering::SeqCst);
+        for process in self.0.started() {
+            process.close().await;
+        }
+    }
+
+    /// Whether the view is retired or closed, and its last process has ended.
+    pub fn is_finished(&self) -> bool {
+        self.0.closed.load(Ordering::SeqCst) && !self.0.started().any(|process| process.line.is_open())
+    }
+}
+
+impl Drop for Retirement {
+    fn drop(&mut self) {
+        self.0.closed.store(true, Ordering::SeqCst);
+        for process in self.0.started() {
+            lock(&process.idle).clear();
+            process.line.stop_sending();
+        }
     }
 }
 
@@ -167,35 +205,6 @@ impl Process {
         // If the init is gone, so is the view.
         let _ = self.init.line.ask::<()>(&InitOrder::CloseView(self.id), Vec::new()).await;
     }
-}
-
-/// Refuses what the cell could not enforce, or must not give.
-pub(super) fn check_policy(cell: &CellPlan, policy: &FileSystemPolicy) -> Result<()> {
-    if cell.backend == SandboxType::None {
-        return Ok(());
-    }
-    for (path, access) in policy.entries().filter(|(_, access)| *access != Access::None) {
-        let root = supplier(cell, path, access)?;
-        let refuse = |why: &str| Err(Error::Refused(format!("{} {why}", path.display())));
-        let is_within = |folders: &[&Path]| root.is_some_and(|root| folders.contains(&root.inside.as_path()));
-        let is_hidden = cell.hidden.iter().any(|hidden| {
-            path.starts_with(hidden)
-                && root.is_some_and(|root| root.kind != RootKind::State && hidden.starts_with(&root.inside))
-        });
-        if is_hidden || is_within(&[&cell.paths.store, &cell.paths.journals]) {
-            return refuse("belongs to Tollgate itself, and no policy can open it");
-        }
-        let rehearsed = is_within(&[&cell.paths.workspace, &cell.paths.home, &cell.paths.tmp]);
-        if cell.rehearsal.is_some() && access == Access::Write && !rehearsed {
-            return refuse(
-                "is writable but outside the workspace, so a rehearsal would not show what is written there",
-            );
-        }
-    }
-    if !cell.backend.has(Ability::CarveOuts) && with_hidden(cell, policy).carve_outs().next().is_some() {
-        return Err(Error::Unsupported { backend: cell.backend, ability: Ability::CarveOuts });
-    }
-    Ok(())
 }
 
 /// An unsandboxed command starts from the workspace, and sees the session's folders where the host has them.

@@ -9,7 +9,7 @@ use landlock::{Ruleset, RulesetAttr, RulesetCreatedAttr, Scope};
 use crate::backend::SandboxType;
 use crate::error::{Failure, Step};
 use crate::filesystem::Access;
-use crate::plan::view::supplier;
+use crate::plan::check::supplier;
 use crate::plan::{CellPlan, system};
 use crate::seccomp::{Filter, Group};
 use crate::spec::ViewKind;

@@ -1,5 +1,6 @@
 //! The mount plan: what a cell and each of its views contain, whichever backend builds them.
 
+pub(crate) mod check;
 pub(crate) mod system;
 pub(crate) mod view;
 

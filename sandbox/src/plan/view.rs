@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::check::{is_base, supplier, with_hidden};
 use super::{CellPlan, Mount, Root, RootKind, SCRATCH_DIR, What, system};
 use crate::backend::{Ability, SandboxType};
 use crate::error::{Error, Failure, Step};
@@ -73,47 +74,6 @@ pub(crate) fn mounts(cell: &CellPlan, view: &ViewPlan) -> Reply<(Vec<Mount>, Exp
     seals.extend((view.kind == ViewKind::ReadOnly).then(|| What::Seal.at("/dev/shm")));
     mounts.extend(seals);
     Ok((mounts, expected))
-}
-
-/// Masks the service's own files wherever the policy would show them.
-pub(crate) fn with_hidden(cell: &CellPlan, policy: &FileSystemPolicy) -> FileSystemPolicy {
-    let mut policy = policy.clone();
-    for path in &cell.hidden {
-        let shown_by = policy.governing(path).map(|(entry, _)| cell.root_of(entry, |_| true));
-        let is_the_hosts = match shown_by {
-            Some(Some(root)) => root.kind != RootKind::State,
-            _ => cell.rootfs.is_none() && system::PROGRAMS.iter().any(|folder| path.starts_with(folder)),
-        };
-        if is_the_hosts && (!cell.backend.has_mounts() || cell.source_of(path).exists()) {
-            policy.set(path, Access::None);
-        }
-    }
-    policy
-}
-
-/// The root that supplies an entry, or `None` for the system.
-pub(crate) fn supplier<'a>(cell: &'a CellPlan, path: &Path, access: Access) -> Reply<Option<&'a Root>> {
-    let refuse = |why: &str| Err(Failure::Refused(format!("{} {why}", path.display())));
-    let mut root = cell.root_of(path, |_| true);
-    if access == Access::Write && root.is_some_and(|root| root.kind == RootKind::Readable) {
-        root = cell.root_of(path, |kind| matches!(kind, RootKind::Attached | RootKind::Grantable));
-    }
-    match (root, access) {
-        (None, Access::Write) => {
-            refuse("cannot be made writable: it is outside the workspace and sandbox.grantable_roots")
-        }
-        (None, Access::Read) if !is_base(cell, path) => {
-            refuse("cannot be made readable: it is outside the workspace and sandbox.readable_roots")
-        }
-        (None, Access::None) if ["/proc", "/dev"].iter().any(|needed| path.starts_with(needed)) || path == "/" => {
-            refuse("cannot be hidden: the sandbox itself needs it")
-        }
-        _ => Ok(root),
-    }
-}
-
-fn is_base(cell: &CellPlan, path: &Path) -> bool {
-    cell.rootfs.is_some() || system::is_system(path)
 }
 
 /// Moves each entry that leads through a link to the link's target, and lists those links.

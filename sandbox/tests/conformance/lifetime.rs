@@ -39,7 +39,7 @@ on_every_backend! {
 #[tokio::test]
 async fn the_doctor_tries_everything_and_leaves_nothing() {
     let folder = open_folder();
-    let findings = tokio::spawn(doctor(Config::new(folder.path()))).await.unwrap();
+    let findings = tokio::spawn(doctor(Config::new(folder.path()))).await.unwrap().findings;
     let names: Vec<_> =
         findings.iter().take(6).filter(|finding| finding.ok).map(|finding| finding.name.as_str()).collect();
     assert_eq!(names, ["namespaces", "bubblewrap", "landlock", "carve-outs", "network", "rehearsal"], "{findings:?}");

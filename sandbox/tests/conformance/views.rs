@@ -78,14 +78,18 @@ on_every_backend! {
         let first = host.session().await;
         let pid = first.ok("sleep 301 & echo $!").await;
         let second = first.through(ViewKind::Normal, &[]);
+        let closer = first.view.closer();
         drop(first);
         second.ok("true").await;
         eventually("the sleep is listed", async || second.is_running("301").await).await;
         if host.lacks(Ability::SharedViews) {
             second.run(&format!("test $$ = {pid} || kill {pid}", pid = pid.trim())).await;
-            return assert!(second.is_running("301").await);
+            assert!(second.is_running("301").await && !closer.is_finished());
+            closer.close().await;
+        } else {
+            second.ok(&format!("kill {pid}")).await;
         }
-        second.ok(&format!("kill {pid}")).await;
+        eventually("the view ends", async || closer.is_finished()).await;
         eventually("the sleep ends", async || !second.is_running("301").await).await;
     }
 }

@@ -27,15 +27,21 @@ pub struct DataDir {
 }
 
 impl DataDir {
-    pub async fn open(path: &Path) -> anyhow::Result<Self> {
-        let open = || {
+    /// Makes the folder without taking it, and returns its canonical path.
+    pub fn make(path: &Path) -> anyhow::Result<PathBuf> {
+        let make = || {
             fs::create_dir_all(path)?;
             // Under root, cells and Postgres run as other users, who must get through to their own folders.
             let mode = if nix::unistd::geteuid().is_root() { 0o711 } else { 0o700 };
             fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
-            io::Result::Ok((path.canonicalize()?, private_file(&path.join("lock"))?))
+            path.canonicalize()
         };
-        let (path, lock) = open().with_context(|| format!("cannot use {} as the data directory", path.display()))?;
+        make().with_context(|| format!("cannot use {} as the data directory", path.display()))
+    }
+
+    pub async fn open(path: &Path) -> anyhow::Result<Self> {
+        let path = Self::make(path)?;
+        let lock = private_file(&path.join("lock")).with_context(|| format!("cannot lock {}", path.display()))?;
         // A server that was just killed takes a moment to let go.
         for _ in 0..40 {
             match lock.try_lock() {

@@ -8,7 +8,9 @@ use std::{
 
 use parking_lot::Mutex;
 use tollgate_files::Recover;
-use tollgate_sandbox::{Cell, CellPaths, CellSpec, FileSystemPolicy, Preset, View, ViewKind, ViewSpec};
+use tollgate_sandbox::{
+    Access, Cell, CellPaths, CellSpec, FileSystemPolicy, Preset, View, ViewCloser, ViewKind, ViewSpec,
+};
 
 use super::{Origin, Slots, Worker, jobs, network};
 use crate::model::{Environment, Error, Result, Rights, Session, SessionId};
@@ -51,7 +53,7 @@ struct State {
     unsandboxed: Option<Cell>,
     views: Vec<(ViewSpec, Arc<View>)>,
     /// Views with granted rights, replaced ones too: their processes must end with the grant.
-    granted: Vec<(SessionId, Rights, Arc<View>)>,
+    granted: Vec<(SessionId, Rights, ViewCloser)>,
     /// A transaction may have been cut short since the journals were last read.
     unrecovered: bool,
     deleted: bool,
@@ -134,27 +136,34 @@ impl Workspace {
         if state.deleted {
             return Err(Error::no_such("session", self.id));
         }
-        match state.cell.clone() {
-            Some(cell) if cell.is_alive() => return Ok(cell),
-            Some(_) => state.unrecovered = true,
-            None => {}
+        if let Some(cell) = state.cell.clone().filter(Cell::is_alive) {
+            return Ok(cell);
         }
-        state.views.clear();
+        if let Some(old) = state.cell.take() {
+            old.close().await;
+            (state.views, state.granted, state.unrecovered) = (Vec::new(), Vec::new(), true);
+        }
         let cell = self.worker.sandbox.open_cell(self.spec()).await?;
         network::serve(self.this.clone(), &cell);
         if state.unrecovered {
-            self.recover(&cell).await?;
+            for kind in [ViewKind::Service, ViewKind::Normal, ViewKind::Widened] {
+                self.recover(&cell, kind).await?;
+            }
             state.unrecovered = false;
         }
         Ok(state.cell.insert(cell).clone())
     }
 
-    /// Finishes or undoes whatever patch, upload or undo a kill cut short.
-    async fn recover(&self, cell: &Cell) -> Result<()> {
-        for kind in [ViewKind::Service, ViewKind::Normal] {
-            let view = cell.view(ViewSpec { kind, policy: self.preset(Preset::WorkspaceWrite) });
-            jobs::run(&view, Recover { journal: self.paths.journal(kind) }, Vec::new()).await?;
-            view.close().await;
+    /// Finishes or undoes whatever patch, upload or undo a kill cut short in views of this kind.
+    async fn recover(&self, cell: &Cell, kind: ViewKind) -> Result<()> {
+        // The grant that it ran under may be gone. No command can write a journal, so it may be trusted with every root.
+        let (spec, narrow) = (self.spec(), self.preset(Preset::WorkspaceWrite));
+        let wide = spec.grantable_roots.iter().fold(narrow.clone(), |policy, root| policy.with(root, Access::Write));
+        let policy = if self.worker.sandbox.check(&spec, &wide).is_ok() { wide } else { narrow };
+        let view = cell.view(ViewSpec { kind, policy });
+        if let Err(error) = jobs::try_run(&view, Recover { journal: self.paths.journal(kind) }, Vec::new()).await? {
+            // The next patch tries again, and is refused if that fails. The files must stay within reach meanwhile.
+            tracing::warn!(session = %self.id, %error, "cannot recover an interrupted change");
         }
         Ok(())
     }
@@ -173,6 +182,10 @@ impl Workspace {
                 view if view.is_current() => return Ok(view.clone()),
                 _ => drop(state.views.remove(at)),
             }
+            // It may have died in the middle of a patch.
+            if kind == ViewKind::Normal {
+                self.recover(&cell, kind).await?;
+            }
         }
         // Sub-agents may each have a policy; beyond that many, a view is for a policy that has been replaced.
         if state.views.len() > 2 * (self.worker.config.limits.agents_per_session + 2) {
@@ -182,7 +195,8 @@ impl Workspace {
         let view = Arc::new(cell.view(spec.clone()));
         state.views.push((spec, view.clone()));
         if let Some((session, rights)) = granted.filter(|(_, rights)| !rights.is_empty()) {
-            state.granted.push((session, rights.clone(), view.clone()));
+            state.granted.retain(|(_, _, view)| !view.is_finished());
+            state.granted.push((session, rights.clone(), view.closer()));
         }
         Ok(view)
     }
@@ -209,9 +223,15 @@ impl Workspace {
     pub(super) async fn end_rights_beyond(&self, session: SessionId, current: &Rights) {
         let state = &mut *self.state.lock().await;
         let ended = state.granted.extract_if(.., |(owner, rights, _)| *owner == session && !current.includes(rights));
-        for (_, _, view) in ended.collect::<Vec<_>>() {
-            state.views.retain(|(_, known)| !Arc::ptr_eq(known, &view));
+        let ended: Vec<_> = ended.collect();
+        for (_, _, view) in &ended {
             view.close().await;
+        }
+        // That may have cut a patch short.
+        if let Some(cell) = state.cell.as_ref().filter(|_| !ended.is_empty())
+            && let Err(error) = self.recover(cell, ViewKind::Normal).await
+        {
+            tracing::warn!(session = %self.id, %error, "cannot look for an interrupted change");
         }
     }
 
