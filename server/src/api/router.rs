@@ -76,5 +76,4 @@ fn on_the_worker() -> Router<App> {
         .merge(extensions::worker_routes())
         .merge(mcp::worker_routes())
         .merge(network::worker_routes())
-        .merge(rules::worker_routes())
 }

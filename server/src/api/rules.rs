@@ -1,17 +1,199 @@
 //! Team rules, and the dry run of the policy.
 
-use axum::Router;
+use std::path::{Path as FilePath, PathBuf};
 
-use super::App;
+use axum::{
+    Router,
+    extract::State,
+    http::StatusCode,
+    routing::{delete, get, post},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tollgate_policy::{AskForApproval, Origin, Rule, RuleSet, Verdict, display};
+use tollgate_sandbox::normalize;
+use utoipa::{OpenApi, ToSchema};
 
-#[derive(utoipa::OpenApi)]
-#[openapi()]
+use super::{
+    App,
+    extract::{Caller, Json, Path},
+    list::List,
+};
+use crate::{
+    approvals::grants::GrantSet,
+    model::{
+        ApprovalMode, CommandAction, Environment, Error, Permission, Principal, Result, RuleBody, RuleId, SessionId,
+        TeamRule,
+    },
+};
+
+#[derive(OpenApi)]
+#[openapi(paths(list, create, import, remove, fixed, check))]
 pub(super) struct Doc;
 
 pub(super) fn routes() -> Router<App> {
     Router::new()
+        .route("/v1/rules", get(list).post(create))
+        .route("/v1/rules/import", post(import))
+        .route("/v1/rules/{id}", delete(remove))
+        .route("/v1/policy/rules", get(fixed))
+        .route("/v1/policy/check", post(check))
 }
 
-pub(super) fn worker_routes() -> Router<App> {
-    Router::new()
+/// List the team's rules
+#[utoipa::path(get, path = "/v1/rules", operation_id = "list_rules",
+    responses((status = 200, description = "Oldest first", body = List<TeamRule>)))]
+async fn list(State(app): State<App>, Caller(caller): Caller) -> Result<axum::Json<List<TeamRule>>> {
+    caller.require(Permission::SeeAll)?;
+    Ok(List::whole(app.store.rules().await?.1))
+}
+
+/// Save a team rule
+///
+/// The body is a rule as it is listed, or just the keys of a `[[rules]]` table.
+#[utoipa::path(post, path = "/v1/rules", operation_id = "create_rule", request_body = RuleBody,
+    responses((status = 201, description = "The rule, which may have existed already", body = TeamRule)))]
+async fn create(
+    State(app): State<App>,
+    Caller(caller): Caller,
+    Json(body): Json<Value>,
+) -> Result<(StatusCode, axum::Json<TeamRule>)> {
+    caller.require(Permission::Administer)?;
+    let body = match body.get("kind") {
+        Some(_) => RuleBody::deserialize(body),
+        None => Rule::deserialize(body).map(|rule| RuleBody::Command { rule }),
+    };
+    let body = body.map_err(|error| Error::Invalid(error.to_string()))?;
+    let saved = app.approvals.save_rules(&[], &[body], &caller.name).await?.pop();
+    Ok((StatusCode::CREATED, axum::Json(saved.ok_or_else(|| Error::internal("the rule was not saved"))?)))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct RuleImport {
+    rules: Vec<RuleBody>,
+}
+
+/// Save several team rules, or none of them
+#[utoipa::path(post, path = "/v1/rules/import", operation_id = "import_rules", request_body = RuleImport,
+    responses((status = 200, description = "The rules, in the order given", body = List<TeamRule>)))]
+async fn import(
+    State(app): State<App>,
+    Caller(caller): Caller,
+    Json(import): Json<RuleImport>,
+) -> Result<axum::Json<List<TeamRule>>> {
+    caller.require(Permission::Administer)?;
+    Ok(List::whole(app.approvals.save_rules(&[], &import.rules, &caller.name).await?))
+}
+
+/// Delete a team rule
+#[utoipa::path(delete, path = "/v1/rules/{id}", operation_id = "delete_rule", params(("id" = RuleId, Path)),
+    responses((status = 204, description = "Deleted")))]
+async fn remove(State(app): State<App>, Caller(caller): Caller, Path(id): Path<RuleId>) -> Result<StatusCode> {
+    caller.require(Permission::Administer)?;
+    app.approvals.save_rules(&[id], &[], &caller.name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+#[derive(Serialize, ToSchema)]
+struct FixedRule {
+    /// `built_in`, `config` or `profile`.
+    #[schema(value_type = String)]
+    origin: Origin,
+    /// For `profile`: its name, or null for `[defaults]`.
+    profile: Option<String>,
+    #[schema(value_type = Object)]
+    rule: Rule,
+}
+
+/// List the built-in and the configured rules
+#[utoipa::path(get, path = "/v1/policy/rules", operation_id = "list_fixed_rules",
+    responses((status = 200, description = "The rules that this API cannot change", body = List<FixedRule>)))]
+async fn fixed(State(app): State<App>, Caller(caller): Caller) -> Result<axum::Json<List<FixedRule>>> {
+    caller.require(Permission::SeeAll)?;
+    let built_in = RuleSet::built_in().iter().map(|(_, rule)| (Origin::BuiltIn, None, rule));
+    let configured = app.config.rules.iter().map(|rule| (Origin::Config, None, rule));
+    let of_profiles = app
+        .config
+        .own_profiles()
+        .flat_map(|(name, profile)| profile.rules.iter().map(move |rule| (Origin::Profile, name, rule)));
+    let listed = |(origin, profile, rule): (_, Option<&str>, &Rule)| FixedRule {
+        origin,
+        profile: profile.map(str::to_owned),
+        rule: rule.clone(),
+    };
+    Ok(List::whole(built_in.chain(configured).chain(of_profiles).map(listed).collect()))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged, expecting = "expected a script, or a list of arguments")]
+enum CheckedCommand {
+    Script(String),
+    Arguments(Vec<String>),
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CheckRequest {
+    command: CheckedCommand,
+    /// Use this session's mode, profile and grants.
+    session_id: Option<SessionId>,
+    /// Without a session, use this profile.
+    profile: Option<String>,
+    #[schema(value_type = Option<ApprovalMode>)]
+    approval_mode: Option<AskForApproval>,
+    #[schema(value_type = Option<String>)]
+    workdir: Option<PathBuf>,
+    #[serde(default)]
+    #[schema(value_type = Object)]
+    env: Environment,
+    prefix_rule: Option<Vec<String>>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Checked {
+    /// The text that the parts' spans index.
+    pub command_line: String,
+    #[schema(value_type = ApprovalMode)]
+    pub approval_mode: AskForApproval,
+    /// `requirement` (`skip`, `needs_approval` or `forbidden`), `known_safe`, `decided_by`, `parts` and the rest.
+    #[serde(flatten)]
+    #[schema(value_type = Object)]
+    pub verdict: Verdict,
+}
+
+/// Explain what would happen to a command, without running it
+#[utoipa::path(post, path = "/v1/policy/check", operation_id = "check_policy", request_body = CheckRequest,
+    responses((status = 200, description = "The verdict, part by part", body = Checked)))]
+async fn check(
+    State(app): State<App>,
+    Caller(caller): Caller,
+    Json(request): Json<CheckRequest>,
+) -> Result<axum::Json<Checked>> {
+    dry_run(&app, &caller, request).await.map(axum::Json)
+}
+
+pub async fn dry_run(app: &App, caller: &Principal, request: CheckRequest) -> Result<Checked> {
+    let command = match request.command {
+        CheckedCommand::Script(script) => vec!["bash".into(), "-c".into(), script],
+        CheckedCommand::Arguments(argv) if argv.is_empty() => return Err(Error::Invalid("command is empty".into())),
+        CheckedCommand::Arguments(argv) => argv,
+    };
+    let (profile, mode, workspace, grants) = match (request.session_id, request.profile) {
+        (Some(_), Some(_)) => return Err(Error::Invalid("give either session_id or profile, not both".into())),
+        (Some(id), None) => {
+            let session = app.store.session_seen_by(id, caller).await?;
+            let grants = app.store.grants_of(&session).await?.into_iter().collect();
+            (session.settings.profile, Some(session.approval_mode), session.cwd, grants)
+        }
+        (None, asked) => (caller.profile.clone().or(asked), None, FilePath::new("/").into(), GrantSet::default()),
+    };
+    let profile = app.config.profile(profile.as_deref())?;
+    let approval_mode = request.approval_mode.or(mode).or(profile.approval_mode).unwrap_or_default();
+    let (profile_rules, team) = (RuleSet::numbered(Origin::Profile, profile.rules), app.approvals.team().await?);
+    let cwd = normalize(&workspace.join(request.workdir.unwrap_or_default()));
+    let action =
+        CommandAction { command, cwd, env: request.env, prefix_rule: request.prefix_rule, ..Default::default() };
+    let (verdict, _) = grants.judge(&app.approvals.rules(&profile_rules, &team), approval_mode, &action);
+    Ok(Checked { command_line: display(&action.command), approval_mode, verdict })
 }

@@ -1,5 +1,6 @@
 //! Asking, deciding, waiting and remembering.
 
+pub mod callout;
 mod decide;
 pub mod grants;
 mod guardian;

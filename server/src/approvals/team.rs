@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use tollgate_policy::{Origin, RuleSet, hosts::HostPattern};
+use tollgate_policy::{Decision, Origin, RuleSet, hosts::HostPattern};
 
 use super::Approvals;
-use crate::model::{Result, RuleBody, RuleId, network::HostAction};
+use crate::model::{Error, Result, RuleBody, RuleId, TeamRule, network::HostAction};
+
+const MOST_AT_ONCE: usize = 5000;
 
 pub struct TeamRules {
     pub version: i64,
@@ -15,6 +17,35 @@ pub struct TeamRules {
 }
 
 impl Approvals {
+    /// All the rules for commands, given those of a session's profile.
+    pub fn rules<'a>(&'a self, profile: &'a RuleSet, team: &'a TeamRules) -> [&'a RuleSet; 3] {
+        [&self.config_rules, profile, &team.commands]
+    }
+
+    /// Removes and adds in one transaction. Refuses a rule that the configuration would always overrule.
+    pub async fn save_rules(&self, remove: &[RuleId], rules: &[RuleBody], by: &str) -> Result<Vec<TeamRule>> {
+        if rules.len() > MOST_AT_ONCE {
+            return Err(Error::TooLarge(format!("save at most {MOST_AT_ONCE} rules at once")));
+        }
+        for body in rules {
+            match body {
+                RuleBody::Command { rule } => {
+                    if let Some(stricter) = self.config_rules.overriding(rule) {
+                        let (rule, pattern) = (rule.pattern(), stricter.pattern());
+                        let verb = if stricter.decision == Decision::Prompt { "asks about" } else { "forbids" };
+                        let why = format!("the rule `{rule}` can never apply: the configuration {verb} `{pattern}`");
+                        return Err(Error::Invalid(why));
+                    }
+                }
+                RuleBody::Host { hosts, .. } if hosts.is_empty() => {
+                    return Err(Error::Invalid("hosts is empty".into()));
+                }
+                RuleBody::Host { .. } => {}
+            }
+        }
+        self.store.change_rules(remove, rules, by).await
+    }
+
     /// Reads the rules again if a hint says that they changed.
     pub async fn team(&self) -> Result<Arc<TeamRules>> {
         let mut copy = self.team.lock().await;

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use serde::Deserialize;
 use tollgate_policy::{AskForApproval, Rule, hosts::HostEntry};
-use tollgate_sandbox::Preset;
+use tollgate_sandbox::{Preset, limits::Limits};
 use tollgate_tools::ToolSettings;
 
 use super::Config;
@@ -28,6 +28,7 @@ pub struct Profile {
     pub secrets: Option<Vec<String>>,
     /// `.git` is writable in workspaces that Tollgate itself holds.
     pub git_writable: Option<bool>,
+    /// The default. What it disables, a session cannot enable.
     pub tools: Option<ToolSettings>,
     pub environment: Option<String>,
     pub env: Environment,
@@ -50,11 +51,18 @@ justification = "it leaves the workspace"
 static SHIPPED: LazyLock<Profile> = LazyLock::new(|| toml::from_str(CODING).expect("the coding profile parses"));
 
 impl Config {
+    /// `[defaults]` and each profile, as they are written.
+    pub fn own_profiles(&self) -> impl Iterator<Item = (Option<&str>, &Profile)> {
+        let shipped = (!self.profiles.contains_key("coding")).then(|| (Some("coding"), &*SHIPPED));
+        let named = self.profiles.iter().map(|(name, profile)| (Some(name.as_str()), profile));
+        [(None, &self.defaults)].into_iter().chain(named).chain(shipped)
+    }
+
     /// The named profile over `[defaults]`.
     pub fn profile(&self, name: Option<&str>) -> Result<Profile> {
         let base = self.defaults.clone();
         let Some(name) = name else { return Ok(base) };
-        let named = self.profiles.get(name).or_else(|| (name == "coding").then(|| &*SHIPPED));
+        let named = self.own_profiles().find(|(known, _)| *known == Some(name)).map(|(_, profile)| profile);
         let own = named.ok_or_else(|| Error::Invalid(format!("there is no profile {name:?}")))?.clone();
         Ok(Profile {
             approval_mode: own.approval_mode.or(base.approval_mode),
@@ -92,13 +100,14 @@ impl Profile {
 }
 
 pub(super) fn validate(config: &Config) -> anyhow::Result<()> {
-    for name in std::iter::once(None).chain(config.profiles.keys().map(|name| Some(name.as_str()))) {
+    for name in config.own_profiles().map(|(name, _)| name) {
         let table = name.map_or("defaults".to_owned(), |name| format!("profiles.{name}"));
         let profile = config.profile(name)?;
         ensure!(
             profile.check_mode(profile.approval_mode.unwrap_or_default()).is_ok(),
             "{table}: approval_mode is not among approval_modes"
         );
+        profile.limits.over(Limits::default()).validate().with_context(|| table.clone())?;
         if let Some(environment) = &profile.environment {
             ensure!(config.environments.contains_key(environment), "{table}: there is no environment {environment:?}");
         }

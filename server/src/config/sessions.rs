@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tollgate_policy::AskForApproval;
 use tollgate_sandbox::{Access, Preset, limits::Limits};
+use tollgate_tools::ToolSettings;
 
 use super::{Config, profiles::Profile};
 use crate::model::{
@@ -43,7 +44,7 @@ impl Config {
             sandbox: sandbox(&profile, request, &workspace)?,
             workspace,
             network: self.network_settings(&profile, request.network.clone().unwrap_or_default())?,
-            tools: request.tools.clone().or_else(|| profile.tools.clone()).unwrap_or_default(),
+            tools: tools(&profile, request)?,
             secrets: request.secrets.iter().flatten().map(|secret| secret.name().to_owned()).collect(),
             environment,
             setup: request.setup.clone(),
@@ -129,6 +130,19 @@ fn sandbox(profile: &Profile, request: &SessionRequest, workspace: &WorkspaceSou
     asked.filesystem.iter().try_for_each(|entry| check_text("a path", &entry.path.to_string_lossy(), 4096))?;
     let git_writable = profile.git_writable.unwrap_or(false) && workspace.path.is_none();
     Ok(SandboxSettings { mode, filesystem: asked.filesystem, git_writable })
+}
+
+fn tools(profile: &Profile, request: &SessionRequest) -> Result<ToolSettings> {
+    let mut tools = request.tools.clone().or_else(|| profile.tools.clone()).unwrap_or_default();
+    for name in profile.tools.iter().flat_map(|ceiling| &ceiling.disable) {
+        if tools.enable.contains(name) {
+            return Err(Error::Forbidden(format!("tools.enable: {name:?} is in this profile's tools.disable")));
+        }
+        if !tools.disable.contains(name) {
+            tools.disable.push(name.clone());
+        }
+    }
+    Ok(tools)
 }
 
 fn limits(profile: &Profile, request: &SessionRequest) -> Result<Limits> {

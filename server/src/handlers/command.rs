@@ -11,7 +11,7 @@ use tollgate_tools::{CaptureBuffer, CommandRun, FunctionCallError, Outcome, Tool
 
 use super::{Cleared, HandlerError, ToolInvocation};
 use crate::{
-    model::{Action, CommandAction, Confinement, Environment, Error, OutputStream, Result, Rights},
+    model::{Action, CommandAction, Confinement, Environment, Error, OutputStream, Result},
     worker::{LiveCall, Process},
 };
 
@@ -45,16 +45,18 @@ pub async fn resolve(invocation: &ToolInvocation, request: Request) -> Result<Ac
         return Err(holds_nul());
     }
     let cwd = normalize(&invocation.session.workspace.paths.workspace.join(request.workdir.unwrap_or_default()));
-    let (justification, prefix_rule) = request.rights.map(|it| (it.justification, it.prefix_rule)).unwrap_or_default();
+    let asked = request.rights.unwrap_or_default();
+    let rights = super::request_permissions::rights_for(invocation, &asked, &cwd).await?;
     Ok(Action::Command(CommandAction {
         command_line: tollgate_policy::display(&request.command),
         command: request.command,
         cwd,
         env: request.env,
         interactive: request.interactive,
-        rights: Rights::default(),
-        justification,
-        prefix_rule,
+        inherited: false,
+        rights,
+        justification: asked.justification,
+        prefix_rule: asked.prefix_rule,
     }))
 }
 

@@ -1,11 +1,15 @@
 //! What a call resolves to: the thing that is decided on, shown to a reviewer and run.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tollgate_files::Edit;
-use tollgate_policy::ExecApprovalRequirement;
+use tollgate_policy::{ExecApprovalRequirement, Script};
+use tollgate_sandbox::Access;
 use tollgate_tools::args;
 use utoipa::ToSchema;
 
@@ -32,6 +36,16 @@ pub struct Rights {
 }
 
 impl Rights {
+    pub fn to(path: &Path, access: Access) -> Self {
+        let only = |wanted| if access == wanted { vec![path.to_owned()] } else { Vec::new() };
+        Self { read: only(Access::Read), write: only(Access::Write), unsandboxed: false }
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&Path, Access)> {
+        let reads = self.read.iter().map(|path| (&**path, Access::Read));
+        reads.chain(self.write.iter().map(|path| (&**path, Access::Write)))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.read.is_empty() && self.write.is_empty() && !self.unsandboxed
     }
@@ -63,6 +77,9 @@ pub struct CommandAction {
     pub cwd: PathBuf,
     /// Variables that the call sets, over the session's.
     pub env: BTreeMap<String, String>,
+    /// `env` is what earlier calls left in a persistent shell.
+    #[serde(default)]
+    pub inherited: bool,
     /// More can be typed into it later, and approving it covers that too.
     pub interactive: bool,
     /// What it asks for beyond the session's rights.
@@ -71,6 +88,15 @@ pub struct CommandAction {
     /// The prefix that the model suggests remembering.
     pub prefix_rule: Option<Vec<String>>,
 }
+
+impl CommandAction {
+    pub fn script(&self) -> Script {
+        Script::parse(&self.command).with_env(&self.env)
+    }
+}
+
+/// The tool that writes to a running process. It needs approval only if the process has wider rights.
+pub const TYPED_INPUT: &str = "write_stdin";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PatchAction {

@@ -1,5 +1,7 @@
 //! Remembered answers: a session's grants and the team's rules.
 
+use std::path::PathBuf;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tollgate_policy::{CommandGrant, Rule, hosts::HostPattern};
@@ -44,6 +46,12 @@ pub enum Covers {
     },
     Tool {
         tool: String,
+        server: Option<String>,
+    },
+    /// Lets patches change one file unasked.
+    Patch {
+        #[schema(value_type = String)]
+        path: PathBuf,
     },
     Host {
         #[schema(value_type = Vec<String>)]

@@ -79,12 +79,21 @@ pub struct EscalationQuestion {
     pub action: CommandAction,
     /// Given when the sandbox stopped it once already: approving starts it again.
     pub first_attempt: Option<FirstAttempt>,
+    /// `approved_for_session` with no prefix gives the rights to the whole session, and not to this command alone.
+    pub remembers_paths: bool,
+    /// But for the rights, the command needs no answer.
+    pub covered: bool,
+    /// A `prompt` rule asks about the command too.
+    pub prompted: bool,
+    pub suggested_prefix: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct FirstAttempt {
     pub exit_code: Option<i32>,
     pub output: String,
+    /// What the sandbox stopped, such as "writing /srv/out/f".
+    pub blocked: Vec<String>,
 }
 
 impl Question {

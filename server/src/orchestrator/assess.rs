@@ -1,13 +1,16 @@
 //! Whether an action may run unasked, must be asked about, or is forbidden. No I/O.
 
-use tollgate_policy::{AskForApproval, Context, ExecApprovalRequirement, Script, Verdict};
+use std::ops::ControlFlow::{self, Break, Continue};
 
+use tollgate_policy::{AskForApproval, ExecApprovalRequirement, Verdict};
+
+use super::widening;
 use crate::{
     model::{
-        Action, CommandAction, CommandQuestion, Confinement, Covers, Decider, DeciderKind, Grant, PatchAction,
-        PatchQuestion, Question, ToolAction, ToolQuestion,
+        Action, CommandAction, CommandQuestion, Confinement, Covers, Decider, DeciderKind, FirstAttempt, Grant,
+        PatchAction, PatchQuestion, PermissionsAction, Question, TYPED_INPUT, ToolAction, ToolQuestion,
     },
-    worker::{Facts, LiveSession},
+    worker::{Facts, LiveSession, Standing},
 };
 
 pub enum Assessment {
@@ -39,76 +42,124 @@ pub fn assess(
     not_rehearsed: Option<&str>,
 ) -> Assessment {
     match action {
-        Action::Command(action) => command(action, verdict(session, facts, mode, action), not_rehearsed),
-        Action::Patch(action) => patch(mode, action),
-        Action::Tool(action) => tool(facts, mode, action),
-        Action::Permissions(action) if mode.can_ask() => {
-            let ask = Ask::new(Question::Permissions(action.clone()), "the agent asks for wider rights");
-            Assessment::Ask(Confinement::Normal, ask)
-        }
+        Action::Command(action) => match with_rights(session, facts, mode, action, None) {
+            Continue(verdict) => command(action, verdict, not_rehearsed),
+            Break(assessment) => assessment,
+        },
+        Action::Patch(action) => patch(&facts.standing, mode, action),
+        Action::Tool(action) => tool(&facts.standing, mode, action),
+        Action::Permissions(action) => permissions(&facts.standing, mode, action),
         Action::Input(action) if mode.can_ask() => {
             Assessment::Ask(Confinement::Normal, Ask::new(Question::Input(action.clone()), "the agent has a question"))
         }
-        Action::Permissions(_) | Action::Input(_) => by_mode(mode, "nobody can be asked"),
+        Action::Input(_) => by_mode(mode, "nobody can be asked"),
     }
 }
 
-pub fn verdict(session: &LiveSession, facts: &Facts, mode: AskForApproval, action: &CommandAction) -> Verdict {
-    let context = Context {
-        mode,
-        rules: &facts.rules(session),
-        grants: &facts.standing.grants.commands,
-        cwd: &action.cwd.to_string_lossy(),
-        prefix_rule: action.prefix_rule.as_deref(),
-    };
-    tollgate_policy::check(&Script::parse(&action.command).with_env(&action.env), &context)
+/// `action` names the rights that the first attempt lacked.
+pub(super) fn second_attempt(
+    session: &LiveSession,
+    facts: &Facts,
+    mode: AskForApproval,
+    action: &CommandAction,
+    first: &FirstAttempt,
+) -> Assessment {
+    let granted = || Assessment::Skip(Confinement::Normal, widening::by_paths(&facts.standing, &action.rights));
+    with_rights(session, facts, mode, action, Some(first)).break_value().unwrap_or_else(granted)
+}
+
+/// Settles a command that is forbidden, or that has or wants wider rights. Any other is left to its verdict.
+fn with_rights(
+    session: &LiveSession,
+    facts: &Facts,
+    mode: AskForApproval,
+    action: &CommandAction,
+    first: Option<&FirstAttempt>,
+) -> ControlFlow<Assessment, Verdict> {
+    let standing = &facts.standing;
+    let (verdict, granted) = facts.judge(session, mode, action);
+    let by = Decider::from(&verdict.decided_by);
+    if let ExecApprovalRequirement::Forbidden { reason } = verdict.requirement {
+        return Break(Assessment::Forbidden(reason, by));
+    }
+    if granted.is_none() && standing.lacking(&action.rights).is_empty() {
+        return Continue(verdict);
+    }
+    let refusal = widening::refusal(standing, mode, granted.unwrap_or(&action.rights), "exec command rejected");
+    Break(refusal.unwrap_or_else(|| match granted {
+        Some(rights) => Assessment::Skip(Confinement::Widened(rights.clone()), by),
+        None => widening::ask(session, standing, action, verdict, first),
+    }))
 }
 
 fn command(action: &CommandAction, verdict: Verdict, not_rehearsed: Option<&str>) -> Assessment {
-    let by = Decider::from(&verdict.decided_by);
-    match verdict.requirement {
-        ExecApprovalRequirement::Skip if verdict.known_safe => Assessment::Skip(Confinement::ReadOnly, by),
-        ExecApprovalRequirement::Skip => Assessment::Skip(Confinement::Normal, by),
-        ExecApprovalRequirement::Forbidden { reason } => Assessment::Forbidden(reason, by),
-        ExecApprovalRequirement::NeedsApproval { reason } => {
-            let question = Question::Command(CommandQuestion {
-                action: action.clone(),
-                parts: verdict.parts,
-                suggested_prefix: verdict.suggested_prefix,
-                prompted: verdict.prompted,
-                not_rehearsed: not_rehearsed.map(str::to_owned),
-                preview: None,
-            });
-            Assessment::Ask(
-                Confinement::Normal,
-                Box::new(Ask { reviewers: verdict.reviewers, ..*Ask::new(question, reason) }),
-            )
-        }
+    let ExecApprovalRequirement::NeedsApproval { reason } = verdict.requirement else {
+        let confinement = if verdict.known_safe { Confinement::ReadOnly } else { Confinement::Normal };
+        return Assessment::Skip(confinement, Decider::from(&verdict.decided_by));
+    };
+    let question = Question::Command(CommandQuestion {
+        action: action.clone(),
+        parts: verdict.parts,
+        suggested_prefix: verdict.suggested_prefix,
+        prompted: verdict.prompted,
+        not_rehearsed: not_rehearsed.map(str::to_owned),
+        preview: None,
+    });
+    let ask = Ask { question, reason: reason + typed_later(action), needs_admin: false, reviewers: verdict.reviewers };
+    Assessment::Ask(Confinement::Normal, Box::new(ask))
+}
+
+/// What a reviewer must know about a process that takes input.
+pub(super) fn typed_later(action: &CommandAction) -> &'static str {
+    match (action.interactive, action.rights.is_empty()) {
+        (false, _) => "",
+        (true, true) => "\nApproving it also covers whatever is typed into it later.",
+        (true, false) => "\nWhatever is typed into it later is asked about again.",
     }
 }
 
-fn patch(mode: AskForApproval, action: &PatchAction) -> Assessment {
-    let question = || {
-        let PatchAction { cwd, paths, diff, rights, .. } = action.clone();
-        Question::Patch(PatchQuestion { cwd, paths, diff, rights })
+fn patch(standing: &Standing, mode: AskForApproval, action: &PatchAction) -> Assessment {
+    let rights = standing.lacking(&action.rights);
+    let ask = |confinement, reason: String| {
+        let PatchAction { cwd, paths, diff, .. } = action.clone();
+        let question = Question::Patch(PatchQuestion { cwd, paths, diff, rights: rights.clone() });
+        Assessment::Ask(confinement, Ask::new(question, reason))
     };
-    match (action.rights.is_empty(), mode) {
-        (_, AskForApproval::Always) => by_mode(mode, "patch rejected"),
-        (false, AskForApproval::Never) => by_mode(mode, "patch rejected: writing outside of the project"),
-        (false, _) => {
-            let ask = Ask::new(question(), "the patch writes where the session may not");
-            Assessment::Ask(Confinement::Widened(action.rights.clone()), ask)
+    if !rights.is_empty() {
+        let refusal = widening::refusal(standing, mode, &rights, "patch rejected: writing outside of the project");
+        let reason = || format!("The patch needs the right {}", widening::describe(standing, &rights));
+        return refusal.unwrap_or_else(|| ask(Confinement::Widened(rights.clone()), reason()));
+    }
+    match mode {
+        AskForApproval::Always => by_mode(mode, "patch rejected"),
+        AskForApproval::OnChange => {
+            let grant_for =
+                |path| standing.grants.find(|covers| matches!(covers, Covers::Patch { path: known } if known == path));
+            match action.paths.iter().map(grant_for).collect::<Option<Vec<_>>>().as_deref() {
+                Some([grant, ..]) => Assessment::Skip(Confinement::Normal, by_grant(grant)),
+                _ => ask(Confinement::Normal, "it changes files".into()),
+            }
         }
-        (true, AskForApproval::OnChange) => {
-            Assessment::Ask(Confinement::Normal, Ask::new(question(), "it changes files"))
+        _ if !action.rights.is_empty() => {
+            Assessment::Skip(Confinement::Normal, widening::by_paths(standing, &action.rights))
         }
-        (true, _) => {
+        _ => {
             Assessment::Skip(Confinement::Normal, Decider::new(DeciderKind::Mode, "it stays inside the writable paths"))
         }
     }
 }
 
-fn tool(facts: &Facts, mode: AskForApproval, action: &ToolAction) -> Assessment {
+fn permissions(standing: &Standing, mode: AskForApproval, action: &PermissionsAction) -> Assessment {
+    if standing.lacking(&action.rights).is_empty() {
+        return Assessment::Skip(Confinement::Normal, widening::by_paths(standing, &action.rights));
+    }
+    widening::refusal(standing, mode, &action.rights, "request rejected").unwrap_or_else(|| {
+        let reason = format!("The agent asks for the right {}", widening::describe(standing, &action.rights));
+        Assessment::Ask(Confinement::Normal, Ask::new(Question::Permissions(action.clone()), reason))
+    })
+}
+
+fn tool(standing: &Standing, mode: AskForApproval, action: &ToolAction) -> Assessment {
     let skip = |by| Assessment::Skip(Confinement::Normal, by);
     let reason = match &action.requirement {
         ExecApprovalRequirement::Skip => return skip(Decider::new(DeciderKind::Policy, "this tool needs no approval")),
@@ -117,26 +168,26 @@ fn tool(facts: &Facts, mode: AskForApproval, action: &ToolAction) -> Assessment 
         }
         ExecApprovalRequirement::NeedsApproval { reason } => reason,
     };
-    let granted = facts.standing.grants.find(|covers| matches!(covers, Covers::Tool { tool } if *tool == action.tool));
-    match (granted, mode) {
+    let wanted = Covers::Tool { tool: action.tool.clone(), server: action.server.clone() };
+    match (standing.grants.find(|covers| *covers == wanted), mode) {
         (Some(grant), _) => skip(by_grant(grant)),
+        // It is input to a process with wider rights, started under an earlier mode.
+        (None, AskForApproval::Never) if action.server.is_none() && action.tool == TYPED_INPUT => {
+            by_mode(mode, "input rejected")
+        }
         (None, AskForApproval::Never) => skip(Decider::new(DeciderKind::Mode, "approval_mode is never")),
         (None, AskForApproval::Always) => by_mode(mode, &format!("{} rejected", action.tool)),
         (None, _) => {
             let ToolAction { tool, server, arguments, .. } = action.clone();
-            Assessment::Ask(
-                Confinement::Normal,
-                Ask::new(Question::Tool(ToolQuestion { tool, server, arguments }), reason),
-            )
+            let question = Question::Tool(ToolQuestion { tool, server, arguments });
+            Assessment::Ask(Confinement::Normal, Ask::new(question, reason))
         }
     }
 }
 
 pub fn by_grant(grant: &Grant) -> Decider {
-    Decider {
-        id: Some(grant.id.to_string()),
-        ..Decider::new(DeciderKind::Grant, format!("granted by {}", grant.granted_by))
-    }
+    let why = format!("granted by {}", grant.granted_by);
+    Decider { id: Some(grant.id.to_string()), ..Decider::new(DeciderKind::Grant, why) }
 }
 
 pub fn by_mode(mode: AskForApproval, what: &str) -> Assessment {

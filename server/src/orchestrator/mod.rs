@@ -3,6 +3,7 @@
 mod ask;
 pub mod assess;
 mod attempt;
+mod denials;
 mod drive;
 mod escalate;
 mod hooks;
@@ -10,6 +11,7 @@ mod life;
 mod record;
 mod recover;
 mod rehearse;
+mod widening;
 
 use std::sync::Arc;
 

@@ -4,7 +4,9 @@ use serde_json::json;
 use sqlx::{FromRow, Row, postgres::PgRow};
 
 use super::{Store, Transaction, parsed};
-use crate::model::{Approval, Covers, Error, Grant, GrantId, GrantScope, NewEvent, Result, SessionId, document};
+use crate::model::{
+    Approval, Covers, Error, Grant, GrantId, GrantScope, NewEvent, Result, Session, SessionId, document,
+};
 
 impl FromRow<'_, PgRow> for Grant {
     fn from_row(row: &PgRow) -> sqlx::Result<Self> {
@@ -26,6 +28,11 @@ impl Store {
     pub async fn grants(&self, sessions: &[SessionId]) -> Result<Vec<Grant>> {
         let query = sqlx::query_as("select * from grants where session_id = any($1) and ended_at is null order by id");
         Ok(query.bind(sessions).fetch_all(&self.pool).await?)
+    }
+
+    /// The live grants that apply to a session: its own and its parents'.
+    pub async fn grants_of(&self, session: &Session) -> Result<Vec<Grant>> {
+        self.grants(&[&session.ancestors[..], &[session.id]].concat()).await
     }
 
     pub async fn revoke_grant(&self, session: SessionId, id: GrantId, by: &str) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The sessions that live on this node: their cells, processes and workspaces.
 
 mod call;
+mod ceiling;
 mod clone;
 mod create;
 mod idle;

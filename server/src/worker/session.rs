@@ -96,7 +96,8 @@ impl LiveSession {
                 }
                 Confinement::Normal => self.workspace.shared_view(ViewKind::Normal, &standing.policy, granted).await,
                 Confinement::Widened(rights) => {
-                    self.workspace.widened_view(standing.widened(rights), rights.unsandboxed).await
+                    let view = self.workspace.widened_view(standing.widened(rights), rights.unsandboxed).await;
+                    view.inspect(|view| self.tie_to_grants(&standing, rights, view))
                 }
             }?;
             // A revocation in between did not know of this view.

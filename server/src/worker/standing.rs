@@ -1,14 +1,18 @@
 //! What a session may do right now: a copy of its stored settings and grants.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, Weak},
+};
 
-use tollgate_policy::RuleSet;
-use tollgate_sandbox::{Access, FileSystemPolicy};
+use parking_lot::Mutex;
+use tollgate_policy::{AskForApproval, RuleSet, Verdict};
+use tollgate_sandbox::{Access, FileSystemPolicy, View, normalize};
 
-use super::{LiveSession, Workspace};
+use super::{LiveSession, Workspace, ceiling::ceiling};
 use crate::{
     approvals::{grants::GrantSet, team::TeamRules},
-    model::{Result, Rights, Session},
+    model::{CommandAction, Covers, Grant, GrantId, Result, Rights, Session},
     store::{persistently, steps::Versions},
 };
 
@@ -18,6 +22,8 @@ pub struct Standing {
     pub grants: GrantSet,
     /// The normal view's policy, grants included.
     pub policy: FileSystemPolicy,
+    /// The most that approvals can make of it.
+    pub ceiling: FileSystemPolicy,
     pub(super) generation: u64,
 }
 
@@ -33,7 +39,21 @@ impl Facts {
     }
 
     pub fn rules<'a>(&'a self, session: &'a LiveSession) -> [&'a RuleSet; 3] {
-        [&session.worker.approvals.config_rules, &session.profile_rules, &self.team.commands]
+        session.worker.approvals.rules(&session.profile_rules, &self.team)
+    }
+
+    /// The verdict, and the wider rights that a grant gives this command.
+    pub fn judge(
+        &self,
+        session: &LiveSession,
+        mode: AskForApproval,
+        action: &CommandAction,
+    ) -> (Verdict, Option<&Rights>) {
+        self.standing.grants.judge(&self.rules(session), mode, action)
+    }
+
+    pub fn verdict(&self, session: &LiveSession, mode: AskForApproval, action: &CommandAction) -> Verdict {
+        self.judge(session, mode, action).0
     }
 }
 
@@ -41,38 +61,37 @@ impl Standing {
     pub(super) fn new(workspace: &Workspace, session: Session, grants: GrantSet, generation: u64) -> Self {
         let sandbox = &session.settings.sandbox;
         let mut policy = workspace.preset(sandbox.mode);
-        let named: Vec<PathBuf> = sandbox
-            .filesystem
-            .iter()
-            .map(|entry| tollgate_sandbox::normalize(&session.cwd.join(&entry.path)))
-            .collect();
-        for (path, entry) in named.iter().zip(&sandbox.filesystem) {
-            policy.set(path, entry.access);
-        }
+        let named = sandbox.filesystem.iter().map(|entry| (normalize(&session.cwd.join(&entry.path)), entry.access));
+        let named: Vec<(PathBuf, Access)> = named.collect();
+        let ceiling = ceiling(&policy, &named, &workspace.worker.config.sandbox.grantable_roots);
+        named.iter().for_each(|(path, access)| policy.set(path, *access));
         for path in &session.protected {
-            let lifted = named.contains(path) || (sandbox.git_writable && *path == session.cwd.join(".git"));
+            let is_named = named.iter().any(|(named, _)| named == path);
+            let lifted = is_named || (sandbox.git_writable && *path == session.cwd.join(".git"));
             if !lifted && policy.access(path) == Access::Write {
                 policy.set(path, Access::Read);
             }
         }
-        Self { policy: widen(policy, &grants.rights), session, grants, generation }
+        let mut standing = Self { policy, ceiling, session, grants, generation };
+        standing.policy = standing.widened(&standing.grants.rights);
+        standing
     }
 
+    /// The ceiling holds for old grants too, since the operator may have lowered it.
     pub fn widened(&self, rights: &Rights) -> FileSystemPolicy {
-        widen(self.policy.clone(), rights)
-    }
-}
-
-fn widen(mut policy: FileSystemPolicy, rights: &Rights) -> FileSystemPolicy {
-    for (paths, access) in [(&rights.read, Access::Read), (&rights.write, Access::Write)] {
-        for path in paths {
-            if policy.access(path) < access {
+        let mut policy = self.policy.clone();
+        for (path, access) in rights.entries() {
+            if policy.access(path) < access && self.ceiling.access(path) >= access {
                 policy.set(path, access);
             }
         }
+        policy
     }
-    policy
 }
+
+/// The live widened views that rest on grants, with the ids of those grants.
+#[derive(Default)]
+struct TiedViews(Mutex<Vec<(Vec<GrantId>, Weak<View>)>>);
 
 impl LiveSession {
     /// Reads it again if a hint says that it changed. By the time this returns, revoked rights have ended.
@@ -84,11 +103,33 @@ impl LiveSession {
         }
         // The session first: its version must be no newer than the grants.
         let session = self.worker.store.session(self.id).await?;
-        let family: Vec<_> = session.ancestors.iter().copied().chain([self.id]).collect();
-        let grants = self.worker.store.grants(&family).await?.into_iter().collect();
+        let grants = self.worker.store.grants_of(&session).await?.into_iter().collect();
         let standing = Arc::new(Standing::new(&self.workspace, session, grants, generation));
         self.workspace.end_rights_beyond(self.id, &standing.grants.rights).await;
+        self.end_untied_views(&standing).await;
         Ok(copy.insert(standing).clone())
+    }
+
+    /// Makes a widened view end with the grants whose rights it has: the session's paths, and the command's own.
+    pub(super) fn tie_to_grants(&self, standing: &Standing, rights: &Rights, view: &Arc<View>) {
+        let rests_on = |grant: &&Grant| match &grant.covers {
+            Covers::Escalation { rights: granted, .. } => granted == rights,
+            covers => matches!(covers, Covers::Paths { .. }),
+        };
+        let ids = standing.grants.others.iter().filter(rests_on).map(|grant| grant.id).collect();
+        let tied = self.slots.get::<TiedViews>();
+        let mut tied = tied.0.lock();
+        tied.retain(|(_, view)| view.strong_count() > 0);
+        tied.push((ids, Arc::downgrade(view)));
+    }
+
+    async fn end_untied_views(&self, standing: &Standing) {
+        let lives = |id: &GrantId| standing.grants.others.iter().any(|grant| grant.id == *id);
+        let ended: Vec<_> =
+            self.slots.get::<TiedViews>().0.lock().extract_if(.., |(ids, _)| !ids.iter().all(lives)).collect();
+        for view in ended.into_iter().filter_map(|(_, view)| view.upgrade()) {
+            view.close().await;
+        }
     }
 
     /// Waits for the database if it has to.

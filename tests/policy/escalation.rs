@@ -1,0 +1,105 @@
+//! A denial, its question and the second attempt.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+
+use tollgate_testkit::*;
+
+use crate::{answer, assert_says, in_mode, with_grantable_root};
+
+fn open_folder(path: &Path) {
+    fs::create_dir(path).unwrap();
+    fs::set_permissions(path, fs::Permissions::from_mode(0o777)).unwrap();
+}
+
+#[tokio::test]
+async fn words_in_the_output_are_no_denial() {
+    let (app, root) = with_grantable_root("").await;
+    let session = in_mode(&app, "on_escalation").await;
+    for script in [
+        "echo x >>count; echo 'sandbox: permission denied' >&2; exit 1".to_owned(),
+        "echo \"touch: cannot touch '/workspace/f': Read-only file system\" >&2; exit 1".to_owned(),
+        "touch f; ./f".to_owned(),
+        format!("cat missing /no/such/file {}/missing", root.display()),
+    ] {
+        let call = session.sh(&script).await;
+        assert_eq!(
+            (call.status(), call.asked(), &call["result"]["denials"]),
+            ("completed", false, &json!([])),
+            "{script}"
+        );
+    }
+    assert_eq!(session.read_text("count").await, "x\n");
+}
+
+#[tokio::test]
+async fn an_approved_second_attempt_has_the_narrowest_rights_and_has_them_once() {
+    let (app, root) = with_grantable_root("").await;
+    let (wanted, other) = (root.join("wanted"), root.join("other"));
+    [&wanted, &other].into_iter().for_each(|folder| open_folder(folder));
+    let session = in_mode(&app, "on_escalation").await;
+    let script = format!("echo x >>count; echo 1 >{}/f && ! touch {}/f 2>/dev/null", wanted.display(), other.display());
+    let (call, approval) = session.ask(sh(&script)).await;
+    assert_eq!((&approval["kind"], &approval["rights"]["write"]), (&json!("escalation"), &json!([wanted])));
+    assert_eq!(approval["first_attempt"]["exit_code"], 1);
+    assert_says(&approval["first_attempt"]["output"], "wanted/f");
+    assert_says(&approval["reason"], "starts the command again");
+    assert_eq!(session.read_text("count").await, "x\n");
+    session.decide(&approval, "approved").await;
+    assert_eq!(session.finish(&call).await.assert_success()["result"]["denials"], json!([]));
+    assert_eq!((session.read_text("count").await, wanted.join("f").exists()), ("x\nx\n".into(), true));
+
+    let (call, approval) =
+        session.call_deciding(sh(&format!("echo 2 >{}/f", wanted.display())), answer("denied")).await;
+    assert_eq!(approval["rights"]["write"], json!([wanted.join("f")]));
+    assert_eq!((call.status(), &call["result"]["denials"][0]["access"]), ("rejected", &json!("write")));
+    assert_eq!(fs::read_to_string(wanted.join("f")).unwrap(), "1\n");
+}
+
+#[tokio::test]
+async fn each_kind_of_blocked_access_asks_for_what_it_needs() {
+    let (app, root) = with_grantable_root("").await;
+    fs::write(root.join("data"), "d").unwrap();
+    let session = in_mode(&app, "on_escalation").await;
+    for (script, read, write) in [
+        ("cat ROOT/data", json!([root.join("data")]), json!([])),
+        ("ln -sf ROOT out; cat out/data | grep d", json!([root.join("data")]), json!([])),
+        ("mkdir -p ROOT/a/b", json!([]), json!([root])),
+        ("python3 -c \"open('ROOT/new', 'w')\"", json!([]), json!([root])),
+        ("rm ROOT/data", json!([]), json!([root])),
+    ] {
+        let (call, approval) =
+            session.call_deciding(sh(&script.replace("ROOT", root.to_str().unwrap())), answer("approved")).await;
+        assert_eq!((&approval["rights"]["read"], &approval["rights"]["write"]), (&read, &write), "{script}");
+        call.assert_success();
+    }
+}
+
+#[tokio::test]
+async fn what_cannot_be_granted_is_reported_and_not_asked_about() {
+    let (app, root) = with_grantable_root("").await;
+    let outside = host_dir().join("f");
+    let read_only = app.session(json!({"approval_mode": "on_escalation", "sandbox": {"mode": "read-only"}})).await;
+    for (session, path, grantable, advice) in [
+        (in_mode(&app, "on_escalation").await, outside, false, "cannot be granted"),
+        (read_only.clone(), Path::new(&read_only.cwd).join("f"), false, "cannot be granted"),
+        (in_mode(&app, "never").await, root.join("f"), true, "never ask"),
+    ] {
+        let call = session.sh(&format!("echo 1 >{}", path.display())).await;
+        assert_eq!((call.exit_code(), call.asked()), (Some(1), false));
+        let denial = json!({"kind": "filesystem", "path": path, "access": "write", "grantable": grantable});
+        assert_eq!(call["result"]["denials"], json!([denial]));
+        assert_says(call.output(), "The sandbox blocked writing");
+        assert_says(call.output(), advice);
+    }
+}
+
+#[tokio::test]
+async fn a_question_about_a_second_attempt_survives_a_kill_and_the_first_is_not_repeated() {
+    let (mut app, root) = with_grantable_root("").await;
+    let session = in_mode(&app, "on_escalation").await;
+    let (call, approval) = session.ask(sh(&format!("echo x >>count; touch {}/f", root.display()))).await;
+    app.restart().await;
+    session.decide(&approval, "approved_for_session").await;
+    session.finish(&call).await.assert_success();
+    assert_eq!((session.read_text("count").await, session.approvals().await.len()), ("x\nx\n".into(), 1));
+}

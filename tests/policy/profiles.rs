@@ -1,0 +1,63 @@
+//! Profiles, and tokens that are bound to one.
+
+use tollgate_testkit::*;
+
+use crate::assert_says;
+
+const PROFILE: &str = r#"
+[profiles.careful]
+approval_modes = ["on_request", "always"]
+sandbox_mode = "read-only"
+network_mode = "none"
+tools.disable = ["update_plan"]
+limits.memory_mb = 256
+rules = [{ prefix = ["cat"], decision = "forbidden" }]
+"#;
+
+async fn bound(app: &TestApp, profile: &str) -> Client {
+    let request = json!({"name": unique("backend"), "role": "agent", "profile": profile});
+    Client::new(&app.url(), app.admin().post("/v1/tokens", request).await.expect(201)["token"].as_str().unwrap())
+}
+
+#[tokio::test]
+async fn a_token_bound_to_the_coding_profile_cannot_choose_never() {
+    let app = TestApp::start().await;
+    let backend = bound(&app, "coding").await;
+    let never = json!({"approval_mode": "never"});
+    assert_says(&backend.post("/v1/sessions", never.clone()).await.expect(403)["detail"], "approval_modes");
+    let session = backend.session(json!({})).await;
+    assert_eq!((&session.info["profile"], &session.info["approval_mode"]), (&json!("coding"), &json!("on_escalation")));
+    backend.patch(&session.path(""), never).await.expect(403);
+}
+
+#[tokio::test]
+async fn a_profile_gives_defaults_ceilings_and_rules() {
+    let app = TestApp::builder().config(PROFILE).start().await;
+    let backend = bound(&app, "careful").await;
+    for (request, setting) in [
+        (json!({"profile": "coding"}), "profile"),
+        (json!({"sandbox": {"mode": "workspace-write"}}), "sandbox_mode"),
+        (json!({"network": {"mode": "ask"}}), "network_mode"),
+        (json!({"tools": {"enable": ["update_plan"]}}), "tools.disable"),
+        (json!({"limits": {"memory_mb": 257}}), "limits.memory_mb"),
+    ] {
+        assert_says(&backend.post("/v1/sessions", request).await.expect(403)["detail"], setting);
+    }
+    let session = backend.session(json!({"tools": {}})).await;
+    assert_eq!(session.info["tools"]["disable"], json!(["update_plan"]));
+    assert_eq!(session.sh("cat /dev/null").await.status(), "rejected");
+    app.session(json!({})).await.stdout("cat /dev/null").await;
+}
+
+#[tokio::test]
+async fn a_mistake_in_a_profile_hook_or_guardian_stops_the_start() {
+    for (config, why) in [
+        ("[profiles.a]\napproval_modes = [\"never\"]", "profiles.a: approval_mode is not among"),
+        ("[profiles.a]\nlimits.processes = 1", "limits.processes must be between"),
+        ("[[hooks.pre_tool_use]]\nmatcher = \"Bash\"", "either a command, or a url"),
+        ("[[hooks.pre_tool_use]]\nmatcher = \"(\"\ncommand = [\"true\"]", "matcher"),
+        ("[guardian]\nurl = \"https://example.com\"\ntoken_env = \"UNSET_KEY\"", "UNSET_KEY is not set"),
+    ] {
+        assert_says(TestApp::builder().config(config).start_failure().await, why);
+    }
+}
