@@ -1,7 +1,7 @@
 //! Tollgate runs AI agents' tool calls: it checks policy, asks a person where needed, and runs each in a sandbox.
 //!
 //! Imports run down this list and never back up: `cli`; `api` and `console`; `cluster`; `orchestrator`; `handlers`;
-//! `effects` and `mcp`; `worker`; `gate`; `approvals`; `auth` and `store`; `model` and `config`.
+//! `effects` and `mcp`; `worker`; `gate`; `approvals`; `auth`, `store` and `telemetry`; `model` and `config`.
 
 pub mod api;
 pub mod approvals;
@@ -17,4 +17,5 @@ pub mod mcp;
 pub mod model;
 pub mod orchestrator;
 pub mod store;
+pub mod telemetry;
 pub mod worker;

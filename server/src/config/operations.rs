@@ -1,7 +1,31 @@
-//! The `[operations]` table: logs, traces, rate limits and TLS.
+//! The `[operations]` table: rate limits and TLS.
+
+use std::{num::NonZeroU32, path::PathBuf};
 
 use serde::Deserialize;
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct OperationsConfig {}
+pub struct OperationsConfig {
+    /// For each token, on each node.
+    pub requests_per_second: NonZeroU32,
+    /// How many a token that has been quiet may make at once.
+    pub request_burst: NonZeroU32,
+    pub tls: Option<TlsConfig>,
+}
+
+impl Default for OperationsConfig {
+    fn default() -> Self {
+        const MOST: NonZeroU32 = NonZeroU32::new(10_000).expect("not zero");
+        Self { requests_per_second: MOST, request_burst: MOST, tls: None }
+    }
+}
+
+/// PEM files. They are read again when they change.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TlsConfig {
+    /// The server's own first, then its chain.
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}

@@ -13,6 +13,7 @@ use crate::{
     handlers::HandlerError,
     model::{Action, Approval, Call, Decider, Error},
     store::steps::{Submission, Versions},
+    telemetry::ObservedCall,
     worker::{LiveCall, LiveSession},
 };
 
@@ -35,6 +36,7 @@ pub(super) struct Drive {
     /// After a restart: the attempt that had finished, and its output.
     pub resumed: Option<(Action, ToolOutput)>,
     pub started: Instant,
+    pub observed: ObservedCall,
 }
 
 pub(super) struct OpenAttempt {
@@ -94,6 +96,7 @@ impl Drive {
             orchestrator,
             session,
             call,
+            observed: ObservedCall::start(&record),
             record,
             submission,
             unstored_action: None,

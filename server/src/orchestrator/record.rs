@@ -144,7 +144,7 @@ impl Drive {
         };
         self.session.remove_call(&self.call.id);
         match known {
-            Ok(None) => {}
+            Ok(None) => self.observed.finish(self.record.status),
             Ok(Some(call)) => self.call.progress.send_modify(|now| (now.call, now.stored) = (call, true)),
             Err(error) => self.call.progress.send_modify(|now| now.refused = Some(error)),
         }

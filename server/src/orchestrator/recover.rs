@@ -8,6 +8,7 @@ use super::{ToolOrchestrator, drive::Drive, parse, record::finish};
 use crate::{
     model::{ApprovalKind, CallStatus, Error, Result},
     store::{Store, approvals::Unanswered, calls::Unfinished, steps::Step},
+    telemetry,
     worker::{LiveCall, LiveSession},
 };
 
@@ -81,5 +82,6 @@ async fn interrupt(store: &Store, unfinished: Unfinished, output: ToolOutput) ->
     }
     let events = [finish(&mut call, CallStatus::Interrupted, &request, &output, &Default::default())];
     store.step(&Step::to(&call, &events)).await?;
+    telemetry::count_call(call.status);
     Ok(())
 }

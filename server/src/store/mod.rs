@@ -4,6 +4,7 @@ pub mod agents;
 pub mod approvals;
 pub mod bus;
 pub mod calls;
+pub mod census;
 pub mod console;
 pub mod events;
 pub mod extensions;
