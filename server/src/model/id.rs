@@ -37,7 +37,7 @@ macro_rules! uuid_id {
     )+};
 }
 
-uuid_id!(SessionId, ApprovalId, GrantId, TokenId, RuleId, NodeId);
+uuid_id!(SessionId, ApprovalId, GrantId, TokenId, RuleId, NodeId, MessageId);
 
 impl SessionId {
     /// Holds the events that belong to no session, such as changes to tokens and rules.

@@ -1,6 +1,7 @@
 //! Ids, states and events: the words that every layer shares. No I/O.
 
 mod action;
+mod agent;
 mod approval;
 mod call;
 pub mod effect;
@@ -15,6 +16,7 @@ mod session;
 mod text_enum;
 
 pub use action::*;
+pub use agent::*;
 pub use approval::*;
 pub use call::*;
 pub use error::*;

@@ -194,29 +194,24 @@ impl Store {
         Ok(query.bind(node).bind(age.as_secs_f64()).fetch_all(&self.pool).await?)
     }
 
+    /// Its sub-agents change with it.
     pub async fn change_session(&self, id: SessionId, change: &SessionChange<'_>) -> Result<()> {
         let mut tx = self.begin().await?;
         tx.lock(id).await?;
         sqlx::query(
             "update sessions set approval_mode = coalesce($2, approval_mode), status = coalesce($3, status),
-                    failure = coalesce($4, failure), setup_pending = coalesce($5, setup_pending) where id = $1",
+                    failure = coalesce($4, failure), setup_pending = coalesce($5, setup_pending),
+                    protected = coalesce($6, protected)
+              where id = $1 or (ancestors <> '{}' and ancestors @> array[$1])",
         )
         .bind(id)
         .bind(change.approval_mode.map(|mode| mode.as_str()))
         .bind(change.status)
         .bind(change.reason.map(storable))
         .bind(change.setup_pending)
+        .bind(change.protected.map(document))
         .execute(&mut *tx.sql)
         .await?;
-        if let Some(protected) = change.protected {
-            sqlx::query(
-                "update sessions set protected = $2 where id = $1 or (ancestors <> '{}' and ancestors @> array[$1])",
-            )
-            .bind(id)
-            .bind(document(protected))
-            .execute(&mut *tx.sql)
-            .await?;
-        }
         tx.touch(id).await?;
         tx.append(id, &[NewEvent::new("session.updated", change)]).await?;
         tx.commit().await
@@ -279,6 +274,7 @@ impl Transaction<'_> {
         }
         sqlx::query(
             "with s as (update sessions set deleted_at = now() where id = any($1)),
+                  m as (delete from messages where recipient = any($1)),
                   g as (update grants set ended_at = now() where session_id = any($1) and ended_at is null)
              update heads set version = null where session_id = any($1)",
         )
