@@ -162,15 +162,21 @@ impl Sandbox {
     /// Removes a session's folders, but never an attached one. Close its cells first.
     pub async fn remove_state(&self, name: &str) -> Result<()> {
         let state = self.shared.layout.state(name)?;
-        let folders: Vec<_> =
-            FOLDERS.iter().map(|folder| state.join(folder)).filter(|folder| folder.exists()).collect();
-        let order = ZygoteOrder::Empty { folders: folders.clone(), user: self.shared.layout.user };
+        if !state.exists() {
+            return Ok(());
+        }
+        let folders: Vec<_> = FOLDERS.into_iter().filter(|name| state.join(name).exists()).map(String::from).collect();
+        let order = ZygoteOrder::Empty { state: state.clone(), folders, user: self.shared.layout.user };
         self.shared.zygote.line()?.ask::<Reply<()>>(&order, Vec::new()).await?.1?;
-        blocking(move || match folders.iter().chain([&state]).try_for_each(std::fs::remove_dir) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(Error::Setup(format!("cannot remove {}: {error}", state.display())))
+        blocking(move || {
+            let emptied = FOLDERS.iter().map(|name| state.join(name)).chain([state.clone()]);
+            match emptied
+                .filter_map(|folder| std::fs::remove_dir(folder).err())
+                .find(|error| error.kind() != io::ErrorKind::NotFound)
+            {
+                Some(error) => Err(Error::Setup(format!("cannot remove {}: {error}", state.display()))),
+                None => Ok(()),
             }
-            _ => Ok(()),
         })
         .await
     }

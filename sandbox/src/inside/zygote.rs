@@ -36,7 +36,9 @@ pub(super) fn run(server: Channel, service: Service) {
             ZygoteOrder::Bubblewrap { program, cell, view } => {
                 in_child(&mut || bubblewrap::start(&program, on_the_host(cell.clone())?, &view, fds(), &line))
             }
-            ZygoteOrder::Empty { folders, user } => in_child(&mut || {
+            ZygoteOrder::Empty { state, folders, user } => in_child(&mut || {
+                // The folders above may be closed to the cells' user.
+                nix::unistd::chdir(&state).step("enter the session's folder")?;
                 user.map(become_user).transpose().step("give up root")?;
                 folders.iter().try_for_each(empty::empty).step("remove the session's files")?;
                 line.answer(&Reply::Ok(()), &[]);

@@ -29,7 +29,7 @@ pub(crate) const INIT_FLAG: &str = "--tollgate-init";
 pub(crate) enum ZygoteOrder {
     Cell(CellPlan),
     Bubblewrap { program: PathBuf, cell: CellPlan, view: ViewPlan },
-    Empty { folders: Vec<PathBuf>, user: Option<u32> },
+    Empty { state: PathBuf, folders: Vec<String>, user: Option<u32> },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -46,3 +46,11 @@ async fn the_doctor_tries_everything_and_leaves_nothing() {
     let left: Vec<_> = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
     assert_eq!(left, [".bin"]);
 }
+
+#[tokio::test]
+async fn state_may_lie_under_a_folder_that_only_the_server_can_enter() {
+    let folder = open_folder();
+    std::fs::set_permissions(folder.path(), std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    let sandbox = Sandbox::start(Config::new(folder.path().join("sessions"))).await.unwrap();
+    assert_eq!(sandbox.report().backend, SandboxType::Namespaces);
+}
