@@ -24,6 +24,8 @@ pub struct Protected {
     pub paths: Vec<PathBuf>,
     /// Git folders that are pointed to, but absent from this view.
     pub unseen: Vec<PathBuf>,
+    /// `.git` points out of the workspace, to something that is not this workspace's git folder.
+    pub misleads: bool,
 }
 
 impl Job for Inspect {
@@ -37,8 +39,15 @@ impl Job for Inspect {
         let common = git_dir.as_deref().and_then(|git_dir| follow(&git_dir.join("commondir"), "", git_dir));
         let unseen =
             [&git_dir, &common].into_iter().flatten().filter(|path| !path.exists()).map(|path| lossy(path)).collect();
+        let outside = git_dir.as_deref().filter(|git_dir| git_dir.exists() && !git_dir.starts_with(&self.workspace));
+        let misleads = outside.is_some_and(|git_dir| match common {
+            // A linked worktree's folder points back.
+            Some(_) => follow(&git_dir.join("gitdir"), "", git_dir) != git,
+            // A submodule's or a separated one does not, but is not another checkout's own.
+            None => !git_dir.join("HEAD").is_file() || git_dir.ends_with(".git"),
+        });
         let present = [git, git_dir, common, codex, agents].into_iter().flatten().filter(|path| path.exists());
-        Ok(Protected { paths: present.map(|path| lossy(&path)).collect(), unseen })
+        Ok(Protected { paths: present.map(|path| lossy(&path)).collect(), unseen, misleads })
     }
 }
 

@@ -91,6 +91,10 @@ pub(super) async fn output(
                 None => {
                     let result = app.store.call(id, &call_id).await?.result;
                     let result: Value = result.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
+                    if result.get(format!("{which}_omitted_bytes")).is_some() {
+                        let why = "this output has made way for newer output (limits.session_output_bytes)";
+                        return Err(Error::NotFound(why.into()));
+                    }
                     result[which.as_str()].as_str().unwrap_or_default().into()
                 }
             };

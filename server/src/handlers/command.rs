@@ -5,20 +5,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::io::AsyncReadExt;
-use tollgate_sandbox::{Exit, Io, Stream, normalize};
+use tollgate_files::Edit;
+use tollgate_policy::{InterceptedPatch, intercept_patch, is_bare_patch};
+use tollgate_sandbox::{Exit, Io, normalize};
 use tollgate_tools::{CaptureBuffer, CommandRun, FunctionCallError, Outcome, ToolOutput, args};
 
-use super::{Cleared, HandlerError, ToolInvocation};
+use super::{Cleared, HandlerError, ToolInvocation, patch, pipe::Pipe};
 use crate::{
-    model::{Action, CommandAction, Confinement, Environment, Error, OutputStream, Result},
-    worker::{LiveCall, Process},
+    model::{Action, CommandAction, Confinement, Environment, OutputStream, Result},
+    worker::{LiveCall, LiveSession, Process},
 };
-
-const CHUNK: usize = 64 << 10;
-
-/// After a command exits, its pipe holds at most this much of what it printed; more is a background process's.
-const LARGEST_PIPE: usize = 1 << 20;
 
 #[derive(Debug, Default)]
 pub struct Request {
@@ -39,12 +35,23 @@ pub(super) fn holds_nul() -> FunctionCallError {
     FunctionCallError::RespondToModel("a command, its folder and its variables cannot contain NUL".into())
 }
 
+/// A command that only calls `apply_patch` is that patch.
 pub async fn resolve(invocation: &ToolInvocation, request: Request) -> Result<Action, FunctionCallError> {
     let variables = request.env.iter().flat_map(|(name, value)| [name, value]);
     if request.command.iter().chain(&request.workdir).chain(variables).any(|text| text.contains('\0')) {
         return Err(holds_nul());
     }
     let cwd = normalize(&invocation.session.workspace.paths.workspace.join(request.workdir.unwrap_or_default()));
+    if let Some(InterceptedPatch { patch, cd }) = intercept_patch(&request.command) {
+        return patch::resolve(invocation, Edit::Patch(patch), normalize(&cwd.join(cd.unwrap_or_default()))).await;
+    }
+    if is_bare_patch(&request.command) {
+        return Err(FunctionCallError::RespondToModel(
+            "apply_patch verification failed: patch detected without explicit call to apply_patch. Send it to the \
+             apply_patch tool"
+                .into(),
+        ));
+    }
     let asked = request.rights.unwrap_or_default();
     let rights = super::request_permissions::rights_for(invocation, &asked, &cwd).await?;
     Ok(Action::Command(CommandAction {
@@ -66,7 +73,7 @@ pub async fn handle(
     cleared: &Cleared,
     timeout_ms: Option<u64>,
 ) -> Result<ToolOutput, HandlerError> {
-    let Action::Command(action) = &cleared.action else { return Err(Error::internal("this is no command").into()) };
+    let Action::Command(action) = &cleared.action else { return patch::handle(invocation, cleared).await };
     let capacity = invocation.session.worker.config.limits.result_bytes;
     let Ran { run, notes } = run(invocation, action, &cleared.confinement, timeout_ms, capacity).await?;
     Ok(ToolOutput { notes, ..ToolOutput::command(run) })
@@ -86,18 +93,27 @@ pub async fn run(
     capacity: usize,
 ) -> Result<Ran> {
     let (session, call) = (&invocation.session, &invocation.call);
-    let limits = &session.worker.config.limits;
-    let timeout = timeout_ms.filter(|&ms| ms > 0).map(Duration::from_millis);
-    let timeout = timeout.unwrap_or(Duration::from_secs(limits.default_timeout_seconds));
     let process = session.spawn(&call.origin, action, confinement, Io::Pipes { stdin: false }, Vec::new()).await?;
-    collect(call, process, timeout.min(Duration::from_secs(limits.max_timeout_seconds)), capacity).await
+    collect(call, process, timeout(session, timeout_ms), capacity).await
+}
+
+pub fn timeout(session: &LiveSession, wanted_ms: Option<u64>) -> Duration {
+    let limits = &session.worker.config.limits;
+    let wanted = wanted_ms.filter(|&ms| ms > 0).map(Duration::from_millis);
+    wanted
+        .unwrap_or(Duration::from_secs(limits.default_timeout_seconds))
+        .min(Duration::from_secs(limits.max_timeout_seconds))
 }
 
 /// Reads a process until it exits, not until its pipes close. A time-out or a cancel kills its whole tree.
 pub async fn collect(call: &LiveCall, mut process: Process, timeout: Duration, capacity: usize) -> Result<Ran> {
     let started = Instant::now();
-    let mut stdout = Reader::new(call, OutputStream::Stdout, process.child.stdout.take(), capacity);
-    let mut stderr = Reader::new(call, OutputStream::Stderr, process.child.stderr.take(), capacity);
+    let (mut stdout, mut stderr) = (Pipe::new(process.child.stdout.take()), Pipe::new(process.child.stderr.take()));
+    let mut kept = [CaptureBuffer::new(capacity), CaptureBuffer::new(capacity)];
+    let mut keep = |which: OutputStream, bytes: &[u8]| {
+        kept[which as usize].push(bytes);
+        call.output.push(which, bytes);
+    };
     let control = process.child.control();
     let mut stop = pin!(async {
         tokio::select! {
@@ -108,8 +124,8 @@ pub async fn collect(call: &LiveCall, mut process: Process, timeout: Duration, c
     let mut stopped = None;
     let exit = loop {
         tokio::select! {
-            () = stdout.read() => {}
-            () = stderr.read() => {}
+            bytes = stdout.read() => keep(OutputStream::Stdout, bytes),
+            bytes = stderr.read() => keep(OutputStream::Stderr, bytes),
             outcome = &mut stop, if stopped.is_none() => {
                 stopped = Some(outcome);
                 control.kill_tree();
@@ -124,14 +140,15 @@ pub async fn collect(call: &LiveCall, mut process: Process, timeout: Duration, c
         exit => Some(exit?),
     };
     let remain = exit.as_ref().is_some_and(|exit| exit.processes_remain);
-    stdout.finish(remain);
-    stderr.finish(remain);
+    stdout.finish(remain, |bytes| keep(OutputStream::Stdout, bytes));
+    stderr.finish(remain, |bytes| keep(OutputStream::Stderr, bytes));
     let mut notes = Vec::new();
     let outcome = match (stopped, exit) {
-        (None, Some(exit)) => outcome_of(exit, |text| stderr.push(text.as_bytes()), &mut notes),
+        (None, Some(exit)) => outcome_of(exit, |text| keep(OutputStream::Stderr, text.as_bytes()), &mut notes),
         (stopped, _) => stopped.unwrap_or(Outcome::Cancelled),
     };
-    Ok(Ran { run: CommandRun { stdout: stdout.kept.finish(), stderr: stderr.kept.finish(), outcome, duration }, notes })
+    let [stdout, stderr] = kept.map(|mut stream| stream.finish());
+    Ok(Ran { run: CommandRun { stdout, stderr, outcome, duration }, notes })
 }
 
 /// `complain` takes what a shell would have printed had the program not started.
@@ -147,53 +164,6 @@ pub fn outcome_of(exit: Exit, complain: impl FnOnce(&str), notes: &mut Vec<Strin
         tollgate_sandbox::Outcome::NotStarted { code, reason } => {
             complain(&format!("{reason}\n"));
             Outcome::Exited { exit_code: code }
-        }
-    }
-}
-
-struct Reader<'a> {
-    call: &'a LiveCall,
-    which: OutputStream,
-    /// `None` once it has ended.
-    pipe: Option<Stream>,
-    chunk: Vec<u8>,
-    kept: CaptureBuffer,
-}
-
-impl<'a> Reader<'a> {
-    fn new(call: &'a LiveCall, which: OutputStream, pipe: Option<Stream>, capacity: usize) -> Self {
-        Self { call, which, pipe, chunk: Vec::with_capacity(CHUNK), kept: CaptureBuffer::new(capacity) }
-    }
-
-    fn push(&mut self, bytes: &[u8]) {
-        self.kept.push(bytes);
-        self.call.output.push(self.which, bytes);
-    }
-
-    /// Takes in one chunk, and never ends once the pipe has. Cancel-safe.
-    async fn read(&mut self) {
-        let Some(pipe) = &mut self.pipe else { return std::future::pending().await };
-        self.chunk.clear();
-        if !matches!(pipe.read_buf(&mut self.chunk).await, Ok(1..)) {
-            self.pipe = None;
-        }
-        let chunk = std::mem::take(&mut self.chunk);
-        self.push(&chunk);
-        self.chunk = chunk;
-    }
-
-    fn finish(&mut self, processes_remain: bool) {
-        let Some(mut pipe) = self.pipe.take() else { return };
-        let (mut chunk, mut taken) = ([0; 8 << 10], 0);
-        while taken < LARGEST_PIPE
-            && let Ok(length @ 1..) = pipe.try_read(&mut chunk)
-        {
-            self.push(&chunk[..length]);
-            taken += length;
-        }
-        if processes_remain {
-            // Else they would die at their next print.
-            tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
         }
     }
 }

@@ -1,13 +1,19 @@
 //! One file per tool, and the registry that binds the plan to them.
 
 mod agents;
+mod bash;
 pub mod command;
 pub mod extensions;
-pub mod file_tools;
+mod look;
+mod order;
+mod patch;
+mod pipe;
 mod registry;
 mod request_permissions;
 mod request_user_input;
 mod shell;
+mod terminal;
+mod text_editor;
 mod update_plan;
 
 use std::sync::Arc;

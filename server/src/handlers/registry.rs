@@ -5,8 +5,8 @@ use std::{collections::HashMap, sync::Arc};
 use tollgate_tools::{PlannedTool, ToolHandlerKind as Kind};
 
 use super::{
-    ToolHandler, agents, extensions, file_tools, request_permissions::RequestPermissions,
-    request_user_input::RequestUserInput, shell, update_plan::UpdatePlan,
+    ToolHandler, agents, bash::Bash, extensions, look, patch::ApplyPatch, request_permissions::RequestPermissions,
+    request_user_input::RequestUserInput, shell, terminal, text_editor::TextEditor, update_plan::UpdatePlan,
 };
 
 #[derive(Default)]
@@ -33,14 +33,14 @@ impl ToolRegistry {
             | Kind::WaitAgent
             | Kind::ListAgents
             | Kind::CloseAgent => &agents::Agents,
-            Kind::ExecCommand
-            | Kind::WriteStdin
-            | Kind::Bash
-            | Kind::ApplyPatch
-            | Kind::TextEditor
-            | Kind::ListDir
-            | Kind::ViewImage
-            | Kind::FileSearch => file_tools::handler(tool.kind),
+            Kind::ExecCommand => &terminal::ExecCommand,
+            Kind::WriteStdin => &terminal::WriteStdin,
+            Kind::Bash => &Bash,
+            Kind::ApplyPatch => &ApplyPatch,
+            Kind::TextEditor => &TextEditor,
+            Kind::ListDir => &look::ListDir,
+            Kind::ViewImage => &look::ViewImage,
+            Kind::FileSearch => &look::FileSearch,
             _ => extensions::handler(tool.kind),
         }
     }

@@ -37,6 +37,7 @@ pub const FILE_JOBS: &[(&str, Server)] = &[
     entry::<tollgate_files::EditFiles>(),
     entry::<tollgate_files::Inspect>(),
     entry::<tollgate_files::ListDir>(),
+    entry::<tollgate_files::Locate>(),
     entry::<tollgate_files::Pack>(),
     entry::<tollgate_files::ReadFile>(),
     entry::<tollgate_files::Recover>(),

@@ -17,8 +17,11 @@ use tollgate_tools::complete_prefix;
 use super::{LiveSession, Worker};
 use crate::model::{CallId, NewEvent, OutputStream, SessionId};
 
-/// Shorter output never touches the disk: the result has all of it.
+/// Shorter text never touches the disk: the result has all of it.
 const SPOOL_FROM: usize = 8 << 10;
+
+/// Kept in the spool's folder, which lasts as long as the session and which no cell can reach.
+const SHELL_STATE: &str = "shell";
 
 pub struct LiveOutput {
     call: CallId,
@@ -46,6 +49,7 @@ struct Stream {
     unsent: Vec<u8>,
     /// All of it, until it grows past `SPOOL_FROM`.
     start: Vec<u8>,
+    is_spooled: bool,
     file: Option<File>,
 }
 
@@ -63,20 +67,25 @@ impl LiveOutput {
 
         let before = stream.total;
         stream.total += bytes.len() as u64;
-        if stream.total <= SPOOL_FROM as u64 {
-            return stream.start.extend_from_slice(bytes);
-        }
-        if before <= SPOOL_FROM as u64 {
+        let limits = &self.spool.worker.config.limits;
+        if !stream.is_spooled {
+            if stream.total <= SPOOL_FROM.min(limits.result_bytes) as u64 && str::from_utf8(bytes).is_ok() {
+                return stream.start.extend_from_slice(bytes);
+            }
+            stream.is_spooled = true;
             stream.file = self.spool.create(&self.call, which, &std::mem::take(&mut stream.start)).ok();
         }
-        let room = self.spool.worker.config.limits.output_bytes.saturating_sub(before);
+        let room = limits.output_bytes.saturating_sub(before);
         let kept = &bytes[..bytes.len().min(usize::try_from(room).unwrap_or(usize::MAX))];
         // A spool that cannot be written ends there, which a reader sees as the cap.
         stream.file.take_if(|file| kept.is_empty() || file.write_all(kept).is_err());
     }
 
     pub(super) fn reset(&self) {
-        *self.state.lock() = State::new(&self.spool.worker);
+        let old = std::mem::replace(&mut *self.state.lock(), State::new(&self.spool.worker));
+        for (which, _) in OutputStream::ALL.iter().zip(old.streams).filter(|(_, stream)| stream.is_spooled) {
+            let _ = fs::remove_file(self.spool.path(&self.call, *which));
+        }
     }
 
     /// Holds back an unfinished character until its end comes.
@@ -163,13 +172,18 @@ impl Spool {
         Ok(file)
     }
 
+    fn make_folder(&self) -> io::Result<()> {
+        std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700).create(&self.folder)
+    }
+
     fn read_folder(&self) -> io::Result<Files> {
-        std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700).create(&self.folder)?;
+        self.make_folder()?;
         let mut found = Vec::new();
         for entry in fs::read_dir(&self.folder)? {
             let (path, metadata) = entry.and_then(|entry| Ok((entry.path(), entry.metadata()?)))?;
             found.push((metadata.modified()?, path, metadata.len()));
         }
+        found.retain(|(_, path, _)| !path.ends_with(SHELL_STATE));
         found.sort();
         let list: VecDeque<_> = found.into_iter().map(|(_, path, size)| (path, size)).collect();
         Ok(Files { bytes: list.iter().map(|(_, size)| size).sum(), list })
@@ -177,6 +191,22 @@ impl Spool {
 }
 
 impl LiveSession {
+    /// What the `bash` tool last saved; empty if it never has.
+    pub fn shell_state(&self) -> io::Result<Vec<u8>> {
+        match fs::read(self.spool.folder.join(SHELL_STATE)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            read => read,
+        }
+    }
+
+    pub fn save_shell_state(&self, state: &[u8]) -> io::Result<()> {
+        let path = self.spool.folder.join(SHELL_STATE);
+        let staged = path.with_extension("new");
+        self.spool.make_folder()?;
+        fs::write(&staged, state)?;
+        fs::rename(staged, path)
+    }
+
     /// `None` if the stream was too short to be spooled, or has made way for newer output.
     pub fn spooled(&self, call: &CallId, which: OutputStream, offset: u64, limit: u64) -> io::Result<Option<Slice>> {
         let file = match File::open(self.spool.path(call, which)) {

@@ -1,18 +1,26 @@
 //! Starts a command in a session's cell, and remembers which call each process came from.
 
 use std::{
-    os::fd::OwnedFd,
-    sync::{Arc, Weak},
+    fs::File,
+    os::{fd::OwnedFd, unix::fs::FileExt},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tollgate_sandbox::{Child, Command, Exit, Io, View};
 
-use super::{LiveCall, LiveSession, Workspace};
-use crate::model::{CallId, CommandAction, Confinement, Result, SessionId};
+use super::{LiveCall, LiveSession, Slots, Workspace};
+use crate::model::{CallId, CommandAction, Confinement, Error, Result, SessionId};
 
 const MOST_DENIALS: usize = 32;
+
+/// Linux refuses an argument of this length.
+const ARGUMENT_LIMIT: usize = 128 << 10;
 
 /// The call behind a process. It lasts as long as the process, which may be longer than the call.
 pub struct Origin {
@@ -21,13 +29,29 @@ pub struct Origin {
     pub call_id: CallId,
     pub submitted_by: String,
     pub command_line: Mutex<String>,
+    /// While it is set, the call's commands start in this view of a throwaway cell.
+    pub rehearsal: Mutex<Option<Arc<View>>>,
+    /// What higher layers keep for as long as the call's processes last.
+    pub slots: Slots,
+    running: Arc<AtomicUsize>,
     call: Weak<LiveCall>,
     denials: Mutex<Vec<(Value, String)>>,
 }
 
 impl Origin {
     pub fn new(tag: u64, session_id: SessionId, call_id: CallId, submitted_by: String, call: Weak<LiveCall>) -> Self {
-        Self { tag, session_id, call_id, submitted_by, command_line: Mutex::default(), call, denials: Mutex::default() }
+        Self {
+            tag,
+            session_id,
+            call_id,
+            submitted_by,
+            command_line: Mutex::default(),
+            rehearsal: Mutex::default(),
+            slots: Slots::default(),
+            running: Arc::default(),
+            call,
+            denials: Mutex::default(),
+        }
     }
 
     /// The call, unless it has ended.
@@ -43,8 +67,34 @@ impl Origin {
         }
     }
 
+    /// Takes back a denial that has not been reported yet.
+    pub fn retract(&self, fact: &Value) {
+        self.denials.lock().retain(|(known, _)| known != fact);
+    }
+
+    /// Whether a command of the call has yet to exit. What it left in the background does not count.
+    pub fn is_running(&self) -> bool {
+        self.running.load(Ordering::Relaxed) > 0
+    }
+
     pub fn take_denials(&self) -> Vec<(Value, String)> {
         std::mem::take(&mut self.denials.lock())
+    }
+}
+
+/// Counts one command as running, until it is dropped.
+struct Counted(Arc<AtomicUsize>);
+
+impl Counted {
+    fn new(count: &Arc<AtomicUsize>) -> Self {
+        count.fetch_add(1, Ordering::Relaxed);
+        Self(count.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -56,12 +106,14 @@ pub struct Process {
     pub view: Arc<View>,
     workspace: Weak<Workspace>,
     leaves_processes: bool,
+    running: Option<Counted>,
 }
 
 impl Process {
     /// Cancel-safe.
     pub async fn wait(&mut self) -> Result<Exit> {
         let exit = self.child.wait().await?;
+        self.running = None;
         self.leaves_processes = exit.processes_remain;
         Ok(exit)
     }
@@ -84,7 +136,12 @@ impl LiveSession {
         io: Io,
         extra: Vec<OwnedFd>,
     ) -> Result<Process> {
-        self.spawn_in(self.view(confinement).await?, origin, action, io, extra).await
+        let rehearsal = origin.rehearsal.lock().clone();
+        let view = match rehearsal {
+            Some(view) => view,
+            None => self.view(confinement).await?,
+        };
+        self.spawn_in(view, origin, action, io, extra).await
     }
 
     pub async fn spawn_in(
@@ -99,11 +156,34 @@ impl LiveSession {
         let env = inherited.chain(&action.env).map(|(name, value)| (name.clone(), value.clone())).collect();
         let command =
             Command { argv: action.command.clone(), cwd: action.cwd.clone(), env, io, extra, tag: origin.tag };
+        let command = fitted(command)?;
         action.command_line.clone_into(&mut origin.command_line.lock());
         // Before the spawn, since the process may connect at once.
         self.workspace.remember_origin(origin);
+        let running = Some(Counted::new(&origin.running));
         let child = view.spawn(command).await.inspect_err(|_| self.workspace.forget_origin(origin.tag, false))?;
         let workspace = Arc::downgrade(&self.workspace);
-        Ok(Process { child, origin: origin.clone(), view, workspace, leaves_processes: false })
+        Ok(Process { child, origin: origin.clone(), view, workspace, leaves_processes: false, running })
     }
+}
+
+/// A nameless file that a command can read from its start.
+pub fn memory_file(content: &[u8]) -> Result<File> {
+    let file = File::from(memfd_create("tollgate", MFdFlags::MFD_CLOEXEC).map_err(Error::internal)?);
+    file.write_all_at(content, 0).map_err(Error::internal)?;
+    Ok(file)
+}
+
+/// Hands a shell a script that is too long for an argument on a descriptor.
+fn fitted(mut command: Command) -> Result<Command> {
+    if let [shell, flag, script, ..] = &mut command.argv[..]
+        && script.len() >= ARGUMENT_LIMIT
+        && matches!(shell.rsplit('/').next(), Some("bash" | "sh" | "dash" | "zsh"))
+        && matches!(flag.as_str(), "-c" | "-lc")
+    {
+        let number = 3 + command.extra.len();
+        command.extra.push(memory_file(script.as_bytes())?.into());
+        *script = format!(r#"eval "$(cat <&{number})" {number}<&-"#);
+    }
+    Ok(command)
 }

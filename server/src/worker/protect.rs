@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use tollgate_files::{Inspect, Protected};
 
 use super::{LiveSession, Workspace, jobs};
-use crate::{model::Result, store::sessions::SessionChange};
+use crate::{
+    model::{Error, Result},
+    store::sessions::SessionChange,
+};
 
 impl Workspace {
     pub(super) async fn inspect(&self) -> Result<Protected> {
@@ -26,6 +29,14 @@ impl Workspace {
                 self.attach(folder).await;
             }
             found = self.inspect().await?;
+            // An earlier agent may have written the pointer, to be shown a folder that nobody gave it.
+            if found.misleads {
+                return Err(Error::Conflict(format!(
+                    "the workspace's .git points to {}, which is not its git folder; if the worktree was moved, run \
+                     `git worktree repair` in it",
+                    outside[0].display()
+                )));
+            }
         }
         Ok(found.paths)
     }

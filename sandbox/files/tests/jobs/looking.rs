@@ -70,12 +70,17 @@ fn a_search_follows_every_change_to_files_and_ignore_rules() {
 fn a_linked_worktree_protects_its_git_folders() {
     let site = Site::new(
         "mkdir -p ../main/worktrees/w .codex; echo 'gitdir: ../main/worktrees/w' > .git
-         echo ../.. > ../main/worktrees/w/commondir",
+         echo ../.. > ../main/worktrees/w/commondir; echo $PWD/.git > ../main/worktrees/w/gitdir",
     );
     let inspect = || run(Inspect { workspace: site.workspace.clone() }).unwrap();
     let [git, codex] = [".git", ".codex"].map(|name| site.workspace.join(name));
     let [own, common] = ["main/worktrees/w", "main"].map(|name| site.workspace.with_file_name(name));
-    assert_eq!(inspect(), Protected { paths: vec![git.clone(), own.clone(), common, codex.clone()], unseen: vec![] });
+    assert_eq!(
+        inspect(),
+        Protected { paths: vec![git.clone(), own.clone(), common, codex.clone()], ..Protected::default() }
+    );
+    site.sh("echo /elsewhere/.git > ../main/worktrees/w/gitdir");
+    assert!(inspect().misleads);
     site.sh("rm -r ../main");
-    assert_eq!(inspect(), Protected { paths: vec![git, codex], unseen: vec![own] });
+    assert_eq!(inspect(), Protected { paths: vec![git, codex], unseen: vec![own], misleads: false });
 }

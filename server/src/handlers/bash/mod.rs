@@ -1,0 +1,116 @@
+//! Anthropic's `bash`: one shell for the whole session, as far as the model can tell.
+//!
+//! Each command gets a new process, with the last one's state. So it can run in whichever view it was cleared for, a
+//! time-out or an `exit` loses nothing, and the shell outlasts a suspension or a restart.
+
+mod state;
+
+use std::{
+    os::unix::{ffi::OsStrExt, fs::FileExt},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use tollgate_sandbox::Io;
+use tollgate_tools::{FunctionCallError, Outcome, ToolOutput, args};
+
+use self::state::{DEFINITIONS, ShellState};
+use super::{
+    Cleared, HandlerError, ToolHandler, ToolInvocation,
+    command::{self, Ran, Request},
+    order, patch,
+};
+use crate::{
+    model::{Action, CommandAction, Confinement, Environment, Error, Footprint, Result},
+    worker::{LiveSession, memory_file},
+};
+
+/// The command is not among the arguments, where a `pkill -f` in it would match its own shell.
+const LOADER: &str = r#"exec 254>&3 3>&-; IFS= read -rd '' __tollgate <&254; eval "$__tollgate""#;
+const WRAPPER: &str = include_str!("wrapper.bash");
+const MOST_STATE_BYTES: u64 = 1 << 20;
+
+pub struct Bash;
+
+#[async_trait]
+impl ToolHandler for Bash {
+    async fn resolve(&self, invocation: &ToolInvocation) -> Result<Action, FunctionCallError> {
+        order::after_earlier(invocation, &["bash"], |_| false).await;
+        let args::Bash { command: Some(text), .. } = invocation.args()? else {
+            return Ok(invocation.unasked(Footprint::Outside));
+        };
+        let state = found_by(invocation)?;
+        let (command, env) = (vec!["bash".into(), "-c".into(), text], state.environment());
+        let request = Request { command, workdir: state.cwd.clone(), env, ..Request::default() };
+        Ok(match command::resolve(invocation, request).await? {
+            Action::Command(action) => Action::Command(CommandAction { inherited: true, ..action }),
+            other => other,
+        })
+    }
+
+    async fn handle(&self, invocation: &ToolInvocation, cleared: &Cleared) -> Result<ToolOutput, HandlerError> {
+        let (session, restart) = (&invocation.session, invocation.args::<args::Bash>()?.restart);
+        if restart {
+            save(session, &ShellState::default())?;
+        }
+        let Ran { run, notes } = match (&cleared.action, &cleared.confinement) {
+            (Action::Patch(_), _) => return patch::handle(invocation, cleared).await,
+            // With wider rights it gets the folder and the variables that the reviewer saw, and no more.
+            (Action::Command(action), Confinement::Widened(_)) => {
+                let mut action = action.clone();
+                action.env.remove(DEFINITIONS);
+                let capacity = session.worker.config.limits.result_bytes;
+                command::run(invocation, &action, &cleared.confinement, None, capacity).await?
+            }
+            (Action::Command(action), confinement) => run(invocation, action, confinement).await?,
+            _ => return Ok(ToolOutput::text("tool has been restarted.")),
+        };
+        Ok(ToolOutput { notes, ..ToolOutput::command(run) })
+    }
+}
+
+async fn run(invocation: &ToolInvocation, action: &CommandAction, confinement: &Confinement) -> Result<Ran> {
+    let (session, call) = (&invocation.session, &invocation.call);
+    let before = found_by(invocation)?;
+    let text = action.command.last().map_or("", String::as_str);
+    let fields =
+        [WRAPPER.as_bytes(), action.cwd.as_os_str().as_bytes(), &before.script(), text.as_bytes(), b""].join(&0);
+    let exchange = memory_file(&fields)?;
+    let wrapped = CommandAction {
+        command: vec!["bash".into(), "-c".into(), LOADER.into()],
+        cwd: session.workspace.paths.workspace.clone(),
+        env: Environment::new(),
+        ..action.clone()
+    };
+    let extra = vec![exchange.try_clone().map_err(Error::internal)?.into()];
+    let process = session.spawn(&call.origin, &wrapped, confinement, Io::Pipes { stdin: false }, extra).await?;
+    let capacity = session.worker.config.limits.result_bytes;
+    let mut ran = command::collect(call, process, command::timeout(session, None), capacity).await?;
+
+    let length = exchange.metadata().map_err(Error::internal)?.len().saturating_sub(fields.len() as u64);
+    let mut written = vec![0; length.min(MOST_STATE_BYTES) as usize];
+    let after =
+        exchange.read_exact_at(&mut written, fields.len() as u64).ok().and_then(|()| ShellState::parse(&written));
+    match after {
+        Some(after) if after == *before => {}
+        Some(after) => {
+            if let Err(error) = save(session, &after) {
+                ran.notes.push(format!("The shell's folder and variables are as before this command: {error}"));
+            }
+        }
+        None if ran.run.outcome == Outcome::Cancelled => {}
+        None => ran.notes.push("The shell's folder and variables are as before this command.".into()),
+    }
+    Ok(ran)
+}
+
+/// The state that the call first found, from which each of its attempts starts.
+fn found_by(invocation: &ToolInvocation) -> Result<Arc<ShellState>> {
+    let restarts = invocation.arguments["restart"] == true;
+    let stored = if restarts { Vec::new() } else { invocation.session.shell_state().map_err(Error::internal)? };
+    Ok(invocation.call.slots.get_or(|| postcard::from_bytes::<ShellState>(&stored).unwrap_or_default()))
+}
+
+fn save(session: &LiveSession, state: &ShellState) -> Result<()> {
+    session.save_shell_state(&postcard::to_stdvec(state).map_err(Error::internal)?).map_err(Error::internal)
+}

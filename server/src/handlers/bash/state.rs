@@ -1,0 +1,68 @@
+//! What a shell carries from one command to the next, and how it travels to and from `wrapper.bash`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Environment;
+
+/// The name under which a reviewer is shown the functions and aliases that a command will find.
+pub(super) const DEFINITIONS: &str = "BASH_DEFINITIONS";
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct ShellState {
+    pub cwd: Option<String>,
+    /// The exported variables that differ from a new shell's.
+    exported: Environment,
+    /// Shell text that restores the options and every variable.
+    settings: Vec<u8>,
+    /// Shell text that restores the functions and aliases.
+    definitions: Vec<u8>,
+}
+
+impl ShellState {
+    /// What makes the same command line do something else than it would in a new shell.
+    pub fn environment(&self) -> Environment {
+        let definitions = (!self.definitions.is_empty()).then(|| (DEFINITIONS.to_owned(), lossy(&self.definitions)));
+        self.exported.clone().into_iter().chain(definitions).collect()
+    }
+
+    pub fn script(&self) -> Vec<u8> {
+        [self.settings.as_slice(), &self.definitions].concat()
+    }
+
+    /// `None` if the shell did not get to write it all. The command could write here too, but only about itself.
+    pub fn parse(written: &[u8]) -> Option<Self> {
+        let mut fields = written.split_inclusive(|byte| *byte == 0).map_while(|field| field.strip_suffix(&[0]));
+        let (before, after) = (variables(&mut fields)?, variables(&mut fields)?);
+        let (cwd, options, definitions) = (fields.next()?, fields.next()?, fields.next()?);
+        let (mut settings, mut exported) = (options.to_vec(), Environment::new());
+        for name in before.keys().filter(|name| !after.contains_key(*name)) {
+            settings.extend([b"unset ", *name, b"\n"].concat());
+        }
+        for (name, variable) in after.iter().filter(|(name, variable)| before.get(*name) != Some(variable)) {
+            settings.extend(variable.declaration);
+            // Every `cd` changes OLDPWD, which is no reason to treat the next command differently.
+            exported.extend(variable.exported.filter(|_| *name != b"OLDPWD").map(|value| (lossy(name), lossy(value))));
+        }
+        Some(Self { cwd: Some(lossy(cwd)), exported, settings, definitions: definitions.to_vec() })
+    }
+}
+
+#[derive(PartialEq)]
+struct Variable<'a> {
+    exported: Option<&'a [u8]>,
+    declaration: &'a [u8],
+}
+
+fn variables<'a>(fields: &mut impl Iterator<Item = &'a [u8]>) -> Option<BTreeMap<&'a [u8], Variable<'a>>> {
+    let mut variables = BTreeMap::new();
+    while let name @ [_, ..] = fields.next()? {
+        variables.insert(name, Variable { exported: fields.next()?.strip_prefix(b"="), declaration: fields.next()? });
+    }
+    Some(variables)
+}
+
+fn lossy(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

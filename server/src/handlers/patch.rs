@@ -1,0 +1,138 @@
+//! `apply_patch`, and the planning and applying that every edit to files shares.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use async_trait::async_trait;
+use tollgate_files::{Apply, Edit, EditFiles, Edited, JobError, JobErrorKind, Preview};
+use tollgate_sandbox::{Access, FileSystemPolicy, ViewKind};
+use tollgate_tools::{FunctionCallError, ToolOutput, args};
+
+use super::{Cleared, HandlerError, ToolHandler, ToolInvocation, order};
+use crate::{
+    model::{Action, CallStatus, Confinement, DeciderKind, Error, PatchAction, Result, Rights},
+    worker::{LiveSession, jobs},
+};
+
+pub struct ApplyPatch;
+
+#[async_trait]
+impl ToolHandler for ApplyPatch {
+    async fn resolve(&self, invocation: &ToolInvocation) -> Result<Action, FunctionCallError> {
+        let args::ApplyPatch { input } = invocation.args()?;
+        resolve(invocation, Edit::Patch(input), invocation.session.workspace.paths.workspace.clone()).await
+    }
+
+    async fn handle(&self, invocation: &ToolInvocation, cleared: &Cleared) -> Result<ToolOutput, HandlerError> {
+        handle(invocation, cleared).await
+    }
+}
+
+/// An edit that waits for a person holds up no other.
+pub(super) async fn after_earlier_edits(invocation: &ToolInvocation) {
+    let tools = ["apply_patch", "apply_patch_call", "str_replace_based_edit_tool"];
+    order::after_earlier(invocation, &tools, |status| status == CallStatus::AwaitingApproval).await;
+}
+
+pub(super) async fn resolve(
+    invocation: &ToolInvocation,
+    edit: Edit,
+    cwd: PathBuf,
+) -> Result<Action, FunctionCallError> {
+    after_earlier_edits(invocation).await;
+    let session = &invocation.session;
+    let standing = session.standing().await?;
+    let preview = plan(session, &standing.policy, &edit, &cwd).await?.map_err(|error| refusal(&edit, &error))?;
+    let rights = lacking(&standing.policy, &preview);
+    let Preview { paths, diff, digest, .. } = preview;
+    Ok(Action::Patch(PatchAction { edit: Some(edit), cwd, paths, diff, digest, rights }))
+}
+
+pub(super) async fn handle(invocation: &ToolInvocation, cleared: &Cleared) -> Result<ToolOutput, HandlerError> {
+    let Action::Patch(PatchAction { edit: Some(edit), cwd, digest, .. }) = &cleared.action else {
+        return Err(Error::internal("this is no patch").into());
+    };
+    let (session, started) = (&invocation.session, Instant::now());
+    // Where nobody looked at the diff, the files may have moved on, so long as it writes only where it may.
+    let apply = if cleared.by.kind == DeciderKind::Mode && cleared.confinement == Confinement::Normal {
+        let standing = session.standing().await?;
+        Apply::Within(standing.policy.entries().map(|(path, access)| (path.into(), access == Access::Write)).collect())
+    } else {
+        Apply::IfDigest(digest.clone())
+    };
+    let Some(_alone) = invocation.call.cancel.run_until_cancelled(session.workspace.edits.lock()).await else {
+        return Ok(ToolOutput::cancelled(started.elapsed()));
+    };
+    match send(session, &cleared.confinement, edit, cwd, apply).await?.map_err(|error| refusal(edit, &error))? {
+        Edited::Planned(_) => Err(HandlerError::Changed),
+        Edited::Applied { summary, paths } => {
+            let output = match edit {
+                Edit::Patch(_) => ToolOutput::patched(summary, started.elapsed()),
+                _ => ToolOutput::text(summary),
+            };
+            Ok(output.with_detail("paths", serde_json::json!(paths)))
+        }
+    }
+}
+
+/// Plans with the session's own sight, and looks into the grantable roots only for what that cannot see.
+async fn plan(
+    session: &LiveSession,
+    policy: &FileSystemPolicy,
+    edit: &Edit,
+    cwd: &Path,
+) -> Result<Result<Preview, JobError>> {
+    let within = async |confinement| match send(session, &confinement, edit, cwd, Apply::Never).await? {
+        Ok(Edited::Planned(preview)) => Ok(Ok(preview)),
+        Ok(Edited::Applied { .. }) => Err(Error::internal("the cell applied a patch that it was to plan")),
+        Err(error) => Ok(Err(error)),
+    };
+    let own = within(Confinement::Normal).await?;
+    let is_blind = match &own {
+        Ok(preview) => preview.paths.iter().any(|path| policy.access(path) == Access::None),
+        Err(error) => matches!(error.kind, JobErrorKind::NotFound | JobErrorKind::Denied),
+    };
+    let grantable = session.worker.config.sandbox.grantable_roots.iter();
+    let read: Vec<PathBuf> = grantable.filter(|root| policy.access(root) == Access::None).cloned().collect();
+    if !is_blind || read.is_empty() {
+        return Ok(own);
+    }
+    Ok(match (own, within(Confinement::Widened(Rights { read, ..Rights::default() })).await?) {
+        // How a hunk failed to match would tell the model about a file that it may not read.
+        (Err(unseen), Err(_)) => Err(unseen),
+        (_, seen) => seen,
+    })
+}
+
+async fn send(
+    session: &LiveSession,
+    confinement: &Confinement,
+    edit: &Edit,
+    cwd: &Path,
+    apply: Apply,
+) -> Result<Result<Edited, JobError>> {
+    let paths = &session.workspace.paths;
+    let kind = if matches!(confinement, Confinement::Widened(_)) { ViewKind::Widened } else { ViewKind::Normal };
+    let (workspace, journal) = (paths.workspace.clone(), paths.journal(kind));
+    let job = EditFiles { workspace, cwd: cwd.to_owned(), journal, edit: edit.clone(), apply };
+    jobs::try_run(&*session.view(confinement).await?, job, Vec::new()).await
+}
+
+/// The folders that the patch must write in and may not, and any file that has a carve-out of its own.
+fn lacking(policy: &FileSystemPolicy, preview: &Preview) -> Rights {
+    let (mut widened, mut write) = (policy.clone(), Vec::new());
+    for path in preview.folders.iter().chain(&preview.paths) {
+        if widened.access(path) != Access::Write {
+            widened.set(path, Access::Write);
+            write.push(path.clone());
+        }
+    }
+    Rights { write, ..Rights::default() }
+}
+
+fn refusal(edit: &Edit, error: &JobError) -> FunctionCallError {
+    let prefix = if matches!(edit, Edit::Patch(_)) { "apply_patch verification failed: " } else { "" };
+    FunctionCallError::RespondToModel(format!("{prefix}{error}"))
+}

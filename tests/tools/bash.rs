@@ -1,0 +1,75 @@
+//! Anthropic's `bash`, whose state lasts from call to call.
+
+use tollgate_testkit::*;
+
+use crate::tool_use;
+
+fn command(script: &str) -> Value {
+    tool_use("bash", json!({"command": script}))
+}
+
+async fn bash(session: &Session, script: &str) -> String {
+    session.call(command(script)).await.output().to_owned()
+}
+
+#[tokio::test]
+async fn the_folder_variables_and_functions_carry_over_until_a_restart() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    bash(&session, "mkdir 'a b'; cd 'a b'; export A=$'1\\n2'; B=(x y); f() { echo f$1; }; alias g='f g'; unset LANG")
+        .await;
+    bash(&session, "set -o pipefail; umask 077; trap 'echo bye' EXIT").await;
+    let probe =
+        "echo \"${PWD##*/}|$(printenv A)|${B[1]}|${LANG:+lang}|$(umask)\"; g 2>/dev/null; false | true; echo $?";
+    assert_eq!(bash(&session, probe).await, "a b|1\n2|y||0077\nfg\n1\n");
+    session.call(tool_use("bash", json!({"restart": true}))).await.assert_success();
+    assert!(bash(&session, probe).await.ends_with("|||lang|0022\n0\n"));
+}
+
+#[tokio::test]
+async fn an_activated_venv_lasts_across_calls_and_a_server_restart() {
+    let mut app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    bash(&session, "python3 -m venv --without-pip v && . v/bin/activate").await;
+    app.restart().await;
+    assert_eq!(bash(&session, "command -v python3").await, format!("{}/v/bin/python3\n", session.cwd));
+    bash(&session, "deactivate").await;
+    assert!(!bash(&session, "command -v python3").await.contains("/v/"));
+}
+
+#[tokio::test]
+async fn a_failure_is_an_error_and_leaves_a_usable_shell() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    for script in ["mkdir d; cd d; exit 3", "echo 'open", "set -e; false", "rmdir ../d; false"] {
+        let call = session.call(command(script)).await;
+        assert_eq!((call.status(), &call["item"]["is_error"]), ("completed", &json!(true)), "{call}");
+    }
+    assert!(bash(&session, "touch misplaced").await.starts_with("Nothing was run"));
+    assert_eq!(bash(&session, "false; ls; pwd").await, format!("{}\n", session.cwd));
+    assert_eq!(session.call(command("sleep 300 & echo queued")).await.stdout(), "queued\n");
+    assert_eq!(bash(&session, "cat; echo read").await, "read\n");
+}
+
+#[tokio::test]
+async fn a_reviewer_sees_the_folder_and_variables_that_carried_over() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    session.write("sub/f", "").await;
+    let approve = json!({"decision": "approved"});
+    session.call_deciding(command("cd sub; export PATH=$PWD:$PATH"), approve.clone()).await;
+    assert_eq!(bash(&session, "ls").await, "f\n");
+    let (_, approval) = session.call_deciding(command("make"), approve).await;
+    let sub = format!("{}/sub", session.cwd);
+    assert_eq!((&approval["cwd"], &approval["command_line"]), (&json!(sub), &json!("make")), "{approval}");
+    assert!(approval["env"]["PATH"].as_str().unwrap().starts_with(&sub), "{approval}");
+}
+
+#[tokio::test]
+async fn a_batch_of_commands_shares_one_shell_in_order() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    let batch = json!([command("sleep 0.2; N=1"), command("N=$((N+1))"), command("echo $N")]);
+    let calls = session.agent.post(&session.path("/batches?wait=100"), batch).await.expect(200);
+    assert_eq!(calls["data"][2]["item"]["content"], "2\n");
+}

@@ -1,0 +1,152 @@
+//! `apply_patch`, by every route that leads to it.
+
+use std::fs;
+
+use tollgate_testkit::*;
+
+use crate::assert_failed;
+
+fn envelope(body: &str) -> String {
+    format!("*** Begin Patch\n{body}\n*** End Patch\n")
+}
+
+fn patch(body: &str) -> Value {
+    custom_tool_call("apply_patch", &envelope(body))
+}
+
+#[tokio::test]
+async fn every_recorded_case_holds_in_a_cell() {
+    let app = TestApp::start().await;
+    let bytes = |text: &Value| text.as_str().unwrap().chars().map(|c| c as u8).collect::<Vec<_>>();
+    for line in include_str!("../cases/patches.jsonl").lines() {
+        let case: Value = line.parse().unwrap();
+        let session = app.unasked_session().await;
+        for (path, text) in case["before"].as_object().unwrap() {
+            session.write(path, bytes(text)).await;
+        }
+        session.stdout(case["setup"].as_str().unwrap_or(":")).await;
+        let call = session.tool("apply_patch", json!({"input": case["patch"]})).await;
+        assert_eq!(call.status(), if case["after"].is_null() { "failed" } else { "completed" }, "{case}: {call}");
+        let expected = case["after"].as_object().or(case["before"].as_object()).unwrap();
+        for (path, text) in expected {
+            assert_eq!(session.read(path).await, Some(bytes(text)), "{case}");
+        }
+        assert_eq!(session.stdout("find . -type f").await.lines().count(), expected.len(), "{case}");
+        session.stdout(case["check"].as_str().unwrap_or(":")).await;
+        session.delete().await;
+    }
+}
+
+#[tokio::test]
+async fn a_patch_inside_the_workspace_never_asks_by_any_route() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    session.write("sub/f", "0\n").await;
+    let step = |path: &str, n: u32| envelope(&format!("*** Update File: {path}\n-{n}\n+{}", n + 1));
+    let operation = json!({"type": "update_file", "path": "sub/f", "diff": "@@\n-2\n+3\n"});
+    for item in [
+        function_call("apply_patch", json!({"input": step("sub/f", 0)})),
+        custom_tool_call("apply_patch", &step("sub/f", 1)),
+        json!({"type": "apply_patch_call", "call_id": "p", "status": "completed", "operation": operation}),
+        function_call("shell", json!({"command": ["apply_patch", step("f", 3)], "workdir": "sub"})),
+        sh(&format!("cd sub && apply_patch <<'EOF'\n{}EOF", step("f", 4))),
+        function_call("exec_command", json!({"cmd": format!("apply_patch <<EOF\n{}EOF\n", step("sub/f", 5))})),
+        crate::tool_use("bash", json!({"command": format!("applypatch <<EOF\n{}EOF\n", step("sub/f", 6))})),
+    ] {
+        let call = session.call(item).await;
+        assert!(call.output().contains("Success. Updated the following files:"), "{call}");
+    }
+    assert_eq!(session.read_text("sub/f").await, "7\n");
+    assert_failed(&session.sh(&step("sub/f", 7)).await, "patch detected without explicit call to apply_patch");
+    assert_failed(&session.call(patch("*** Update File: sub/f\n-9")).await, "apply_patch verification failed: Failed");
+}
+
+#[tokio::test]
+async fn the_command_is_on_the_path_and_behind_codexs_flag() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    session.write("p", envelope("*** Add File: a\n+1")).await;
+    let printed =
+        session.stdout("apply_patch < p; applypatch \"$(cat p)\"; echo $?; apply_patch; echo $?; cat a").await;
+    assert_eq!(printed, "Success. Updated the following files:\nA a\n1\n2\n1\n");
+
+    let folder = host_dir();
+    let mut command = tokio::process::Command::new(binary());
+    command.args(["--codex-run-as-apply-patch", &envelope("*** Add File: b\n+2")]);
+    run(command.current_dir(&folder).env("HOME", &folder)).await;
+    assert_eq!(fs::read(folder.join("b")).unwrap(), b"2\n");
+}
+
+#[tokio::test]
+async fn a_write_through_a_link_asks_for_just_its_folder_and_again_if_the_diff_changes() {
+    let outside = host_dir();
+    let file = outside.join("conf/f");
+    let app = TestApp::builder().config(format!("[sandbox]\ngrantable_roots = [{outside:?}]")).start().await;
+    fs::create_dir(outside.join("conf")).unwrap();
+    fs::write(&file, "one\n").unwrap();
+    let session = app.session(json!({"approval_mode": "on_escalation"})).await;
+    session.stdout(&format!("ln -s {} link", file.display())).await;
+
+    let (call, first) = session.ask(patch("*** Update File: link\n-one\n+two")).await;
+    assert_eq!((&first["kind"], &first["rights"]["write"]), (&json!("patch"), &json!([outside.join("conf")])));
+    assert!(first["diff"].as_str().unwrap().ends_with("-one\n+two\n"), "{first}");
+    fs::write(&file, "zero\none\n").unwrap();
+    session.decide(&first, "approved").await;
+    let second = session.approval_for(&call).await;
+    assert!(second["diff"].as_str().unwrap().ends_with(" zero\n-one\n+two\n"), "{second}");
+    assert_eq!(fs::read_to_string(&file).unwrap(), "zero\none\n");
+    session.decide(&second, "approved").await;
+    session.finish(&call).await.assert_success();
+    assert_eq!(fs::read_to_string(&file).unwrap(), "zero\ntwo\n");
+}
+
+#[tokio::test]
+async fn a_patch_that_may_not_be_approved_is_rejected_unasked() {
+    let app = TestApp::start().await;
+    for (settings, path) in [
+        (json!({}), "/usr/new"),
+        (json!({"approval_mode": "always"}), "new"),
+        (json!({"approval_mode": "never", "sandbox": {"mode": "read-only"}}), "new"),
+    ] {
+        let session = app.session(settings).await;
+        let call = session.call(patch(&format!("*** Add File: fine\n+1\n*** Add File: {path}\n+1"))).await;
+        assert_eq!((call.status(), session.read("fine").await), ("rejected", None), "{call}");
+    }
+}
+
+#[tokio::test]
+async fn large_patches_and_large_files_apply() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    let line = "x".repeat(1023) + "\n";
+    session.call(patch(&format!("*** Add File: big\n{}", format!("+{line}").repeat(2048)))).await.assert_success();
+    assert!(session.read_text("big").await == line.repeat(2048));
+
+    session.stdout("seq -f 'row %06g' 300000 > rows").await;
+    session.call(patch("*** Update File: rows\n row 299998\n-row 299999\n+changed")).await.assert_success();
+    assert_eq!(session.stdout("wc -l < rows; tail -n 2 rows").await, "300000\nchanged\nrow 300000\n");
+}
+
+#[tokio::test]
+async fn parallel_patches_to_one_file_all_land() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    session.write("f", (0..12).map(|n| format!("old {n}\n")).collect::<String>()).await;
+    let calls = (0..12).map(|n| session.call(patch(&format!("*** Update File: f\n-old {n}\n+new {n}"))));
+    futures_util::future::join_all(calls).await;
+    assert_eq!(session.read_text("f").await, (0..12).map(|n| format!("new {n}\n")).collect::<String>());
+}
+
+#[tokio::test]
+async fn a_patch_cut_short_by_a_kill_is_whole_or_absent_by_the_next_call() {
+    const FILES: usize = 3000;
+    let folder = host_dir();
+    let mut app = TestApp::builder().config(format!("[workspaces]\nattachable_roots = [{folder:?}]")).start().await;
+    let session = app.session(json!({"approval_mode": "never", "workspace": {"path": folder}})).await;
+    let sections: Vec<String> = (0..FILES).map(|n| format!("*** Add File: f{n}\n+{n}")).collect();
+    session.submit(patch(&sections.join("\n"))).await;
+    wait_until("the patch to begin", async || folder.join("f0").exists()).await;
+    app.restart().await;
+    let count: usize = session.stdout("ls -A | wc -l").await.trim().parse().unwrap();
+    assert!(count == 0 || count == FILES, "{count} files");
+}
