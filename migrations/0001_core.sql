@@ -214,11 +214,10 @@ create function step_call(
     p_summary text, p_action text, p_decided_by text,
     p_node uuid, p_lease uuid, p_version bigint, p_rules_version bigint,
     p_starts integer, p_ends integer, p_output text,
-    p_item text, p_result text, p_types text[], p_data text[]
+    p_item text, p_result text, p_created timestamptz, p_finished timestamptz, p_types text[], p_data text[]
 ) returns text language plpgsql as $$
 declare
     v_version bigint;
-    v_finished timestamptz := case when p_item is not null then now() end;
     known record;
 begin
     select version into v_version from heads where session_id = p_session for no key update;
@@ -236,13 +235,13 @@ begin
 
     if p_request is not null then
         insert into calls (session_id, call_id, turn_id, parent_call_id, submitted_by, approval_mode, tool, summary,
-                           request, status, step, action, decided_by, item, result, finished_at)
+                           request, status, step, action, decided_by, item, result, created_at, finished_at)
         values (p_session, p_call, p_turn, p_parent, p_submitted_by, p_mode, p_tool, coalesce(p_summary, ''),
-                p_request, p_status, p_step, p_action, p_decided_by, p_item, p_result, v_finished);
+                p_request, p_status, p_step, p_action, p_decided_by, p_item, p_result, p_created, p_finished);
     else
         update calls set status = p_status, step = p_step, summary = coalesce(p_summary, summary),
                          action = coalesce(p_action, action), decided_by = coalesce(p_decided_by, decided_by),
-                         item = p_item, result = p_result, finished_at = v_finished
+                         item = p_item, result = p_result, finished_at = p_finished
          where session_id = p_session and call_id = p_call;
     end if;
     if p_starts is not null then

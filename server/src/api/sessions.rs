@@ -7,7 +7,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tollgate_policy::AskForApproval;
 use tollgate_tools::Dialect;
@@ -21,8 +21,8 @@ use super::{
 use crate::{
     auth::FORWARDED,
     model::{
-        ApprovalMode, Error, Permission, Principal, Result, Session, SessionId, SessionRequest, SessionStatus,
-        check_text,
+        ApprovalMode, Error, NewEvent, Permission, Principal, Result, Session, SessionId, SessionRequest,
+        SessionStatus, check_text,
     },
     store::{
         approvals::Unanswered,
@@ -211,9 +211,7 @@ pub(super) async fn tools(
 pub(super) async fn stop(State(app): State<App>, Caller(caller): Caller, Live(session): Live) -> Result<StatusCode> {
     caller.require(Permission::Intervene)?;
     let why = format!("stopped by {}", caller.name);
-    app.store
-        .append(session.id, &[crate::model::NewEvent::new("session.stopped", serde_json::json!({"by": caller.name}))])
-        .await?;
+    app.store.append(session.id, &[NewEvent::new("session.stopped", json!({"by": caller.name}))]).await?;
     for member in session.family() {
         member.cancel_calls().await;
         app.store.end_pending(member.id, Unanswered::All(&why)).await?;

@@ -110,7 +110,7 @@ impl Auth {
             role: request.role,
             principal: request.principal.unwrap_or_else(|| format!("token:{id}")),
             profile: request.profile,
-            created_at: chrono::Utc::now(),
+            created_at: crate::model::now(),
             revoked_at: None,
         };
         self.store.insert_token(&token, &digest(secret), by).await?;

@@ -4,12 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
-use crate::{approvals::Approvals, model::Result, orchestrator::interrupt_abandoned, worker::Worker};
+use crate::{
+    approvals::Approvals,
+    model::{Error, Result},
+    orchestrator::interrupt_abandoned,
+    worker::Worker,
+};
 
 /// False if another process has taken this node's identity.
 pub async fn renew(worker: &Worker) -> Result<bool> {
     let (sent, length) = (Instant::now(), Duration::from_secs(worker.config.cluster.lease_seconds.into()));
-    let held = worker.store.renew_lease(worker.lease.holder, length, worker.room()).await?;
+    let renewal = tokio::time::timeout(length, worker.store.renew_lease(worker.lease.holder, length, worker.room()));
+    let held = renewal.await.map_err(|_| Error::Unavailable("the database gave no answer".into()))??;
     if held {
         worker.lease.extend(sent + length);
     }

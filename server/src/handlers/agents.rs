@@ -86,7 +86,7 @@ async fn spawn(session: &LiveSession, family: &Family, request: args::SpawnAgent
             "agents cannot be nested deeper (limits.agent_depth); do this task yourself".into(),
         ));
     }
-    let (path, now) = (family.absolute(&task_name), chrono::Utc::now());
+    let (path, now) = (family.absolute(&task_name), crate::model::now());
     let child = Session {
         id: SessionId::generate(),
         name: Some(parent.name.as_ref().map_or_else(|| path.clone(), |name| format!("{name} / {task_name}"))),

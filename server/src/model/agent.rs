@@ -53,7 +53,7 @@ pub struct Message {
 
 impl Message {
     pub fn new(recipient: SessionId, sender: &str, kind: MessageKind, text: String) -> Self {
-        let (id, created_at) = (MessageId::generate(), Utc::now());
+        let (id, created_at) = (MessageId::generate(), super::now());
         Self { id, recipient, sender: sender.to_owned(), kind, text, interrupt: false, created_at }
     }
 }

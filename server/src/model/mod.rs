@@ -29,3 +29,8 @@ pub use session::*;
 pub(crate) use text_enum::text_enum;
 
 pub type Time = chrono::DateTime<chrono::Utc>;
+
+/// As precise as Postgres keeps it, so that a thing reads the same before and after it is stored.
+pub fn now() -> Time {
+    chrono::SubsecRound::trunc_subsecs(chrono::Utc::now(), 6)
+}

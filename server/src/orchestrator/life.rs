@@ -41,7 +41,7 @@ impl Drive {
         handler: &dyn ToolHandler,
         invocation: &ToolInvocation,
     ) -> Result<(Action, ToolOutput), Stop> {
-        let action = handler.resolve(invocation).await?;
+        let action = self.storing_if_slow(handler.resolve(invocation)).await??;
         self.record.summary = action.summary();
         self.unstored_action = Some(document(&action));
 

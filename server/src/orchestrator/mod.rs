@@ -127,7 +127,7 @@ impl ToolOrchestrator {
             decided_by: None,
             item: None,
             result: None,
-            created_at: chrono::Utc::now(),
+            created_at: crate::model::now(),
             finished_at: None,
             number: 0,
         };

@@ -41,7 +41,7 @@ pub(super) fn finish(
     call.status = status;
     call.item = to_raw_value(&render(request, output, settings)).ok();
     call.result = to_raw_value(&result).ok();
-    call.finished_at = Some(chrono::Utc::now());
+    call.finished_at = Some(crate::model::now());
     let data = json!({
         "call_id": call.call_id, "turn_id": call.turn_id, "tool": call.tool, "summary": call.summary, "status": status,
         "outcome": result.get("outcome"), "exit_code": result.get("exit_code"), "denials": result.get("denials"),

@@ -143,9 +143,11 @@ impl Transaction<'_> {
 pub async fn persistently<T, F: Future<Output = Result<T>>>(mut work: impl FnMut() -> F) -> Result<T> {
     let mut pause = Duration::from_millis(5);
     loop {
-        match work().await {
-            Err(Error::Unavailable(cause)) => tracing::warn!(cause, "waiting for the database"),
-            other => return other,
+        // A server that vanished without closing its connections never answers.
+        match tokio::time::timeout(Duration::from_secs(30), work()).await {
+            Ok(Err(Error::Unavailable(cause))) => tracing::warn!(cause, "waiting for the database"),
+            Err(_) => tracing::warn!("the database gave no answer"),
+            Ok(other) => return other,
         }
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(Duration::from_secs(1));

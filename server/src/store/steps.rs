@@ -80,7 +80,7 @@ impl Store {
         let (kinds, data) = events::columns(step.events);
         let query = sqlx::query_scalar(
             "select step_call($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19,
-                              $20, $21, $22, $23, $24)",
+                              $20, $21, $22, $23, $24, $25, $26)",
         )
         .bind(call.session_id)
         .bind(&call.call_id)
@@ -104,6 +104,8 @@ impl Store {
         .bind(step.attempt_output)
         .bind(call.item.as_ref().map(|item| item.get()))
         .bind(call.result.as_ref().map(|result| result.get()))
+        .bind(call.created_at)
+        .bind(call.finished_at)
         .bind(kinds)
         .bind(data);
 

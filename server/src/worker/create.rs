@@ -46,7 +46,7 @@ impl Worker {
 
     fn draft(&self, principal: &Principal, request: &SessionRequest) -> Result<Session> {
         let (settings, approval_mode) = self.config.session_settings(principal, request)?;
-        let now = chrono::Utc::now();
+        let now = crate::model::now();
         let mut record = Session {
             id: SessionId::generate(),
             name: request.name.clone(),
