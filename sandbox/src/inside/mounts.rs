@@ -13,7 +13,7 @@ use crate::blocker::Blocker;
 use crate::error::Step;
 use crate::plan::system::DEVICES;
 use crate::plan::{Mount, What};
-use crate::sys::mount::{attach, clone_tree, identify_fd, locate, mount_point, restrict_tree, seal};
+use crate::sys::mount::{attach, clone_tree, identify_fd, locate, make_folder, mount_point, restrict_tree, seal};
 use crate::wire::Reply;
 
 const MAX_TERMINALS: u32 = 128;
@@ -63,7 +63,7 @@ impl<'a> Opened<'a> {
 }
 
 fn apply(what: &What, target: &Path, trees: &[OwnedFd]) -> io::Result<()> {
-    let parent = || target.parent().map(|parent| mount_point(parent, true)).transpose();
+    let parent = || target.parent().map(make_folder).transpose();
     match what {
         What::Bind { .. } | What::MaskFile => trees.iter().try_for_each(|tree| bind(tree, target)),
         What::Memory { mode, bytes } => {

@@ -8,7 +8,7 @@ use nix::mount::{MsFlags, mount};
 
 use crate::error::{Failure, Step};
 use crate::plan::CellPlan;
-use crate::sys::mount::mount_point;
+use crate::sys::mount::make_folder;
 use crate::wire::Reply;
 
 pub(super) fn cover(cell: &CellPlan, layer: &str) -> Reply<()> {
@@ -27,8 +27,8 @@ pub(super) fn cover(cell: &CellPlan, layer: &str) -> Reply<()> {
 
 fn overlay(lower: &Path, layer: &Path) -> io::Result<()> {
     let (upper, work) = (layer.join("upper"), layer.join("work"));
-    mount_point(&upper, true)?;
-    mount_point(&work, true)?;
+    make_folder(&upper)?;
+    make_folder(&work)?;
     fs::set_permissions(&upper, fs::metadata(lower)?.permissions())?;
     // Without `volatile`, unmounting would sync the whole disk.
     let options = format!(

@@ -22,7 +22,7 @@ use crate::limits;
 use crate::plan::view::Expected;
 use crate::plan::{self, CellPlan, Mount, SCRATCH_DIR, What};
 use crate::spec::ViewKind;
-use crate::sys::mount::{identify_fd, locate, mount_point};
+use crate::sys::mount::{identify_fd, locate, make_folder};
 use crate::sys::process::fork;
 use crate::sys::ready;
 use crate::wire::{Channel, Guard, Reply, Role, ViewPlan};
@@ -89,7 +89,7 @@ pub(super) fn plan(cell: &CellPlan, view: &ViewPlan) -> Reply<(Vec<Mount>, Expec
 
 fn make_journal(cell: &CellPlan, view: &ViewPlan) -> Reply<()> {
     if view.role == Role::Requests {
-        mount_point(&cell.source_of(&cell.paths.journal(view.kind)), true).step("make the journal's folder")?;
+        make_folder(&cell.source_of(&cell.paths.journal(view.kind))).step("make the journal's folder")?;
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use crate::backend::{Ability, SandboxType};
 use crate::error::{Error, Failure, Step};
 use crate::filesystem::{Access, FileSystemPolicy};
 use crate::spec::ViewKind;
-use crate::sys::mount::{Identity, identify_fd, locate, mount_point};
+use crate::sys::mount::{Identity, identify_fd, locate, make_folder, mount_point};
 use crate::wire::{Reply, ViewPlan};
 
 const MAX_LINKS: usize = 40;
@@ -153,9 +153,21 @@ fn layers<'a>(cell: &'a CellPlan, policy: &FileSystemPolicy) -> Reply<Layers<'a>
             }
             found => found.step(format_args!("look at {}", path.display()))?,
         };
+        // Mount points deep in a root go on a mask of this view's own, where no other view finds them.
+        if let Some(root) =
+            root.filter(|root| above.is_none() && !in_base && root.kind != RootKind::State && root.inside != path)
+        {
+            let (source, identity) = (root.source.clone(), Identity { is_folder: true, ..identity });
+            layers.insert(
+                root.inside.clone(),
+                Layer { access: Access::None, root: Some(root), source, identity, pins: BTreeSet::new() },
+            );
+        }
         // A host folder that is itself under /tmp needs a place in the session's own /tmp.
         if let Some(outer) = outer.filter(|outer| outer.kind == RootKind::State && !same_root) {
-            mount_point(&outer.source_of(path), identity.is_folder)
+            let place = outer.source_of(path);
+            // Without capabilities, as under `bwrap`, nothing more could be made inside a closed folder.
+            if identity.is_folder { make_folder(&place) } else { mount_point(&place, false) }
                 .step(format_args!("make room for {}", path.display()))?;
         }
         layers.insert(path.into(), Layer { access, root, source, identity, pins: BTreeSet::new() });

@@ -18,13 +18,22 @@ pub(crate) fn locate(path: &Path) -> io::Result<OwnedFd> {
     Ok(openat2(AT_FDCWD, path, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS))?)
 }
 
-/// Like [`locate`], but makes the folder or file, and its parents, if it is missing.
+/// Like [`locate`], but makes the folder, and its parents, if it is missing.
+pub(crate) fn make_folder(path: &Path) -> io::Result<OwnedFd> {
+    locate_or_make(path, true, 0o755)
+}
+
+/// Like [`make_folder`], for something to mount on. Other views see it bare, and must not read it as an empty one.
 pub(crate) fn mount_point(path: &Path, folder: bool) -> io::Result<OwnedFd> {
+    locate_or_make(path, folder, if folder { 0o111 } else { 0 })
+}
+
+fn locate_or_make(path: &Path, folder: bool, mode: u32) -> io::Result<OwnedFd> {
     let (parent, name) = match (locate(path), path.parent(), path.file_name()) {
         (Err(error), Some(parent), Some(name)) if error.kind() == io::ErrorKind::NotFound => (parent, name),
         (located, ..) => return located,
     };
-    let (parent, mode) = (mount_point(parent, true)?, Mode::from_bits_truncate(0o755));
+    let (parent, mode) = (make_folder(parent)?, Mode::from_bits_truncate(mode));
     match if folder { mkdirat(parent, name, mode) } else { mknodat(parent, name, SFlag::S_IFREG, mode, 0) } {
         Ok(()) | Err(Errno::EEXIST) => locate(path),
         Err(error) => Err(error.into()),

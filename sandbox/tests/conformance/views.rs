@@ -41,6 +41,22 @@ on_every_backend! {
         session.ok("true").await;
     }
 
+    async fn a_grant_leaves_no_trace_in_other_views(host: Host) {
+        let elsewhere = tempfile::tempdir_in("/var/tmp").unwrap();
+        std::fs::set_permissions(&elsewhere, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        std::fs::write(elsewhere.path().join("file"), "outside\n").unwrap();
+        let roots = vec![host.outside("roots"), elsewhere.path().into()];
+        let session = host.open(CellSpec { grantable_roots: roots.clone(), ..CellSpec::new("one") }).await;
+        for root in roots {
+            let (file, root) = (root.join("file").display().to_string(), root.display().to_string());
+            for granted in [&file, &root] {
+                let widened = session.through(ViewKind::Widened, &[(granted, Access::Read)]);
+                assert_eq!(widened.ok(&format!("cat {file}")).await, "outside\n");
+                session.denied(&[&format!("cat {file}"), &format!("ls {root}"), &format!("touch {file}")]).await;
+            }
+        }
+    }
+
     async fn nothing_past_the_operators_roots_can_be_granted(host: Host) {
         let session = host.session().await;
         for (path, access) in [("/usr", Access::Write), ("/var", Access::Read), (session.paths.store.to_str().unwrap(), Access::Read)] {
