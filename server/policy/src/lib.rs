@@ -12,6 +12,7 @@ mod prefix;
 mod rules;
 mod safe;
 mod shell;
+mod table;
 mod typed;
 mod verdict;
 
@@ -23,6 +24,7 @@ pub use mode::{AskForApproval, ExecApprovalRequirement, ReviewDecision, UnknownM
 pub use prefix::{PrefixError, validate_prefix};
 pub use rules::{Decision, Example, ImportError, Imported, Origin, Rule, RuleError, RuleSet, Token, import_rules};
 pub use shell::{Script, display};
+pub use table::checked_table;
 pub use typed::TypedInput;
 pub use verdict::{Basis, PartStatus, PartVerdict, Verdict};
 

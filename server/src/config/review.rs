@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use regex::Regex;
 use reqwest::header::HeaderValue;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use tollgate_policy::checked_table;
 use url::Url;
 
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
@@ -84,8 +85,7 @@ pub struct HooksConfig {
     pub post_tool_use: Vec<Hook>,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(try_from = "HookTable")]
+#[derive(Debug)]
 pub struct Hook {
     /// Must match a tool's whole name. Without it the hook sees every tool.
     pub matcher: Option<Regex>,
@@ -107,6 +107,12 @@ struct HookTable {
     url: Option<Url>,
     token_env: Option<String>,
     timeout_seconds: Option<u64>,
+}
+
+impl<'de> Deserialize<'de> for Hook {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        checked_table::<D, HookTable, Self>(deserializer)
+    }
 }
 
 impl TryFrom<HookTable> for Hook {

@@ -1,10 +1,10 @@
 //! One rule, checked as it is loaded so that none is accepted that could never apply.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::listed;
 use crate::shell::word::{is_option, quote};
 use crate::shell::{Script, literals, shells, variables};
+use crate::{checked_table, listed};
 
 pub(crate) const MAX_WORDS: usize = 64;
 
@@ -31,8 +31,7 @@ pub enum Example {
     Words(Vec<String>),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Unchecked")]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Rule {
     pub prefix: Vec<Token>,
     pub decision: Decision,
@@ -49,7 +48,7 @@ pub struct Rule {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a rule with a prefix and a decision")]
+#[serde(deny_unknown_fields)]
 struct Unchecked {
     prefix: Vec<Token>,
     decision: Decision,
@@ -112,6 +111,12 @@ impl Example {
             Self::Line(line) => Script::from_source(line),
             Self::Words(words) => Script::parse(words),
         }
+    }
+}
+
+impl<'de> Deserialize<'de> for Rule {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        checked_table::<D, Unchecked, Self>(deserializer)
     }
 }
 
