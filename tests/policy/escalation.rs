@@ -103,3 +103,18 @@ async fn a_question_about_a_second_attempt_survives_a_kill_and_the_first_is_not_
     session.finish(&call).await.assert_success();
     assert_eq!((session.read_text("count").await, session.approvals().await.len()), ("x\nx\n".into(), 1));
 }
+
+#[tokio::test]
+async fn a_path_that_the_session_hides_is_reported_and_cannot_be_asked_for() {
+    let folder = host_dir();
+    open_folder(&folder.join("secrets"));
+    fs::write(folder.join("secrets/key"), "k").unwrap();
+    let app = TestApp::builder().config(format!("[workspaces]\nattachable_roots = [{folder:?}]")).start().await;
+    let sandbox = json!({"filesystem": [{"path": "secrets", "access": "none"}]});
+    let session = app.session(json!({"workspace": {"path": folder}, "sandbox": sandbox})).await;
+    let denial =
+        json!({"kind": "filesystem", "path": folder.join("secrets/key"), "access": "read", "grantable": false});
+    assert_eq!(session.sh("cat secrets/key").await["result"]["denials"], json!([denial]));
+    let request = json!({"permissions": {"file_system": {"read": ["secrets"]}}});
+    assert_eq!(session.tool("request_permissions", request).await.status(), "rejected");
+}

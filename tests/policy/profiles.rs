@@ -61,3 +61,9 @@ async fn a_mistake_in_a_profile_hook_or_guardian_stops_the_start() {
         assert_says(TestApp::builder().config(config).start_failure().await, why);
     }
 }
+
+#[tokio::test]
+async fn the_shipped_profile_is_no_way_round_the_operators_ceiling() {
+    let app = TestApp::builder().config("[defaults]\napproval_modes = [\"on_request\"]").start().await;
+    app.agent().await.post("/v1/sessions", json!({"profile": "coding"})).await.expect(403);
+}

@@ -63,7 +63,12 @@ impl Config {
         let base = self.defaults.clone();
         let Some(name) = name else { return Ok(base) };
         let named = self.own_profiles().find(|(known, _)| *known == Some(name)).map(|(_, profile)| profile);
-        let own = named.ok_or_else(|| Error::Invalid(format!("there is no profile {name:?}")))?.clone();
+        let mut own = named.ok_or_else(|| Error::Invalid(format!("there is no profile {name:?}")))?.clone();
+        if !self.profiles.contains_key(name) {
+            // The operator did not write the shipped profile, so it must not be a way round what they did write.
+            own.approval_modes.iter_mut().for_each(|modes| modes.retain(|mode| base.check_mode(*mode).is_ok()));
+            own.git_writable = base.git_writable.or(own.git_writable);
+        }
         Ok(Profile {
             approval_mode: own.approval_mode.or(base.approval_mode),
             approval_modes: own.approval_modes.or(base.approval_modes),
@@ -100,7 +105,7 @@ impl Profile {
 }
 
 pub(super) fn validate(config: &Config) -> anyhow::Result<()> {
-    for name in config.own_profiles().map(|(name, _)| name) {
+    for name in std::iter::once(None).chain(config.profiles.keys().map(|name| Some(name.as_str()))) {
         let table = name.map_or("defaults".to_owned(), |name| format!("profiles.{name}"));
         let profile = config.profile(name)?;
         ensure!(

@@ -67,16 +67,19 @@ pub(super) async fn confirm(
     action: &CommandAction,
     mut named: Vec<NamedPath>,
 ) -> Result<Vec<Denial>> {
-    // A missing file in a writable place is the commonest failure of all, and not worth a look inside the cell.
-    named.retain(|named| named.symptom != Symptom::Missing || policy.access(&named.path) == Access::None);
+    let roots = &session.worker.config.sandbox.grantable_roots;
+    // A missing file is the commonest failure of all. In a visible place, it is worth a look inside the cell only if
+    // a link could lead from there to something grantable.
+    named.retain(|it| it.symptom != Symptom::Missing || policy.access(&it.path) == Access::None || !roots.is_empty());
     if named.is_empty() {
         return Ok(Vec::new());
     }
     for named in named.iter_mut().filter(|named| named.symptom == Symptom::ReadOnly) {
         // `mkdir -p` stops at the first folder that the cell lacks, which can lie above the root that it was making for.
-        let mut roots = session.worker.config.sandbox.grantable_roots.iter();
-        let meant =
-            roots.find(|root| root.starts_with(&named.path) && action.command_line.contains(&*root.to_string_lossy()));
+
+        let meant = roots
+            .iter()
+            .find(|root| root.starts_with(&named.path) && action.command_line.contains(&*root.to_string_lossy()));
         named.path = meant.unwrap_or(&named.path).clone();
     }
     let located = session.locate(named.iter().map(|named| named.path.clone()).collect()).await?;
@@ -106,8 +109,8 @@ fn judge(
         Intent::Unknown => redirects || reachable && !exists && real.parent() == Some(&existing),
     };
     let access = if writes { Access::Write } else { Access::Read };
-    let simply_missing =
-        named.symptom == Symptom::Missing && if reachable { !writes && !exists } else { !is_on_host(&real) };
+    let withheld = real.starts_with(&standing.session.cwd) || is_on_host(&real);
+    let simply_missing = named.symptom == Symptom::Missing && if reachable { !writes && !exists } else { !withheld };
     if policy.access(&real) >= access || simply_missing {
         return None;
     }
