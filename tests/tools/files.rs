@@ -75,3 +75,22 @@ async fn file_tools_see_nothing_that_the_policy_hides() {
         assert!(!session.tool(name, arguments).await.assert_success().output().contains("keyfile"));
     }
 }
+
+#[tokio::test]
+async fn a_git_pointer_brings_in_only_the_workspaces_own_repository() {
+    let root = host_dir();
+    let script = "git init -q main; git -C main -c user.name=t -c user.email=t@example.com commit -qm 1 --allow-empty
+        git -C main worktree add -q ../linked; git init -q --separate-git-dir=apart.git apart; mkdir -p a b c d/x
+        echo 'gitdir: ../main/.git' > a/.git; echo 'gitdir: ../main' > b/.git; cp linked/.git c
+        echo 'gitdir: x' > d/.git; touch d/x/HEAD; echo ../../main/.git > d/x/commondir; echo ../.git > d/x/gitdir";
+    run(tokio::process::Command::new("sh").args(["-ec", script]).current_dir(&root)).await;
+    let app = TestApp::builder().config(format!("[workspaces]\nattachable_roots = [{root:?}]")).start().await;
+    let settings = |name: &str| json!({"approval_mode": "never", "workspace": {"path": root.join(name)}});
+    for name in ["linked", "apart"] {
+        app.session(settings(name)).await.stdout("git status").await;
+    }
+    for name in ["a", "b", "c", "d"] {
+        let refusal = app.admin().post("/v1/sessions", settings(name)).await.expect(409);
+        assert!(refusal["detail"].as_str().unwrap().contains("not its git folder"), "{refusal}");
+    }
+}

@@ -150,3 +150,32 @@ async fn a_patch_cut_short_by_a_kill_is_whole_or_absent_by_the_next_call() {
     let count: usize = session.stdout("ls -A | wc -l").await.trim().parse().unwrap();
     assert!(count == 0 || count == FILES, "{count} files");
 }
+
+#[tokio::test]
+async fn a_protected_path_is_patched_only_with_approval() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    session.write(".codex/notes", "one\n").await;
+    session.write(".agents", "one\n").await;
+    for (path, needed) in [(".codex/notes", ".codex"), (".agents", ".agents")] {
+        let item = patch(&format!("*** Update File: {path}\n-one\n+two"));
+        let (call, approval) = session.call_deciding(item, json!({"decision": "approved"})).await;
+        assert_eq!(approval["rights"]["write"], json!([format!("{}/{needed}", session.cwd)]));
+        call.assert_success();
+        assert_eq!(session.read_text(path).await, "two\n");
+        let write = session.submit(sh(&format!("echo 3 > {path}"))).await;
+        session.decide(&session.approval_for(&write).await, "approved").await;
+        session.approval_for(&write).await;
+        assert_eq!(session.read_text(path).await, "two\n");
+    }
+}
+
+#[tokio::test]
+async fn the_edits_of_one_batch_apply_in_order() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    let updates = (0..10).map(|n| patch(&format!("*** Update File: f\n-{n}\n+{}", n + 1)));
+    let batch: Value = [patch("*** Add File: f\n+0")].into_iter().chain(updates).collect();
+    session.agent.post(&session.path("/batches?wait=100"), batch).await.expect(200);
+    assert_eq!(session.read_text("f").await, "10\n");
+}

@@ -187,3 +187,41 @@ async fn a_forbidden_command_cannot_be_typed_into_a_shell() {
     assert_eq!(shell.type_in("touch f\n").await.last.status(), "rejected");
     assert_eq!(shell.type_in("test -e f; exit\n").await.exit_code().await, Some(1));
 }
+
+#[tokio::test]
+async fn typing_into_a_process_with_wider_rights_asks_each_time() {
+    let outside = host_dir();
+    let app = TestApp::builder().config(format!("[sandbox]\ngrantable_roots = [{outside:?}]")).start().await;
+    let session = app.session(json!({})).await;
+    let approve = json!({"decision": "approved"});
+    let start = json!({
+        "cmd": "bash", "stdin": true, "yield_time_ms": 0, "sandbox_permissions": "require_escalated", "justification": "test",
+    });
+    let (call, _) = session.call_deciding(function_call("exec_command", start), approve.clone()).await;
+    let chars = format!("touch {}/f; exit\n", outside.display());
+    let write = json!({"session_id": call["result"]["session_id"], "chars": chars, "yield_time_ms": 30_000});
+    let (call, approval) = session.call_deciding(function_call("write_stdin", write), approve).await;
+    assert_eq!(
+        (&approval["arguments"]["chars"], &approval["arguments"]["command_line"]),
+        (&json!(chars), &json!("bash"))
+    );
+    assert!(call.exit_code() == Some(0) && outside.join("f").exists(), "{call}");
+}
+
+#[tokio::test]
+async fn cancelling_the_start_kills_the_process_and_cancelling_a_poll_does_not() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    let marker = unique("cancelled");
+    let cmd = format!("touch started; sleep 999; : {marker}");
+    let call = session.submit(function_call("exec_command", json!({"cmd": cmd, "yield_time_ms": 30_000}))).await;
+    session.wait_for_file("started").await;
+    assert_eq!(session.finish(&session.cancel(&call).await).await.status(), "cancelled");
+    assert!(processes_matching(&marker).is_empty());
+
+    let mut cat = Process::start(&session, json!({"cmd": "cat", "stdin": true})).await;
+    let poll = function_call("write_stdin", json!({"session_id": cat.id, "yield_time_ms": 300_000}));
+    let poll = session.submit(poll).await;
+    assert_eq!(session.finish(&session.cancel(&poll).await).await.status(), "cancelled");
+    cat.type_in("still here\n").await.sees("still here").await;
+}

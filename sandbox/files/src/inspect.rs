@@ -24,7 +24,7 @@ pub struct Protected {
     pub paths: Vec<PathBuf>,
     /// Git folders that are pointed to, but absent from this view.
     pub unseen: Vec<PathBuf>,
-    /// `.git` points out of the workspace, to something that is not this workspace's git folder.
+    /// `.git` points to something that this view does not show to be this workspace's git folder.
     pub misleads: bool,
 }
 
@@ -37,15 +37,17 @@ impl Job for Inspect {
             [".git", ".codex", ".agents"].map(|name| resolve(&self.workspace, name.as_ref()).ok());
         let git_dir = git.as_deref().and_then(|git| follow(git, "gitdir:", &self.workspace));
         let common = git_dir.as_deref().and_then(|git_dir| follow(&git_dir.join("commondir"), "", git_dir));
+        // A folder above a mount point exists in the view, though empty, so only its HEAD shows that it is there.
+        let is_seen = |folder: &Path| folder.join("HEAD").exists();
         let unseen =
-            [&git_dir, &common].into_iter().flatten().filter(|path| !path.exists()).map(|path| lossy(path)).collect();
-        let outside = git_dir.as_deref().filter(|git_dir| git_dir.exists() && !git_dir.starts_with(&self.workspace));
-        let misleads = outside.is_some_and(|git_dir| match common {
-            // A linked worktree's folder points back.
-            Some(_) => follow(&git_dir.join("gitdir"), "", git_dir) != git,
+            [&git_dir, &common].into_iter().flatten().filter(|path| !is_seen(path)).map(|path| lossy(path)).collect();
+        let misleads = match (git_dir.as_deref(), common.as_deref()) {
+            // A linked worktree's folder lies in the common one, and points back.
+            (Some(own), Some(common)) => !own.starts_with(common) || follow(&own.join("gitdir"), "", own) != git,
             // A submodule's or a separated one does not, but is not another checkout's own.
-            None => !git_dir.join("HEAD").is_file() || git_dir.ends_with(".git"),
-        });
+            (Some(own), None) => !is_seen(own) || own.ends_with(".git"),
+            (None, _) => false,
+        };
         let present = [git, git_dir, common, codex, agents].into_iter().flatten().filter(|path| path.exists());
         Ok(Protected { paths: present.map(|path| lossy(&path)).collect(), unseen, misleads })
     }

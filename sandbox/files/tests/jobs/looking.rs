@@ -70,7 +70,8 @@ fn a_search_follows_every_change_to_files_and_ignore_rules() {
 fn a_linked_worktree_protects_its_git_folders() {
     let site = Site::new(
         "mkdir -p ../main/worktrees/w .codex; echo 'gitdir: ../main/worktrees/w' > .git
-         echo ../.. > ../main/worktrees/w/commondir; echo $PWD/.git > ../main/worktrees/w/gitdir",
+         echo ../.. > ../main/worktrees/w/commondir; touch ../main/HEAD ../main/worktrees/w/HEAD
+         echo $PWD/.git > ../main/worktrees/w/gitdir",
     );
     let inspect = || run(Inspect { workspace: site.workspace.clone() }).unwrap();
     let [git, codex] = [".git", ".codex"].map(|name| site.workspace.join(name));
@@ -82,5 +83,5 @@ fn a_linked_worktree_protects_its_git_folders() {
     site.sh("echo /elsewhere/.git > ../main/worktrees/w/gitdir");
     assert!(inspect().misleads);
     site.sh("rm -r ../main");
-    assert_eq!(inspect(), Protected { paths: vec![git, codex], unseen: vec![own], misleads: false });
+    assert_eq!(inspect(), Protected { paths: vec![git, codex], unseen: vec![own], misleads: true });
 }
