@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use hyper::Method;
 use hyper::header::{AUTHORIZATION, HeaderName};
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::Deserialize;
 use tollgate_policy::hosts::{Host, HostApprovalKey, HostEntry, HostGroups, HostPattern, is_public};
 use url::Url;
 
@@ -17,8 +16,6 @@ pub struct NetworkConfig {
     pub allow: Vec<HostEntry>,
     /// What no session reaches, whatever else allows it.
     pub deny: Vec<HostEntry>,
-    /// The most that a session's own `network.allow` may name. Unset, it may name anything not denied.
-    pub session_allow: Option<Vec<HostEntry>>,
     pub groups: HostGroups,
     /// Hosts that may have a private address, each with the address or the name to dial.
     pub hosts: BTreeMap<Host, Host>,
@@ -39,7 +36,6 @@ impl Default for NetworkConfig {
         Self {
             allow: Vec::new(),
             deny: Vec::new(),
-            session_allow: None,
             groups: HostGroups::default(),
             hosts: BTreeMap::new(),
             proxy: None,
@@ -56,11 +52,7 @@ impl Default for NetworkConfig {
 impl NetworkConfig {
     /// Refuses settings that could never take effect.
     pub fn validate(&self) -> Result<(), String> {
-        for (setting, entries) in
-            [("deny", &self.deny), ("session_allow", &self.session_allow.clone().unwrap_or_default())]
-        {
-            self.groups.expand(entries).map_err(|error| format!("network.{setting}: {error}"))?;
-        }
+        self.groups.expand(&self.deny).map_err(|error| format!("network.deny: {error}"))?;
         self.allow
             .iter()
             .try_for_each(|entry| self.check_allowable(entry))
@@ -131,7 +123,7 @@ impl fmt::Debug for ProxyUrl {
 }
 
 /// A credential that the gate adds to requests, so that no sandbox holds it.
-#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SecretConfig {
     /// The server's environment variable that holds the value.
@@ -140,7 +132,7 @@ pub struct SecretConfig {
     pub value_file: Option<PathBuf>,
     pub urls: Vec<UrlPrefix>,
     /// Empty means every method.
-    #[serde(default, deserialize_with = "methods")]
+    #[serde(default)]
     pub methods: Vec<String>,
     /// `Authorization` if unset.
     pub header: Option<String>,
@@ -162,17 +154,9 @@ impl SecretConfig {
     }
 }
 
-fn methods<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    let normalise = |text: String| match text.to_ascii_uppercase().parse::<Method>() {
-        Ok(method) => Ok(method.to_string()),
-        Err(_) => Err(de::Error::custom(format!("{text:?} is not an HTTP method"))),
-    };
-    Vec::deserialize(deserializer)?.into_iter().map(normalise).collect()
-}
-
 /// An origin, and the start of a path on it.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
 pub struct UrlPrefix {
     pub origin: HostApprovalKey,
     pub path: String,
@@ -196,11 +180,5 @@ impl TryFrom<String> for UrlPrefix {
         let protocol = url.scheme().parse().map_err(|error| format!("{error}"))?;
         let port = url.port_or_known_default().unwrap_or_default();
         Ok(Self { origin: HostApprovalKey { host, protocol, port }, path: url.path().to_owned() })
-    }
-}
-
-impl From<UrlPrefix> for String {
-    fn from(prefix: UrlPrefix) -> Self {
-        format!("{}{}", prefix.origin, prefix.path)
     }
 }

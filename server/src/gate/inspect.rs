@@ -35,7 +35,6 @@ pub struct Inspection<'a> {
     gate: &'a Gate,
     judge: &'a dyn Judge,
     key: &'a HostApprovalKey,
-    tag: Option<u64>,
     /// The proxy, if the requests go to it and not through a tunnel.
     proxy: Option<&'a Url>,
     refusal: Mutex<Option<Refusal>>,
@@ -43,10 +42,10 @@ pub struct Inspection<'a> {
 }
 
 impl<'a> Inspection<'a> {
-    pub fn needed(gate: &'a Gate, judge: &'a dyn Judge, key: &'a HostApprovalKey, tag: Option<u64>) -> Option<Self> {
+    pub fn needed(gate: &'a Gate, judge: &'a dyn Judge, key: &'a HostApprovalKey) -> Option<Self> {
         let proxy = proxy_for(&gate.config, key).filter(|_| key.protocol == Protocol::Http);
         let needed = proxy.is_some() || judge.secrets().iter().any(|secret| secret.is_for(key));
-        needed.then(|| Self { gate, judge, key, tag, proxy, refusal: Mutex::default(), upgrade: Mutex::default() })
+        needed.then(|| Self { gate, judge, key, proxy, refusal: Mutex::default(), upgrade: Mutex::default() })
     }
 
     /// Serves the connection to its end, and returns the last refusal that it reported.
@@ -80,7 +79,7 @@ impl<'a> Inspection<'a> {
     }
 
     pub fn report(&self, refusal: Refusal) -> Refusal {
-        self.judge.refused(self.key, self.tag, &refusal);
+        self.judge.refused(self.key, &refusal);
         refusal
     }
 

@@ -9,17 +9,20 @@ use tollgate_policy::hosts::HostApprovalKey;
 
 use super::Secret;
 
-/// Rules on the connections of one session. `tag` names the spawn that made a connection.
+/// Rules on one connection.
 #[async_trait]
 pub trait Judge: Send + Sync {
     /// The verdict, if it needs no question. Has no effects: the gate also calls it on a guess.
-    fn standing(&self, key: &HostApprovalKey, tag: Option<u64>) -> Option<Verdict>;
+    fn standing(&self, key: &HostApprovalKey) -> Option<Verdict>;
+
+    /// Brings what `standing` rests on up to date.
+    async fn refresh(&self);
 
     /// The verdict of a reviewer. The future is dropped if the client gives up.
-    async fn ask(&self, key: &HostApprovalKey, tag: Option<u64>) -> Verdict;
+    async fn ask(&self, key: &HostApprovalKey) -> Verdict;
 
     /// Resolves, with the reason, when a connection let through on `basis` may go on no longer.
-    async fn revoked(&self, key: &HostApprovalKey, tag: Option<u64>, basis: Basis) -> String;
+    async fn revoked(&self, key: &HostApprovalKey, basis: Basis) -> String;
 
     fn secrets(&self) -> Vec<Arc<Secret>>;
 
@@ -27,9 +30,9 @@ pub trait Judge: Send + Sync {
     fn slots(&self) -> &Semaphore;
 
     /// Called before the client can notice, so that the refusal is in the result of its call.
-    fn refused(&self, key: &HostApprovalKey, tag: Option<u64>, refusal: &Refusal);
+    fn refused(&self, key: &HostApprovalKey, refusal: &Refusal);
 
-    /// Called once for every connection.
+    /// Called once, however the connection ends.
     fn closed(&self, record: ConnectionRecord);
 }
 
@@ -40,7 +43,8 @@ pub enum Verdict {
 }
 
 /// Why a connection may pass.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Basis {
     Rule,
     Grant,
@@ -77,7 +81,6 @@ impl Refusal {
 #[derive(Clone, Debug)]
 pub struct ConnectionRecord {
     pub key: HostApprovalKey,
-    pub tag: Option<u64>,
     pub basis: Option<Basis>,
     pub refusal: Option<Refusal>,
     pub bytes_sent: u64,

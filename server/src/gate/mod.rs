@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 use tollgate_sandbox::net::Connection;
 
 pub use judge::{Basis, ConnectionRecord, Judge, Refusal, RefusalKind, Verdict};
-pub use secret::Secret;
+pub use secret::{PLACEHOLDER, Secret};
 pub use trust::Trust;
 
 use crate::config::network::NetworkConfig;
@@ -48,9 +48,9 @@ impl Gate {
 
     /// Sees one connection to its end. Dropping the future cuts the connection, which is logged all the same.
     pub async fn serve(&self, connection: Connection, judge: &dyn Judge) {
-        let Connection { socket, host, port, tag } = connection;
+        let Connection { socket, host, port, .. } = connection;
         match (host.parse(), tokio::net::TcpStream::from_std(socket)) {
-            (Ok(host), Ok(socket)) => passage::Passage::new(self, judge, host, port, tag).run(socket).await,
+            (Ok(host), Ok(socket)) => passage::Passage::new(self, judge, host, port).run(socket).await,
             (Err(error), _) => tracing::debug!(%error, "closed a connection to an invalid host"),
             (_, Err(error)) => tracing::warn!(%error, "cannot take a connection from a cell"),
         }

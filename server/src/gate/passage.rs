@@ -22,7 +22,6 @@ pub struct Passage<'a> {
     judge: &'a dyn Judge,
     /// Its protocol is `tcp` until the client shows otherwise.
     key: HostApprovalKey,
-    tag: Option<u64>,
     basis: Option<Basis>,
     asked: bool,
     refusal: Option<Refusal>,
@@ -31,10 +30,10 @@ pub struct Passage<'a> {
 }
 
 impl<'a> Passage<'a> {
-    pub fn new(gate: &'a Gate, judge: &'a dyn Judge, host: Host, port: u16, tag: Option<u64>) -> Self {
+    pub fn new(gate: &'a Gate, judge: &'a dyn Judge, host: Host, port: u16) -> Self {
         let key = HostApprovalKey { host, protocol: Protocol::Tcp, port };
         let (traffic, opened) = (Arc::default(), Instant::now());
-        Self { gate, judge, key, tag, basis: None, asked: false, refusal: None, traffic, opened }
+        Self { gate, judge, key, basis: None, asked: false, refusal: None, traffic, opened }
     }
 
     pub async fn run(mut self, mut client: TcpStream) {
@@ -93,7 +92,7 @@ impl<'a> Passage<'a> {
 
     /// Waits for the client's first bytes, for as long as the standing verdicts make that worthwhile.
     async fn speaks_first(&self, client: &TcpStream, pending: &mut Vec<u8>) -> Result<bool, Stop> {
-        let standing = |protocol| self.judge.standing(&HostApprovalKey { protocol, ..self.key.clone() }, self.tag);
+        let standing = |protocol| self.judge.standing(&HostApprovalKey { protocol, ..self.key.clone() });
         let [tcp, web @ ..] = [Protocol::Tcp, Protocol::Http, Protocol::Https].map(standing);
         let allows = |verdict: &Option<Verdict>| matches!(verdict, Some(Verdict::Allow(_)));
         let web_denied = web.iter().any(|verdict| matches!(verdict, Some(Verdict::Deny(_))));
@@ -118,13 +117,14 @@ impl<'a> Passage<'a> {
     async fn rule(&mut self, client: &TcpStream) -> Result<Basis, Stop> {
         let earlier = self.basis.take().filter(|_| self.asked).map(Verdict::Allow);
         self.gate.config.check_address(&self.key.host).map_err(Refusal::denied)?;
-        let verdict = match self.judge.standing(&self.key, self.tag).or(earlier) {
+        self.judge.refresh().await;
+        let verdict = match self.judge.standing(&self.key).or(earlier) {
             Some(verdict) => verdict,
             None => {
                 self.asked = true;
                 tokio::select! {
                     biased;
-                    verdict = self.judge.ask(&self.key, self.tag) => verdict,
+                    verdict = self.judge.ask(&self.key) => verdict,
                     () = client::gone(client) => return Err(Stop::SourceEnded),
                 }
             }
@@ -136,10 +136,10 @@ impl<'a> Passage<'a> {
     }
 
     async fn carry(&mut self, client: TcpStream, server: TcpStream, mut pending: Vec<u8>, basis: Basis) {
-        let (key, traffic, tag) = (self.key.clone(), self.traffic.clone(), self.tag);
+        let (key, traffic) = (self.key.clone(), self.traffic.clone());
         let (judge, gate) = (self.judge, self.gate);
-        let revoked = async { Refusal::denied(judge.revoked(&key, tag, basis).await) };
-        if let Some(inspection) = Inspection::needed(gate, judge, &key, tag) {
+        let revoked = async { Refusal::denied(judge.revoked(&key, basis).await) };
+        if let Some(inspection) = Inspection::needed(gate, judge, &key) {
             // The sockets outlive the `select`, so that a refusal is reported before they close.
             let mut inspected = Box::pin(inspection.run(client, pending, server, traffic));
             self.refusal = tokio::select! {
@@ -173,7 +173,7 @@ impl<'a> Passage<'a> {
     }
 
     fn refuse(&mut self, refusal: Refusal) {
-        self.judge.refused(&self.key, self.tag, &refusal);
+        self.judge.refused(&self.key, &refusal);
         self.refusal = Some(refusal);
     }
 }
@@ -190,7 +190,6 @@ impl Drop for Passage<'_> {
     fn drop(&mut self) {
         self.judge.closed(ConnectionRecord {
             key: self.key.clone(),
-            tag: self.tag,
             basis: self.basis,
             refusal: self.refusal.take(),
             bytes_sent: self.traffic.sent.load(Ordering::Relaxed),

@@ -3,12 +3,16 @@
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hyper::Method;
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use percent_encoding::percent_decode;
 use tollgate_policy::hosts::HostApprovalKey;
 
 use crate::config::network::{SecretConfig, UrlPrefix};
+
+/// What a session sees in place of any value. The URL of a request decides which secret it stands for.
+pub const PLACEHOLDER: &str = "tollgate-placeholder";
 
 const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 const LONGEST_VALUE: usize = 16 * 1024;
@@ -48,27 +52,22 @@ impl Secret {
         if config.urls.is_empty() {
             return Err(refuse("it has no urls, so it could never be used"));
         }
+        if let Some(method) = config.methods.iter().find(|method| method.parse::<Method>().is_err()) {
+            return Err(refuse(&format!("{method:?} is not an HTTP method")));
+        }
         let header = config.header_name().map_err(|why| refuse(&why))?;
         Ok(Self { name: name.to_owned(), config, header, value: value.to_owned() })
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn urls(&self) -> &[UrlPrefix] {
-        &self.config.urls
-    }
-
-    /// What a session sees in place of the value. It is no secret, and opens nothing by itself.
-    pub fn placeholder(&self) -> String {
-        format!("tollgate-placeholder-{}", self.name)
     }
 
     /// The variable that holds the placeholder.
     pub fn variable(&self) -> String {
         let named = self.config.env.as_ref().or(self.config.value_env.as_ref());
-        named.cloned().unwrap_or_else(|| self.name.to_ascii_uppercase().replace('-', "_"))
+        named.cloned().unwrap_or_else(|| Self::variable_for(&self.name))
+    }
+
+    /// The variable of a secret that names none.
+    pub fn variable_for(name: &str) -> String {
+        name.to_ascii_uppercase().replace('-', "_")
     }
 
     pub(super) fn is_for(&self, origin: &HostApprovalKey) -> bool {
@@ -81,7 +80,8 @@ impl Secret {
         let method_fits = match &self.config.methods[..] {
             [] => method != "TRACE",
             listed => {
-                listed.iter().any(|m| m == method) && !METHOD_OVERRIDES.iter().any(|h| request.headers.contains_key(*h))
+                listed.iter().any(|m| m.eq_ignore_ascii_case(method))
+                    && !METHOD_OVERRIDES.iter().any(|h| request.headers.contains_key(*h))
             }
         };
         let covers = |prefix: &&UrlPrefix| {
@@ -100,19 +100,18 @@ impl Secret {
     /// Sets the header. A placeholder in it is replaced where it stands, so the client may choose the scheme.
     /// Returns the texts that would give the value away.
     pub(super) fn add_to(&self, request: &mut Parts) -> Vec<String> {
-        let placeholder = self.placeholder();
         let given = request.headers.get(&self.header).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let decoded =
             given.strip_prefix("Basic ").and_then(|pair| String::from_utf8(BASE64_STANDARD.decode(pair).ok()?).ok());
         let pair = match (decoded, &self.config.username) {
             (_, Some(user)) => Some(format!("{user}:{}", self.value)),
-            (Some(pair), None) if pair.contains(&placeholder) => Some(pair.replacen(&placeholder, &self.value, 1)),
+            (Some(pair), None) if pair.contains(PLACEHOLDER) => Some(pair.replacen(PLACEHOLDER, &self.value, 1)),
             _ => None,
         };
         let encoded = pair.map(|pair| BASE64_STANDARD.encode(pair));
         let text = match &encoded {
             Some(encoded) => format!("Basic {encoded}"),
-            None if given.contains(&placeholder) => given.replacen(&placeholder, &self.value, 1),
+            None if given.contains(PLACEHOLDER) => given.replacen(PLACEHOLDER, &self.value, 1),
             None if self.header == AUTHORIZATION && !self.value.contains(' ') => format!("Bearer {}", self.value),
             None => self.value.clone(),
         };

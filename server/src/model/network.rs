@@ -1,6 +1,7 @@
 //! What a session may reach, and the question that the gate asks.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use tollgate_policy::hosts::{HostApprovalKey, HostEntry, HostPattern};
 use utoipa::ToSchema;
 
@@ -31,18 +32,72 @@ pub struct NetworkSettings {
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct GitSource {
+    /// `http` or `https`, with no credentials: a secret supplies those.
     pub url: String,
+    /// A branch, a tag, a commit or a full ref. The repository's default branch if left out.
     #[serde(rename = "ref")]
     pub reference: Option<String>,
+    /// Whose commits the agent's are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<GitAuthor>,
 }
 
-/// The name of a secret in the configuration.
-#[derive(Debug, Clone, Deserialize, ToSchema)]
-pub struct SecretRequest(pub String);
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GitAuthor {
+    pub name: String,
+    pub email: String,
+}
+
+/// The name of a secret in the configuration, or a secret for this session alone.
+#[derive(Debug, Clone, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum SecretRequest {
+    Named(String),
+    Supplied(SuppliedSecret),
+}
 
 impl SecretRequest {
     pub fn name(&self) -> &str {
-        &self.0
+        match self {
+            Self::Named(name) | Self::Supplied(SuppliedSecret { name, .. }) => name,
+        }
+    }
+}
+
+/// Written out, since a derived untagged enum would not say which field is wrong.
+impl<'de> Deserialize<'de> for SecretRequest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(name) => Ok(Self::Named(name)),
+            other => serde_json::from_value(other).map(Self::Supplied).map_err(serde::de::Error::custom),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SuppliedSecret {
+    /// In capitals, also the variable in which commands find the placeholder.
+    pub name: String,
+    pub value: SecretValue,
+    /// The URL prefixes that it is for.
+    pub urls: Vec<String>,
+    /// Every method, if empty.
+    #[serde(default)]
+    pub methods: Vec<String>,
+    /// `Authorization` if left out.
+    pub header: Option<String>,
+    /// Sends the value as this user's password, in HTTP basic authentication.
+    pub username: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct SecretValue(pub String);
+
+impl std::fmt::Debug for SecretValue {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("(secret)")
     }
 }
 

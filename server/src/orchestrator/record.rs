@@ -112,6 +112,7 @@ impl Drive {
         let stored = match self.outcome(ending) {
             Ok((status, mut output)) => {
                 self.withdraw_pending(&format!("the call was {status}")).await;
+                crate::worker::network::settle(&self.call.origin).await;
                 self.add_denials(&mut output);
                 let mut events = self.call.take_events();
                 events.push(finish(

@@ -1,10 +1,55 @@
-//! Clones a session's workspace from its git URL.
+//! Clones a session's workspace from its git URL, inside the cell and through the gate.
 
 use std::sync::Arc;
 
-use super::LiveSession;
-use crate::model::{Error, Result, network::GitSource};
+use tollgate_policy::hosts::HostApprovalKey;
 
-pub(super) async fn run(_session: &Arc<LiveSession>, source: &GitSource) -> Result<()> {
-    Err(Error::Forbidden(format!("{} cannot be reached", source.url)))
+use super::{LiveSession, Origin, provision::OWN_TAG};
+use crate::{
+    config::network::UrlPrefix,
+    model::{Error, Result, check_text, network::GitSource},
+};
+
+const PURPOSE: &str = "clone";
+const DEFAULT_AUTHOR: (&str, &str) = ("Tollgate agent", "agent@tollgate.invalid");
+
+/// A clone brings branches and tags. Any other ref, such as a pull request's, has to be fetched by name.
+const SCRIPT: &str = r#"
+url=$1 ref=$2
+git clone --quiet ${ref:+--no-checkout} --config "user.name=$3" --config "user.email=$4" -- "$url" .
+if [ -n "$ref" ] && ! git checkout --quiet "$ref" -- 2>/dev/null; then
+    git fetch --quiet origin "$ref"
+    git checkout --quiet FETCH_HEAD --
+fi
+"#;
+
+/// Checks a source, and returns the host that it is on.
+pub(super) fn host_of(source: &GitSource) -> Result<HostApprovalKey> {
+    check_text("workspace.git.url", &source.url, 2048)?;
+    if let Some(reference) = &source.reference {
+        check_text("workspace.git.ref", reference, 256)?;
+        if reference.starts_with(['-', '+']) || reference.contains([':', ' ', '*']) {
+            return Err(Error::Invalid(format!(
+                "workspace.git.ref: {reference:?} is not the name of a ref or a commit"
+            )));
+        }
+    }
+    if let Some(author) = &source.author {
+        check_text("workspace.git.author.name", &author.name, 256)?;
+        check_text("workspace.git.author.email", &author.email, 256)?;
+    }
+    let url = UrlPrefix::try_from(source.url.clone());
+    url.map(|url| url.origin).map_err(|why| Error::Invalid(format!("workspace.git.url: {why}")))
+}
+
+/// Whether a process belongs to the clone. No call has its tag, whatever id it gives itself.
+pub(super) fn is_clone(origin: &Origin) -> bool {
+    origin.tag == OWN_TAG && origin.call_id.as_str() == PURPOSE
+}
+
+pub(super) async fn run(session: &Arc<LiveSession>, source: &GitSource) -> Result<()> {
+    let (name, email) = source.author.as_ref().map_or(DEFAULT_AUTHOR, |author| (&author.name, &author.email));
+    let reference = source.reference.as_deref().unwrap_or_default();
+    let command = ["sh", "-ec", SCRIPT, PURPOSE, &source.url, reference, name, email].map(String::from).into();
+    session.run_own(session.workspace.service_view().await?, PURPOSE, command, &[]).await
 }

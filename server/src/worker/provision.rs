@@ -17,7 +17,7 @@ use crate::{
 const REASON_BYTES: usize = 4096;
 
 /// No call has this tag.
-const OWN_TAG: u64 = 0;
+pub(super) const OWN_TAG: u64 = 0;
 
 impl Worker {
     /// The environment's, then the session's.

@@ -1,0 +1,181 @@
+//! The secrets of sessions: the operator's, and those that a backend supplies, which are stored sealed.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    io::{ErrorKind, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use crate::{
+    config::{
+        Config,
+        network::{SecretConfig, UrlPrefix},
+        profiles::Profile,
+    },
+    gate::{PLACEHOLDER, Secret},
+    model::{
+        Error, NewEvent, Result, SessionId, document,
+        network::{SecretRequest, SecretValue, SuppliedSecret},
+    },
+    store::persistently,
+    worker::LiveSession,
+};
+
+const KEY_FILE: &str = "secrets-key";
+const MOST_SECRETS: usize = 32;
+
+pub struct Vault {
+    operators: BTreeMap<String, Arc<Secret>>,
+    key: LessSafeKey,
+}
+
+/// A workspace's secrets, read on first use.
+#[derive(Default)]
+pub struct Keyring {
+    secrets: OnceCell<Mutex<BTreeMap<String, Arc<Secret>>>>,
+    renewing: tokio::sync::Mutex<()>,
+}
+
+impl Keyring {
+    pub fn secrets(&self) -> Vec<Arc<Secret>> {
+        self.secrets.get().map(|secrets| secrets.lock().values().cloned().collect()).unwrap_or_default()
+    }
+}
+
+impl Vault {
+    pub fn open(config: &Config, data_dir: &Path) -> anyhow::Result<Self> {
+        let load = |(name, secret): (&String, _)| Ok((name.clone(), Arc::new(Secret::load(name, secret)?)));
+        let operators = config.secrets.iter().map(load).collect::<Result<_, String>>().map_err(anyhow::Error::msg)?;
+        let path = data_dir.join(KEY_FILE);
+        Ok(Self { operators, key: key(&path).with_context(|| format!("cannot use {}", path.display()))? })
+    }
+
+    pub fn check(&self, profile: &Profile, requests: &[SecretRequest]) -> Result<()> {
+        let names: HashSet<_> = requests.iter().map(SecretRequest::name).collect();
+        if names.len() != requests.len() || names.len() > MOST_SECRETS {
+            return Err(Error::Invalid(format!("secrets: a session has at most {MOST_SECRETS}, each named once")));
+        }
+        requests.iter().try_for_each(|request| match (request, self.operators.contains_key(request.name())) {
+            (SecretRequest::Named(name), false) => {
+                Err(Error::Invalid(format!("secrets: the configuration has no {name:?}")))
+            }
+            (SecretRequest::Named(name), true) if profile.secrets.as_ref().is_some_and(|may| !may.contains(name)) => {
+                Err(Error::Forbidden(format!("secrets: {name:?} is not among this profile's secrets")))
+            }
+            (SecretRequest::Named(_), true) => Ok(()),
+            (SecretRequest::Supplied(supplied), false) => secret(supplied).map(drop),
+            (SecretRequest::Supplied(SuppliedSecret { name, .. }), true) => {
+                Err(Error::Invalid(format!("secrets: {name:?} is the name of one in the configuration")))
+            }
+        })
+    }
+
+    /// The placeholders of the secrets called `names`.
+    pub fn environment(&self, names: &[String]) -> Vec<(String, String)> {
+        let variable =
+            |name: &String| self.operators.get(name).map_or_else(|| Secret::variable_for(name), |it| it.variable());
+        let mut environment: Vec<_> = names.iter().map(|name| (variable(name), PLACEHOLDER.to_owned())).collect();
+        if !names.is_empty() {
+            // Forges refuse a bearer token from git, and ask for a password. This has git answer with the placeholder.
+            let helper = format!("!echo username=x-access-token; echo password={PLACEHOLDER}; :");
+            environment.push(("GIT_CONFIG_PARAMETERS".into(), format!("'credential.helper={helper}'")));
+        }
+        environment
+    }
+
+    pub async fn keep(&self, session: &LiveSession, requests: &[SecretRequest]) -> Result<()> {
+        for request in requests {
+            if let SecretRequest::Supplied(supplied) = request {
+                self.store(session, supplied).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn keyring(&self, session: &LiveSession) -> Result<Arc<Keyring>> {
+        let keyring = session.workspace.slots.get::<Keyring>();
+        let read = async || {
+            let names = &session.settings.secrets;
+            let mut secrets: BTreeMap<_, _> =
+                names.iter().filter_map(|name| Some((name.clone(), self.operators.get(name)?.clone()))).collect();
+            if !names.is_empty() {
+                for supplied in self.supplied(session).await? {
+                    secrets.insert(supplied.name.clone(), Arc::new(secret(&supplied)?));
+                }
+            }
+            Ok::<_, Error>(Mutex::new(secrets))
+        };
+        keyring.secrets.get_or_try_init(read).await?;
+        Ok(keyring)
+    }
+
+    pub async fn renew(&self, session: &LiveSession, name: &str, value: String) -> Result<()> {
+        let keyring = self.keyring(session).await?;
+        let _turn = keyring.renewing.lock().await;
+        let known = self.supplied(session).await?.into_iter().find(|supplied| supplied.name == name);
+        let known = known.ok_or_else(|| Error::no_such("supplied secret", name))?;
+        let renewed = SuppliedSecret { value: SecretValue(value), ..known };
+        let secret = Arc::new(secret(&renewed)?);
+        self.store(session, &renewed).await?;
+        keyring.secrets.get().map(|secrets| secrets.lock().insert(renewed.name, secret));
+        session.worker.store.append(session.id, &[NewEvent::new("secret.renewed", json!({"name": name}))]).await
+    }
+
+    async fn store(&self, session: &LiveSession, supplied: &SuppliedSecret) -> Result<()> {
+        let (owner, nonce) = (session.workspace.id, rand::random::<[u8; NONCE_LEN]>());
+        let mut sealed = document(supplied).into_bytes();
+        let sealing =
+            self.key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), bound_to(owner), &mut sealed);
+        sealing.map_err(Error::internal)?;
+        sealed.extend(nonce);
+        persistently(|| session.worker.store.put_sealed_secret(owner, &supplied.name, &sealed)).await
+    }
+
+    /// One that cannot be opened is left out, and the requests that need it fail at their host.
+    async fn supplied(&self, session: &LiveSession) -> Result<Vec<SuppliedSecret>> {
+        let owner = session.workspace.id;
+        let open = |mut sealed: Vec<u8>| {
+            let (sealed, nonce) = sealed.split_last_chunk_mut()?;
+            let opened = self.key.open_in_place(Nonce::assume_unique_for_key(*nonce), bound_to(owner), sealed);
+            let opened = opened.inspect_err(|_| tracing::warn!(session = %owner, "{KEY_FILE} does not open a secret"));
+            serde_json::from_slice(opened.ok()?).ok()
+        };
+        Ok(persistently(|| session.worker.store.sealed_secrets(owner)).await?.into_iter().filter_map(open).collect())
+    }
+}
+
+fn bound_to(session: SessionId) -> Aad<[u8; 16]> {
+    Aad::from(session.0.into_bytes())
+}
+
+fn secret(supplied: &SuppliedSecret) -> Result<Secret> {
+    let SuppliedSecret { name, value, urls, methods, header, username } = supplied.clone();
+    let urls = urls.into_iter().map(UrlPrefix::try_from).collect::<Result<_, _>>();
+    let urls = urls.map_err(|why| Error::Invalid(format!("secrets.{name}: {why}")))?;
+    let config = SecretConfig { urls, methods, header, username, ..SecretConfig::default() };
+    Secret::new(&name, config, &value.0).map_err(Error::Invalid)
+}
+
+/// Reads the key, making it at the first start.
+fn key(path: &Path) -> anyhow::Result<LessSafeKey> {
+    let bytes = match std::fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let (bytes, draft) = (rand::random::<[u8; 32]>(), path.with_extension("new"));
+            let mut file = std::fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+            file.write_all(&bytes)?;
+            file.sync_all()?;
+            std::fs::rename(draft, path)?;
+            bytes.into()
+        }
+        read => read?,
+    };
+    Ok(LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &bytes).ok().context("it is not a key of 32 bytes")?))
+}
