@@ -1,13 +1,13 @@
 //! A handle to a cell, and to the init that keeps it.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncReadExt, Interest};
 
+use super::inodes::Inodes;
 use super::lock;
 use super::sandbox::Shared;
 use super::stream::{Stream, pipe};
@@ -40,8 +40,7 @@ struct Inner {
     /// The cell's end of the gate's channel, for inits that are yet to start.
     gate: Mutex<Option<OwnedFd>>,
     connections: Mutex<Option<Connections>>,
-    /// The attached folders' inodes when they were mounted.
-    attached: Vec<Option<u64>>,
+    attached: Inodes,
     next_view: AtomicU32,
     closed: AtomicBool,
 }
@@ -63,7 +62,9 @@ impl Cell {
         let (connections, gate) = plan.capture.then(net::channel).transpose()?.unzip();
         let cell = Self(Arc::new(Inner {
             sandbox,
-            attached: attached_inodes(&plan),
+            attached: Inodes::of(
+                plan.roots.iter().filter(|root| root.kind == RootKind::Attached).map(|root| root.source.clone()),
+            ),
             plan,
             limits,
             busy: Arc::default(),
@@ -180,7 +181,7 @@ impl Cell {
     /// Also `false` once an attached folder has been replaced on the host, since the cell still shows the old one.
     pub fn is_alive(&self) -> bool {
         let has_init = self.bwrap().is_some() || lock(&self.0.inits).iter().any(|init| init.is_alive());
-        has_init && !self.0.closed.load(Ordering::SeqCst) && attached_inodes(&self.0.plan) == self.0.attached
+        has_init && !self.0.closed.load(Ordering::SeqCst) && self.0.attached.are_current()
     }
 
     /// Returns when every process of the cell is gone.
@@ -205,9 +206,4 @@ impl Init {
     fn is_alive(&self) -> bool {
         !is_ready(self.pidfd.as_fd())
     }
-}
-
-fn attached_inodes(plan: &CellPlan) -> Vec<Option<u64>> {
-    let attached = plan.roots.iter().filter(|root| root.kind == RootKind::Attached);
-    attached.map(|root| root.source.symlink_metadata().ok().map(|found| found.ino())).collect()
 }

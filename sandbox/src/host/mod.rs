@@ -3,6 +3,7 @@
 mod cell;
 mod child;
 mod doctor;
+mod inodes;
 mod layout;
 mod sandbox;
 mod stream;

@@ -9,12 +9,13 @@ use tokio::sync::OnceCell;
 
 use super::cell::{Cell, Init};
 use super::child::Child;
+use super::inodes::Inodes;
 use super::lock;
 use crate::backend::SandboxType;
 use crate::error::{Error, Result};
 use crate::filesystem::Access;
-use crate::plan::CellPlan;
 use crate::plan::check::check_policy;
+use crate::plan::{CellPlan, RootKind};
 use crate::spec::{Command, ViewKind, ViewSpec};
 use crate::sys::mount::identify;
 use crate::wire::{Guard, InitOrder, Line, Reply, Role, ViewPlan};
@@ -48,6 +49,7 @@ pub(super) struct Process {
     idle: Mutex<Vec<Line>>,
     /// The view's root folder, which is only ever used to compare the guards.
     guards: Option<(OwnedFd, Vec<Guard>)>,
+    granted: Inodes,
 }
 
 impl View {
@@ -81,7 +83,7 @@ impl View {
         Ok(reply)
     }
 
-    /// `false` once the view has died, or something outside it has replaced a file that a carve-out was mounted on.
+    /// `false` once the view has died, or something outside it has replaced a carve-out or a granted path.
     pub fn is_current(&self) -> bool {
         !self.inner().closed.load(Ordering::SeqCst) && self.inner().started().all(Process::is_current)
     }
@@ -128,6 +130,12 @@ impl View {
             policy = policy.without_writes();
         }
         check_policy(cell.plan(), &policy)?;
+        // A granted path that the host has removed opens nothing, until it is back.
+        let is_granted =
+            |path: &Path| cell.plan().root_of(path, |_| true).is_some_and(|root| root.kind == RootKind::Grantable);
+        let widening = policy.entries().filter(|(path, access)| *access > policy.around(path) && is_granted(path));
+        let granted = Inodes::of(widening.map(|(path, _)| path.into()));
+        granted.missing().for_each(|path| policy.remove(path));
         if kind == ViewKind::Service {
             policy.set(&paths.store, Access::Write);
         }
@@ -143,7 +151,7 @@ impl View {
         if let Some(listener) = fds.next() {
             init.line.ask::<Reply<()>>(&InitOrder::Watch(plan), vec![listener]).await?.1?;
         }
-        Ok(Process { id, init, line, idle: Mutex::default(), guards })
+        Ok(Process { id, init, line, idle: Mutex::default(), guards, granted })
     }
 }
 
@@ -198,7 +206,9 @@ impl Process {
             path.components().all(|part| matches!(part, Component::Normal(_)))
                 && identify(root, path).is_ok_and(|found| found == *expected)
         };
-        self.line.is_open() && self.guards.iter().all(|(root, guards)| guards.iter().all(|guard| holds(root, guard)))
+        self.line.is_open()
+            && self.granted.are_current()
+            && self.guards.iter().all(|(root, guards)| guards.iter().all(|guard| holds(root, guard)))
     }
 
     async fn close(&self) {

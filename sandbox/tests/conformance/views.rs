@@ -57,6 +57,20 @@ on_every_backend! {
         }
     }
 
+    async fn a_grant_follows_a_folder_that_the_host_removes_and_makes_again(host: Host) {
+        let granted = host.outside("roots/granted");
+        let session = host.open(CellSpec { grantable_roots: vec![host.outside("roots")], ..CellSpec::new("one") }).await;
+        let with_grant = || session.through(ViewKind::Normal, &[(granted.to_str().unwrap(), Access::Write)]);
+        let (write, before, meanwhile) = (format!("touch {}/new", granted.display()), with_grant(), with_grant());
+        before.ok(&write).await;
+        std::fs::remove_dir_all(&granted).unwrap();
+        meanwhile.denied(&[&write]).await;
+        assert!(!before.view.is_current() && meanwhile.view.is_current());
+        host.outside("roots/granted");
+        assert!(!before.view.is_current() && !meanwhile.view.is_current());
+        with_grant().ok(&write).await;
+    }
+
     async fn nothing_past_the_operators_roots_can_be_granted(host: Host) {
         let session = host.session().await;
         for (path, access) in [("/usr", Access::Write), ("/var", Access::Read), (session.paths.store.to_str().unwrap(), Access::Read)] {
