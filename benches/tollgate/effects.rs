@@ -1,5 +1,108 @@
-//! Benchmarks of the effects area.
+//! What rehearsals and checkpoints add to a call.
 
-pub async fn run(_: crate::measure::Scale) -> anyhow::Result<()> {
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use tokio::process::Command;
+use tollgate_testkit::*;
+
+use crate::measure::{Scale, Table, median, timed};
+
+/// Not known-safe, so it is rehearsed and counts as a call that may write.
+const IDLE: &[&str] = &["sleep", "0"];
+
+const COMPILE: &str = "seq 300 | sed 's/.*/int f&(int x) { return x * &; }/' > a.c; touch started
+    while true; do cc -O2 -c a.c; done";
+
+pub async fn run(scale: Scale) -> anyhow::Result<()> {
+    let root = host_dir();
+    let config = format!("[workspaces]\nattachable_roots = [{root:?}]");
+    let app = TestApp::builder().private_cluster().config(&config).start().await;
+    let (small, large) = (tree(&root, 100)?, tree(&root, scale.pick(100_000, 300))?);
+    let rounds = scale.pick(100, 3);
+    let mut table = Table::new("Effects");
+
+    rehearsal(&app, &small, "", rounds, &mut table).await;
+    rehearsal(&app, &large, "", rounds, &mut table).await;
+    let busy = app.unasked_session().await;
+    busy.submit(sh(COMPILE)).await;
+    busy.wait_for_file("a.o").await;
+    rehearsal(&app, &large, ", another session compiling", rounds, &mut table).await;
+    busy.delete().await;
+
+    checkpoint(&app, &large, scale.pick(21, 3), &mut table).await?;
+    table.print();
+    Ok(())
+}
+
+struct Tree {
+    path: PathBuf,
+    files: usize,
+}
+
+impl Tree {
+    fn file(&self, number: usize) -> PathBuf {
+        self.path.join(format!("{}/{}/{number}.txt", number / 2000, number / 50))
+    }
+
+    async fn session(&self, app: &TestApp, mode: &str) -> Session {
+        app.session(json!({"approval_mode": mode, "workspace": {"path": self.path}})).await
+    }
+
+    async fn git(&self, args: &[&str]) -> String {
+        tollgate_testkit::run(Command::new("git").args(args).current_dir(&self.path)).await
+    }
+}
+
+fn tree(root: &Path, files: usize) -> anyhow::Result<Tree> {
+    let tree = Tree { path: root.join(files.to_string()), files };
+    for number in 0..files {
+        let file = tree.file(number);
+        fs::create_dir_all(file.parent().unwrap_or(root))?;
+        fs::write(file, format!("file {number}\n").repeat(20))?;
+    }
+    Ok(tree)
+}
+
+async fn idle_call(session: &Session) {
+    session.call(shell(IDLE)).await.assert_success();
+}
+
+/// The baseline is the same call in an empty workspace, where no checkpoint slows it.
+async fn rehearsal(app: &TestApp, tree: &Tree, note: &str, rounds: usize, table: &mut Table) {
+    let (direct, rehearsed) = (app.unasked_session().await, tree.session(app, "on_change").await);
+    let baseline = median(rounds, async || idle_call(&direct).await).await;
+    let ours = median(rounds, async || idle_call(&rehearsed).await).await;
+    let added = ours.saturating_sub(baseline);
+    table.time(format!("rehearsal, {} files{note}: adds {added:.1?}", tree.files), ours, "direct call", baseline);
+    rehearsed.delete().await;
+}
+
+/// Times a whole call that begins a turn, so the figure includes the call itself.
+async fn checkpoint(app: &TestApp, tree: &Tree, rounds: usize, table: &mut Table) -> anyhow::Result<()> {
+    tree.git(&["init", "-q"]).await;
+    tree.git(&["add", "."]).await;
+    let identity = ["-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"];
+    tree.git(&[&identity[..], &["commit", "-qm", "start"]].concat()).await;
+    let session = tree.session(app, "never").await;
+    idle_call(&session).await;
+    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    for round in 0..rounds {
+        for number in (0..tree.files).step_by(tree.files / 10) {
+            fs::write(tree.file(number), format!("round {round}, file {number}\n"))?;
+        }
+        ours.push(timed(idle_call(&session.in_turn(&format!("turn-{round}")))).await);
+        // The checkpoint that follows a call must not compete with git.
+        tokio::time::sleep(Duration::from_millis(1500)).await;
+        theirs.push(timed(async { assert_eq!(tree.git(&["status", "--short"]).await.lines().count(), 10) }).await);
+    }
+    let changed = session.agent.get(&session.path("/diff")).await.text().matches("diff --git").count();
+    anyhow::ensure!(changed == 10, "the session's diff has {changed} files, not 10");
+    ours.sort();
+    theirs.sort();
+    let label = format!("checkpoint, {} files, 10 changed", tree.files);
+    table.time(&label, ours[rounds / 2], "git status", theirs[rounds / 2]);
     Ok(())
 }

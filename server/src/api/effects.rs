@@ -1,17 +1,118 @@
 //! Diffs, undo and previews.
 
-use axum::Router;
+use axum::{
+    Router,
+    body::Body,
+    extract::{Request, State},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use serde::{Deserialize, Serialize};
+use tollgate_effects::TurnSummary;
+use utoipa::{IntoParams, OpenApi, ToSchema};
 
-use super::App;
+use super::{
+    App,
+    extract::{Caller, Json, Live, Path, Query},
+    files::untrusted,
+    list::List,
+    routing::forward,
+};
+use crate::{
+    cluster::Location,
+    effects,
+    model::{Approval, ApprovalId, Permission, Result, SessionId, TurnId, effect::UndoResult},
+    orchestrator,
+    worker::Download,
+};
 
-#[derive(utoipa::OpenApi)]
-#[openapi()]
+#[derive(OpenApi)]
+#[openapi(paths(session_diff, turns, turn_diff, undo, preview))]
 pub(super) struct Doc;
 
 pub(super) fn routes() -> Router<App> {
-    Router::new()
+    Router::new().route("/v1/approvals/{id}/preview", post(preview))
 }
 
 pub(super) fn worker_routes() -> Router<App> {
     Router::new()
+        .route("/v1/sessions/{id}/diff", get(session_diff))
+        .route("/v1/sessions/{id}/turns", get(turns))
+        .route("/v1/sessions/{id}/turns/{turn_id}/diff", get(turn_diff))
+        .route("/v1/sessions/{id}/turns/{turn_id}/undo", post(undo))
+}
+
+#[derive(Serialize, ToSchema)]
+struct Turn {
+    turn_id: String,
+    /// How many paths it changed.
+    files: u64,
+}
+
+#[derive(Default, Deserialize, ToSchema, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct UndoOptions {
+    /// Overwrite later edits, and pass over what cannot be restored.
+    force: bool,
+}
+
+fn as_diff(download: Download) -> Response {
+    untrusted("text/plain; charset=utf-8", Body::from_stream(download))
+}
+
+/// Get everything that has changed since the start, for `git apply`
+#[utoipa::path(get, path = "/v1/sessions/{id}/diff", operation_id = "session_diff", params(("id" = SessionId, Path)),
+    responses((status = 200, description = "A diff in git's format", body = String, content_type = "text/plain")))]
+async fn session_diff(Live(session): Live) -> Result<Response> {
+    effects::diff(&session, None).await.map(as_diff)
+}
+
+/// List the turns that changed something and can be undone
+#[utoipa::path(get, path = "/v1/sessions/{id}/turns", operation_id = "list_turns", params(("id" = SessionId, Path)),
+    responses((status = 200, description = "Oldest first", body = List<Turn>)))]
+async fn turns(Live(session): Live) -> Result<axum::Json<List<Turn>>> {
+    let turns = effects::turns(&session).await?.into_iter();
+    Ok(List::whole(turns.map(|TurnSummary { turn_id, files }| Turn { turn_id, files }).collect()))
+}
+
+/// Get what a turn changed, for `git apply`
+#[utoipa::path(get, path = "/v1/sessions/{id}/turns/{turn_id}/diff", operation_id = "turn_diff",
+    params(("id" = SessionId, Path), ("turn_id" = TurnId, Path)),
+    responses((status = 200, description = "A diff in git's format", body = String, content_type = "text/plain")))]
+async fn turn_diff(Live(session): Live, Path((_, turn)): Path<(SessionId, TurnId)>) -> Result<Response> {
+    effects::diff(&session, Some(&turn)).await.map(as_diff)
+}
+
+/// Undo a turn
+///
+/// Answers 409 and changes nothing if that would overwrite a later edit, unless `force` is in the query or the body.
+#[utoipa::path(post, path = "/v1/sessions/{id}/turns/{turn_id}/undo", operation_id = "undo_turn",
+    params(("id" = SessionId, Path), ("turn_id" = TurnId, Path), UndoOptions), request_body = Option<UndoOptions>,
+    responses((status = 200, description = "What the undo changed", body = UndoResult)))]
+async fn undo(
+    Caller(caller): Caller,
+    Live(session): Live,
+    Path((_, turn)): Path<(SessionId, TurnId)>,
+    Query(query): Query<UndoOptions>,
+    Json(body): Json<UndoOptions>,
+) -> Result<axum::Json<UndoResult>> {
+    caller.require(Permission::Intervene)?;
+    effects::undo(&session, &turn, query.force || body.force, &caller.name).await.map(axum::Json)
+}
+
+/// Rehearse a pending command, to see its effect before deciding
+#[utoipa::path(post, path = "/v1/approvals/{id}/preview", operation_id = "preview", params(("id" = ApprovalId, Path)),
+    responses((status = 200, description = "The approval, with its `preview`", body = Approval)))]
+async fn preview(
+    State(app): State<App>,
+    Caller(caller): Caller,
+    Path(id): Path<ApprovalId>,
+    request: Request,
+) -> Result<Response> {
+    caller.require(Permission::Decide)?;
+    match app.cluster.locate(app.store.approval(id).await?.session_id, &caller).await? {
+        Location::Here(session) => Ok(axum::Json(orchestrator::preview(&session?, id).await?).into_response()),
+        Location::Elsewhere(node) => forward(&app, node, &caller, &request.into_parts().0, Body::empty()).await,
+    }
 }

@@ -1,23 +1,61 @@
-//! Rehearsal and checkpoints.
+//! Rehearsal and checkpoints. This decides when; the work on files is done by jobs in the cell's service view.
+
+mod history;
+mod rehearsal;
+mod tracker;
 
 use std::sync::Arc;
 
+pub use history::{diff, review_diff, turns, undo};
+pub use rehearsal::{Layer, Rehearsal, rehearse};
+use tollgate_effects::{ApplyLayer, Checkpoint, Diff, DropLayer, ListTurns, ReadLayer, Scope, Undo};
+use tollgate_files::Job;
+use tollgate_sandbox::{Access, ViewKind, normalize};
+pub use tracker::{Changing, before_change, before_upload};
+
+use self::tracker::Tracker;
 use crate::{
-    model::{Result, TurnId},
-    worker::{LiveSession, jobs::Server},
+    model::Result,
+    worker::{
+        LiveSession,
+        jobs::{self, Server, entry},
+    },
 };
 
-pub const JOBS: &[(&str, Server)] = &[];
+pub const JOBS: &[(&str, Server)] = &[
+    entry::<ApplyLayer>(),
+    entry::<Checkpoint>(),
+    entry::<Diff>(),
+    entry::<DropLayer>(),
+    entry::<ListTurns>(),
+    entry::<ReadLayer>(),
+    entry::<Undo>(),
+];
 
-/// Held while the workspace may change.
-pub struct Changing;
-
-/// Comes before every attempt that may change the workspace.
-pub async fn before_change(_session: &Arc<LiveSession>, _turn: Option<&TurnId>) -> Result<Changing> {
-    Ok(Changing)
+/// The session that the workspace belongs to. Its sub-agents share its checkpoints and its turns.
+fn root(session: &Arc<LiveSession>) -> &Arc<LiveSession> {
+    session.parent.as_ref().map_or(session, root)
 }
 
-/// Comes before the backend's own writes, which belong to no turn.
-pub async fn before_upload(_session: &Arc<LiveSession>) -> Result<Changing> {
-    Ok(Changing)
+fn scope(session: &Arc<LiveSession>) -> Scope {
+    let (paths, config) = (&session.workspace.paths, &session.worker.config.effects);
+    let entries = |hidden: bool| {
+        let entries = root(session).settings.sandbox.filesystem.iter();
+        let wanted = entries.filter(|entry| (entry.access == Access::None) == hidden);
+        wanted.map(|entry| normalize(&paths.workspace.join(&entry.path))).collect::<Vec<_>>()
+    };
+    Scope {
+        workspace: paths.workspace.clone(),
+        store: paths.store.clone(),
+        journal: paths.journal(ViewKind::Service),
+        scratch: config.scratch.0.clone(),
+        hidden: entries(true),
+        shown: [entries(false), vec![paths.workspace.clone()]].concat(),
+        limits: config.limits(),
+        empty_start: Tracker::of(session).empty_start(),
+    }
+}
+
+async fn run<J: Job>(session: &LiveSession, job: J) -> Result<J::Output> {
+    jobs::run(&*session.workspace.service_view().await?, job, Vec::new()).await
 }

@@ -1,6 +1,7 @@
-//! What a rehearsal showed.
+//! What a rehearsal showed, and what an undo did.
 
 use serde::{Deserialize, Serialize};
+use tollgate_effects::{Conflict, FileChange, Summary};
 use utoipa::ToSchema;
 
 use super::CommandAction;
@@ -9,12 +10,60 @@ use super::CommandAction;
 pub struct EffectQuestion {
     #[serde(flatten)]
     pub action: CommandAction,
-    /// Unified.
+    #[serde(flatten)]
+    pub report: Report,
+    /// Names the rehearsal whose files approving puts in place.
+    pub layer: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Report {
+    /// Unified. Paths in `HOME` begin with `~/`.
     pub diff: String,
+    #[serde(flatten)]
+    pub changes: Changes,
+    /// How many changes to scratch paths, `/tmp` and modification times come along.
+    pub quiet: u64,
+    pub exit_code: Option<i32>,
+    /// The start and the end of what the command printed.
+    pub output: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Changes {
+    /// The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary`
+    /// and `omitted`.
+    #[schema(value_type = Vec<Object>)]
+    pub files: Vec<FileChange>,
+    pub total: u64,
+    /// How many of them the diff leaves out.
+    pub omitted: u64,
+}
+
+impl From<Summary> for Changes {
+    fn from(Summary { files, total, omitted }: Summary) -> Self {
+        Self { files, total, omitted }
+    }
 }
 
 /// A rehearsal that a reviewer asked for.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
-pub struct Preview {
-    pub diff: String,
+#[serde(untagged)]
+pub enum Preview {
+    Shown(Report),
+    Unavailable {
+        /// Why a rehearsal would not show the truth.
+        unavailable: String,
+    },
+}
+
+#[derive(Debug, Clone, Serialize, ToSchema)]
+pub struct UndoResult {
+    /// Undoing this turn takes the undo back. Null if there was nothing to undo.
+    pub turn_id: Option<String>,
+    #[serde(flatten)]
+    pub changes: Changes,
+    /// The `path` and `reason` of whatever a forced undo could not restore.
+    #[schema(value_type = Vec<Object>)]
+    pub skipped: Vec<Conflict>,
 }

@@ -61,11 +61,15 @@ impl Drive {
         let (done, failed) = (CancellationToken::new(), CancellationToken::new());
         let work = async {
             let _done = done.drop_guard_ref();
-            let _changing = match footprint {
+            let changing = match footprint {
                 Footprint::Workspace => Some(effects::before_change(&session, call.turn_id.as_ref()).await?),
                 _ => None,
             };
-            failed.run_until_cancelled(work).await.unwrap_or(Err(Stop::Cancelled))
+            let output = failed.run_until_cancelled(work).await.unwrap_or(Err(Stop::Cancelled));
+            if let Some(changing) = changing {
+                changing.end().await;
+            }
+            output
         };
         // Joined rather than raced, so that no commit is abandoned half-way.
         let report = async { self.report(&done).await.inspect_err(|_| failed.cancel()) };

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 pub use recover::interrupt_abandoned;
+pub use rehearse::preview;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use tollgate_policy::ReviewDecision;

@@ -18,6 +18,10 @@ impl ToolOrchestrator {
         store.fail_provisioning(self.worker.lease.holder.id).await?;
         for unfinished in store.unfinished_calls(self.worker.lease.holder.id).await? {
             let started = unfinished.last_attempt.as_ref().is_some_and(|attempt| !attempt.finished);
+            // Opening the cell mends a half-applied change, which the host would otherwise see until the next call.
+            if started && let Ok(session) = self.worker.session(unfinished.call.session_id).await {
+                let _ = session.workspace.service_view().await;
+            }
             // A nested call's result has nobody left to go to.
             if started || unfinished.call.parent_call_id.is_some() {
                 interrupt(store, unfinished, ToolOutput::interrupted()).await?;

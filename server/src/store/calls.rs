@@ -5,7 +5,7 @@ use std::time::Duration;
 use sqlx::{FromRow, Row, postgres::PgRow};
 
 use super::{Page, Store, named, parsed, steps::Submission};
-use crate::model::{ApprovalId, Call, CallId, CallStatus, Error, NodeId, Result, SessionId};
+use crate::model::{ApprovalId, Call, CallId, CallStatus, Error, NodeId, Result, SessionId, TurnId};
 
 macro_rules! select_calls {
     ($more:literal, $rest:literal) => {
@@ -86,6 +86,11 @@ impl Store {
     pub async fn call_request(&self, session: SessionId, id: &CallId) -> Result<String> {
         let query = sqlx::query_scalar("select request from calls where session_id = $1 and call_id = $2");
         query.bind(session).bind(id).fetch_optional(&self.pool).await?.ok_or_else(|| Error::no_such("call", id))
+    }
+
+    pub async fn has_turn(&self, session: SessionId, turn: &TurnId) -> Result<bool> {
+        let query = sqlx::query_scalar("select exists (select from calls where session_id = $1 and turn_id = $2)");
+        Ok(query.bind(session).bind(turn).fetch_one(&self.pool).await?)
     }
 
     /// By `number`, oldest or newest first.

@@ -146,7 +146,13 @@ impl Worker {
         ids.iter().filter_map(|&id| self.live(id))
     }
 
+    /// Where checkpoints note how an empty workspace was first used.
+    pub fn start_note(&self, id: SessionId) -> PathBuf {
+        self.data_dir.join("starts").join(id.to_string())
+    }
+
     async fn remove_files(&self, id: SessionId) {
+        let _ = tokio::fs::remove_file(self.start_note(id)).await;
         let _ = tokio::fs::remove_dir_all(self.spool_folder(id)).await;
         if let Err(error) = self.sandbox.remove_state(&id.to_string()).await {
             tracing::warn!(session = %id, %error, "cannot remove a deleted session's files");

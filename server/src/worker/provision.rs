@@ -21,7 +21,7 @@ pub(super) const OWN_TAG: u64 = 0;
 
 impl Worker {
     /// The environment's, then the session's.
-    pub(super) fn setup_scripts<'a>(&'a self, settings: &'a SessionSettings) -> Vec<&'a str> {
+    pub fn setup_scripts<'a>(&'a self, settings: &'a SessionSettings) -> Vec<&'a str> {
         let image = settings.environment.as_ref().and_then(|name| self.config.environments.get(name));
         image.and_then(|image| image.setup.as_deref()).into_iter().chain(settings.setup.as_deref()).collect()
     }

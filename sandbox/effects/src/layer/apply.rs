@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tollgate_files::{Job, JobError};
 use tollgate_patch::Transaction;
 
-use super::{Layer, Plan};
+use super::{LAYERS, Layer, Plan, Saved};
 use crate::{entry::Changes, path::RelPath, scope::Scope, store::Store, tree::Tree, write};
 
 /// Applies what [`super::ReadLayer`] found, if everything it touches is still as it was then.
@@ -24,9 +24,10 @@ pub struct ApplyLayer {
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Applied {
-    Done,
-    /// This path has changed since the rehearsal, so nothing was applied.
-    Stale(String),
+    /// With the result that was kept.
+    Done(String),
+    /// Nothing was applied: a path has changed since the rehearsal, or the layer is gone.
+    Stale,
 }
 
 impl Job for ApplyLayer {
@@ -43,12 +44,13 @@ impl ApplyLayer {
     fn apply(&self) -> Result<Applied, JobError> {
         let failed = |error| JobError::io("cannot apply the rehearsal", &error);
         let layer = Layer::new(&self.scope.store, &self.id);
+        let Ok(Saved { plans, result }) = layer.load() else { return Ok(Applied::Stale) };
         let mut transaction = Transaction::begin(&self.scope.journal)?;
         let mut overlays = Vec::new();
-        for (index, (root, plan)) in layer.load().map_err(failed)?.into_iter().enumerate() {
+        for (index, (root, plan)) in plans.into_iter().enumerate() {
             let (upper, lower) = (layer.upper(index).map_err(failed)?, Tree::open(&root).map_err(failed)?);
-            if let Some(path) = first_stale(&plan, &upper, &lower).map_err(failed)? {
-                return Ok(Applied::Stale(lower.absolute(&path).display().to_string()));
+            if is_stale(&plan, &upper, &lower).map_err(failed)? {
+                return Ok(Applied::Stale);
             }
             let Plan { shown: mut changes, mut quiet, times } = plan;
             changes.append(&mut quiet);
@@ -64,7 +66,7 @@ impl ApplyLayer {
                 let _ = lower.file(path).and_then(|file| file.set_modified(time(*nanos)));
             }
         }
-        Ok(Applied::Done)
+        Ok(Applied::Done(result))
     }
 }
 
@@ -73,7 +75,7 @@ fn time(nanos: i64) -> SystemTime {
     if nanos < 0 { SystemTime::UNIX_EPOCH - distance } else { SystemTime::UNIX_EPOCH + distance }
 }
 
-fn first_stale(plan: &Plan, upper: &Tree, lower: &Tree) -> io::Result<Option<RelPath>> {
+fn is_stale(plan: &Plan, upper: &Tree, lower: &Tree) -> io::Result<bool> {
     let planned = |path: &RelPath| plan.shown.contains_key(path) || plan.quiet.contains_key(path);
     let sets: [(&Changes, bool); 2] = [(&plan.shown, true), (&plan.quiet, false)];
     for (changes, hashed) in sets {
@@ -89,22 +91,18 @@ fn first_stale(plan: &Plan, upper: &Tree, lower: &Tree) -> io::Result<Option<Rel
             // Two test runs may both have made a cache folder.
             let made_already =
                 !hashed && change.old.is_none() && change.is_folder() && holds(lower, path, &change.new)?;
-            if !has_a_place || !(made_already || holds(lower, path, &change.old)?) {
-                return Ok(Some(path.clone()));
-            }
+            let as_it_was = has_a_place && (made_already || holds(lower, path, &change.old)?);
             // A layer is never synced, so a power cut may have damaged it.
-            if change.new.is_some() && !holds(upper, path, &change.new)? {
-                return Ok(Some(path.clone()));
+            if !as_it_was || change.new.is_some() && !holds(upper, path, &change.new)? {
+                return Ok(true);
             }
-            if change.was_folder() && !change.is_folder() {
-                let newcomer = lower.children(path)?.into_iter().map(|(child, _)| child).find(|child| !planned(child));
-                if newcomer.is_some() {
-                    return Ok(newcomer);
-                }
+            let removes_folder = change.was_folder() && !change.is_folder();
+            if removes_folder && !lower.children(path)?.iter().all(|(child, _)| planned(child)) {
+                return Ok(true);
             }
         }
     }
-    Ok(None)
+    Ok(false)
 }
 
 /// Deletes a layer, if it is there.
@@ -112,6 +110,8 @@ fn first_stale(plan: &Plan, upper: &Tree, lower: &Tree) -> io::Result<Option<Rel
 pub struct DropLayer {
     pub store: PathBuf,
     pub id: String,
+    /// Other layers of this age were left by a crash, and go too.
+    pub abandoned_after: Duration,
 }
 
 impl Job for DropLayer {
@@ -119,13 +119,18 @@ impl Job for DropLayer {
     type Output = ();
 
     fn run(self, _: Vec<OwnedFd>) -> Result<(), JobError> {
-        let Layer(folder) = Layer::new(&self.store, &self.id);
-        let removed = match fs::remove_dir_all(&folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            Err(_) => unlock(&folder).and_then(|()| fs::remove_dir_all(&folder)),
-            Ok(()) => Ok(()),
+        let is_abandoned = |layer: &fs::DirEntry| {
+            let made = layer.metadata().and_then(|metadata| metadata.modified());
+            made.is_ok_and(|made| made.elapsed().is_ok_and(|age| age > self.abandoned_after))
         };
-        removed.map_err(|error| JobError::io("cannot remove a rehearsal's layer", &error))
+        let layers = fs::read_dir(self.store.join(LAYERS)).into_iter().flatten().flatten();
+        layers
+            .filter(|layer| layer.file_name() == *self.id || is_abandoned(layer))
+            .map(|layer| layer.path())
+            .try_for_each(|path| {
+                fs::remove_dir_all(&path).or_else(|_| unlock(&path).and_then(|()| fs::remove_dir_all(&path)))
+            })
+            .map_err(|error| JobError::io("cannot remove a rehearsal's layer", &error))
     }
 }
 

@@ -17,6 +17,8 @@ pub use self::{
 };
 use crate::{entry::Changes, path::RelPath, tree::Tree};
 
+const LAYERS: &str = "layers";
+
 /// What applying one overlay's upper layer would do. It is stored with the layer, so what was shown is what is applied.
 #[derive(Default, Serialize, Deserialize)]
 struct Plan {
@@ -28,25 +30,30 @@ struct Plan {
     times: Vec<(RelPath, i64)>,
 }
 
-/// One plan for each overlay, with the folder that it lay over.
-type Plans = Vec<(PathBuf, Plan)>;
+/// What is stored with a layer that has been read.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    /// One for each overlay, with the folder that it lay over.
+    plans: Vec<(PathBuf, Plan)>,
+    result: String,
+}
 
 struct Layer(PathBuf);
 
 impl Layer {
     fn new(store: &Path, id: &str) -> Self {
-        Self(store.join("layers").join(id))
+        Self(store.join(LAYERS).join(id))
     }
 
     fn upper(&self, overlay: usize) -> io::Result<Tree> {
         Tree::open(&self.0.join(overlay.to_string()).join("upper"))
     }
 
-    fn save(&self, plans: &Plans) -> io::Result<()> {
-        std::fs::write(self.0.join("plan"), postcard::to_stdvec(plans).map_err(io::Error::other)?)
+    fn save(&self, saved: &Saved) -> io::Result<()> {
+        std::fs::write(self.0.join("plan"), postcard::to_stdvec(saved).map_err(io::Error::other)?)
     }
 
-    fn load(&self) -> io::Result<Plans> {
+    fn load(&self) -> io::Result<Saved> {
         postcard::from_bytes(&std::fs::read(self.0.join("plan"))?).map_err(io::Error::other)
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tollgate_files::{Job, JobError};
 
 use super::{
-    Layer, Plans,
+    Layer, Saved,
     compare::{Class, Overlay, Stop},
 };
 use crate::{
@@ -32,6 +32,8 @@ pub struct ReadLayer {
     /// Folders that the command tried to rename, which leaves no trace in a layer. `/` stands for any.
     pub renamed_folders: Vec<PathBuf>,
     pub max_diff_bytes: u64,
+    /// The command's result, which is kept with the layer and handed back when it is applied.
+    pub result: String,
 }
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,7 +83,7 @@ impl Job for ReadLayer {
 impl ReadLayer {
     fn read(&self, store: &Store, scratch: &Scratch) -> Result<Effect, Stop> {
         let layer = Layer::new(&self.scope.store, &self.id);
-        let (mut effect, mut text, mut plans) = (Effect::default(), Vec::new(), Plans::new());
+        let (mut effect, mut text, mut plans) = (Effect::default(), Vec::new(), Vec::new());
         let roots = [(&self.scope.workspace, ""), (&self.home, "~/"), (&self.tmp, "/tmp/")];
         for (index, (root, prefix)) in roots.into_iter().enumerate() {
             let (upper, lower) = (layer.upper(index)?, Tree::open(root)?);
@@ -120,7 +122,7 @@ impl ReadLayer {
         }
         effect.diff = String::from_utf8_lossy(&text).into_owned();
         if !effect.is_empty() {
-            layer.save(&plans)?;
+            layer.save(&Saved { plans, result: self.result.clone() })?;
         }
         Ok(effect)
     }

@@ -1,5 +1,7 @@
 //! Reading and applying the layers of real overlays.
 
+use std::time::Duration;
+
 use proptest::prelude::*;
 use tollgate_effects::*;
 use tollgate_files::Job;
@@ -22,7 +24,7 @@ proptest! {
         match reading {
             Reading::Effect(effect) => {
                 prop_assert_eq!(effect.needs_approval(), direct.contents() != before);
-                prop_assert!(effect.is_empty() || rehearsed.apply() == Applied::Done);
+                prop_assert!(effect.is_empty() || rehearsed.apply() == Applied::Done("result".into()));
                 prop_assert_eq!(rehearsed.contents(), direct.contents());
             }
             other => prop_assert!(script.contains("ln -T"), "{other:?}"),
@@ -42,7 +44,10 @@ fn scratch_tmp_and_times_are_applied_without_a_question() {
         "touch -d @7 a; mkdir -p pkg/target ../home/.cache; echo 1 | tee pkg/target/b ../tmp/c ../home/.cache/d
          touch -d @9 pkg/target/b; ln pkg/target/b pkg/target/e",
     );
-    assert_eq!((effect.needs_approval(), effect.is_empty(), session.apply()), (false, false, Applied::Done));
+    assert_eq!(
+        (effect.needs_approval(), effect.is_empty(), session.apply()),
+        (false, false, Applied::Done("result".into()))
+    );
     assert_eq!(session.sh("stat -c %Y a pkg/target/b; cat pkg/target/e ../tmp/c ../home/.cache/d"), "7\n9\n1\n1\n1\n");
 }
 
@@ -105,7 +110,7 @@ fn nothing_is_applied_over_a_later_change() {
         session.effect("echo 2 | tee a new kept/c ../tmp/t; rm -r gone");
         session.sh(later);
         let edited = session.contents();
-        assert!(matches!(session.apply(), Applied::Stale(_)), "{later}");
+        assert_eq!(session.apply(), Applied::Stale, "{later}");
         assert_eq!(session.contents(), edited);
     }
 }
@@ -115,5 +120,18 @@ fn a_later_change_elsewhere_does_not_stand_in_the_way() {
     let session = Session::new("echo 1 | tee a b");
     session.effect("echo 2 > a; mkdir target; echo 2 > target/c");
     session.sh("echo 3 > b; touch a; mkdir target; echo 3 > target/d");
-    assert_eq!((session.apply(), session.sh("cat a b target/*")), (Applied::Done, "2\n3\n2\n3\n".into()));
+    assert_eq!(
+        (session.apply(), session.sh("cat a b target/*")),
+        (Applied::Done("result".into()), "2\n3\n2\n3\n".into())
+    );
+}
+
+#[test]
+fn an_abandoned_layer_goes_with_the_next_one_that_is_dropped() {
+    let session = Session::new("");
+    session.effect("echo 1 > a");
+    session.drop_layer("other", Duration::from_secs(3600)).unwrap();
+    assert_eq!(session.sh("ls ../store/layers"), "one\n");
+    session.drop_layer("other", Duration::ZERO).unwrap();
+    assert_eq!((session.sh("ls ../store/layers"), session.apply()), (String::new(), Applied::Stale));
 }

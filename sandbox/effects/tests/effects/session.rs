@@ -1,6 +1,11 @@
 //! A session's folders, with the jobs as methods.
 
-use std::{fs, path::PathBuf, process::Command, time::SystemTime};
+use std::{
+    fs,
+    path::PathBuf,
+    process::Command,
+    time::{Duration, SystemTime},
+};
 
 use tempfile::TempDir;
 use tollgate_effects::*;
@@ -106,11 +111,12 @@ impl Session {
             started: SystemTime::now(),
             renamed_folders: Vec::new(),
             max_diff_bytes: 4096,
+            result: "result".into(),
         }
     }
 
     pub fn rehearse(&self, script: &str) -> Reading {
-        DropLayer { store: self.scope.store.clone(), id: "one".into() }.run(Vec::new()).expect("no layer");
+        self.drop_layer("one", Duration::MAX).expect("no layer");
         let reader = self.reader();
         self.run_on_overlays(script);
         reader.run(Vec::new()).expect("a reading")
@@ -123,6 +129,10 @@ impl Session {
         }
     }
 
+    pub fn drop_layer(&self, id: &str, abandoned_after: Duration) -> Result<(), JobError> {
+        DropLayer { store: self.scope.store.clone(), id: id.into(), abandoned_after }.run(Vec::new())
+    }
+
     pub fn apply(&self) -> Applied {
         ApplyLayer { scope: self.scope.clone(), id: "one".into() }.run(Vec::new()).expect("an answer")
     }
@@ -130,7 +140,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let _ = DropLayer { store: self.scope.store.clone(), id: "one".into() }.run(Vec::new());
+        let _ = self.drop_layer("one", Duration::MAX);
     }
 }
 

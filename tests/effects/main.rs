@@ -1,0 +1,11 @@
+//! Rehearsals, diffs and undo, through the real server.
+#![cfg(test)]
+
+mod crashes;
+mod fallbacks;
+mod folder;
+mod on_change;
+mod operations;
+mod preview;
+mod random;
+mod turns;
