@@ -57,7 +57,7 @@ impl Waiting {
     }
 }
 
-async fn patience(app: &App, deadline: Instant) {
+pub(super) async fn patience(app: &App, deadline: Instant) {
     if deadline > Instant::now() {
         app.stopping.run_until_cancelled(tokio::time::sleep_until(deadline)).await;
     }
@@ -67,7 +67,7 @@ fn status(calls: &[Call]) -> StatusCode {
     if calls.iter().all(|call| call.status.is_final()) { StatusCode::OK } else { StatusCode::ACCEPTED }
 }
 
-fn answer(call: Call) -> Answer<Call> {
+pub(super) fn answer(call: Call) -> Answer<Call> {
     Ok((status(std::slice::from_ref(&call)), axum::Json(call)))
 }
 

@@ -20,7 +20,7 @@ use std::{os::fd::OwnedFd, path::Path, process::ExitCode};
 use clap::Parser;
 use data_dir::default_data_dir;
 
-use crate::{effects, handlers::ToolRegistry, worker::jobs};
+use crate::{code_mode, effects, handlers::ToolRegistry, worker::jobs};
 
 /// Runs AI agents' tool calls: checks policy, asks a person where needed, and runs each in a sandbox.
 #[derive(Parser)]
@@ -56,6 +56,9 @@ pub fn main(registry: fn() -> ToolRegistry) -> ExitCode {
         || args.next_if_eq("--codex-run-as-apply-patch").is_some()
     {
         return tollgate_patch::cli(args);
+    }
+    if args.next_if_eq(code_mode::RUNNER_FLAG).is_some() {
+        return code_mode::run_script();
     }
     let command = Command::parse();
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no C++ toolchain or CMake")]

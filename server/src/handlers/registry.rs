@@ -2,24 +2,41 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use tollgate_tools::{PlannedTool, ToolHandlerKind as Kind};
+use tollgate_tools::{
+    JsonSchema, PlannedTool, ToolCall, ToolHandlerKind as Kind, ToolRegistryPlan, ToolSettings,
+    build_tool_registry_plan, mcp_namespace,
+};
 
 use super::{
-    ToolHandler, agents, bash::Bash, extensions, look, patch::ApplyPatch, request_permissions::RequestPermissions,
-    request_user_input::RequestUserInput, shell, terminal, text_editor::TextEditor, update_plan::UpdatePlan,
+    ToolHandler, agents,
+    bash::Bash,
+    extensions::{self, Catalog},
+    look,
+    patch::ApplyPatch,
+    request_permissions::RequestPermissions,
+    request_user_input::RequestUserInput,
+    shell, terminal,
+    text_editor::TextEditor,
+    update_plan::UpdatePlan,
+};
+use crate::{
+    config::Config,
+    mcp::Resources,
+    model::{Error, Result},
+    worker::LiveSession,
 };
 
 #[derive(Default)]
 pub struct ToolRegistry {
     /// Tools that a program built on this crate adds, by name.
-    pub(super) custom: HashMap<String, (Arc<PlannedTool>, Box<dyn ToolHandler>)>,
+    custom: HashMap<String, (Arc<PlannedTool>, Box<dyn ToolHandler>)>,
 }
+
+/// A session's plan without its external tools, which is all that a call of most built-in tools needs.
+struct BuiltInPlan(Arc<ToolRegistryPlan>);
 
 impl ToolRegistry {
     pub fn handler(&self, tool: &PlannedTool) -> &dyn ToolHandler {
-        if let Some((_, handler)) = self.custom.get(&tool.name) {
-            return handler.as_ref();
-        }
         match tool.kind {
             Kind::Shell => &shell::Shell,
             Kind::ShellCommand => &shell::ShellCommand,
@@ -41,7 +58,80 @@ impl ToolRegistry {
             Kind::ListDir => &look::ListDir,
             Kind::ViewImage => &look::ViewImage,
             Kind::FileSearch => &look::FileSearch,
-            _ => extensions::handler(tool.kind),
+            Kind::ToolSearch => &extensions::ToolSearch,
+            Kind::ToolSuggest => &extensions::ToolSuggest,
+            Kind::ListMcpResources => &extensions::ListResources(Resources::Fixed),
+            Kind::ListMcpResourceTemplates => &extensions::ListResources(Resources::Templates),
+            Kind::ReadMcpResource => &extensions::ReadResource,
+            Kind::CodeExec => &extensions::Exec,
+            Kind::CodeWait => &extensions::Wait,
+            Kind::Mcp => &extensions::Mcp,
+            Kind::Dynamic => self.custom.get(&tool.name).map_or(&extensions::Dynamic, |(_, handler)| handler.as_ref()),
         }
+    }
+
+    /// Adds a tool to every session.
+    ///
+    /// # Panics
+    /// If the name is not valid or is a built-in tool's, or `input_schema` is not a JSON Schema of an object.
+    pub fn with_tool(
+        mut self,
+        name: &str,
+        description: &str,
+        input_schema: serde_json::Value,
+        handler: impl ToolHandler + 'static,
+    ) -> Self {
+        let tool = JsonSchema::new(input_schema)
+            .and_then(|schema| PlannedTool::dynamic(None, name, description, schema, false));
+        let tool = tool.unwrap_or_else(|error| panic!("cannot add the tool `{name}`: {error}"));
+        self.custom.insert(name.to_owned(), (Arc::new(tool), Box::new(handler)));
+        self
+    }
+
+    pub fn is_custom(&self, name: &str) -> bool {
+        self.custom.contains_key(name)
+    }
+
+    /// The session's tools. `wanted` is about to be called, and waits only for what it needs; `None` asks for the
+    /// whole list.
+    pub async fn plan(&self, session: &LiveSession, wanted: Option<&ToolCall>) -> Result<Arc<ToolRegistryPlan>> {
+        let built_in = session
+            .slots
+            .get_or(|| BuiltInPlan(build_tool_registry_plan(&session.settings.tools, &Default::default())));
+        let kind = wanted.and_then(|call| built_in.0.tool(&call.name, call.namespace.as_deref())).map(|tool| tool.kind);
+        match (wanted, kind) {
+            (None, _) | (_, Some(Kind::ToolSearch | Kind::CodeExec)) => {
+                drop(Catalog::of(session).await?.settle().await)
+            }
+            (Some(_), Some(_)) => return Ok(built_in.0.clone()),
+            (Some(call), None) => {
+                let catalog = Catalog::of(session).await?;
+                let known = self.known(&catalog);
+                if known.tool(&call.name, call.namespace.as_deref()).is_some() {
+                    return Ok(known);
+                }
+                let full = format!("{}__", call.namespace.as_deref().unwrap_or(&call.name));
+                for (_, server) in catalog.servers(|name| full.starts_with(&format!("{}__", mcp_namespace(name)))) {
+                    server.refresh().await.map_err(Error::Unavailable)?;
+                }
+            }
+        }
+        Ok(self.known(&Catalog::of(session).await?))
+    }
+
+    fn known(&self, catalog: &Catalog<'_>) -> Arc<ToolRegistryPlan> {
+        catalog.plan(self.custom.values().map(|(tool, _)| tool.clone()))
+    }
+
+    /// Refuses a new session's `tools` if they name what does not exist. A server's own tools are not known yet.
+    pub fn check(&self, config: &Config, tools: &ToolSettings) -> Result<()> {
+        let is_external = |name: &str| {
+            let is_servers = |server: &String| format!("{name}__").starts_with(&format!("{}__", mcp_namespace(server)));
+            let mut dynamic = config.extensions.tools.iter().map(|tool| &tool.planned);
+            self.is_custom(name)
+                || config.mcp_servers.keys().any(is_servers)
+                || dynamic.any(|tool| tool.name == name || tool.namespace.as_deref() == Some(name))
+        };
+        tools.check(is_external).map_err(Error::Invalid)
     }
 }

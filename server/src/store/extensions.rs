@@ -1,1 +1,82 @@
 //! Dynamic tools, their results and enabled connectors.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{Store, parsed};
+use crate::config::extensions::{DynamicTool, DynamicToolSpec};
+use crate::model::{CallId, Error, NewEvent, Result, SessionId, document};
+
+impl Store {
+    pub async fn dynamic_tools(&self, session: SessionId) -> Result<Vec<DynamicToolSpec>> {
+        let query = sqlx::query("select spec from dynamic_tools where session_id = $1 order by name").bind(session);
+        Ok(query.try_map(|row| parsed(&row, "spec")).fetch_all(&self.pool).await?)
+    }
+
+    /// Each replaces the tool that has its name.
+    pub async fn put_dynamic_tools(&self, session: SessionId, tools: &[Arc<DynamicTool>], by: &str) -> Result<()> {
+        let (names, specs): (Vec<_>, Vec<_>) =
+            tools.iter().map(|tool| (tool.planned.name.as_str(), document(&tool.spec))).unzip();
+        let mut transaction = self.begin().await?;
+        transaction.lock(session).await?;
+        sqlx::query(
+            "insert into dynamic_tools select $1, * from unnest($2::text[], $3::text[])
+                 on conflict (session_id, name) do update set spec = excluded.spec",
+        )
+        .bind(session)
+        .bind(&names)
+        .bind(specs)
+        .execute(&mut *transaction.sql)
+        .await?;
+        transaction.append(session, &[NewEvent::new("tools.changed", json!({"registered": names, "by": by}))]).await?;
+        transaction.commit().await
+    }
+
+    pub async fn delete_dynamic_tool(&self, session: SessionId, name: &str, by: &str) -> Result<()> {
+        let mut transaction = self.begin().await?;
+        transaction.lock(session).await?;
+        let query =
+            sqlx::query("delete from dynamic_tools where session_id = $1 and name = $2").bind(session).bind(name);
+        if query.execute(&mut *transaction.sql).await?.rows_affected() == 0 {
+            return Err(Error::no_such("registered tool", name));
+        }
+        transaction.append(session, &[NewEvent::new("tools.changed", json!({"removed": [name], "by": by}))]).await?;
+        transaction.commit().await
+    }
+
+    pub async fn connectors(&self, session: SessionId) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar("select server from connectors where session_id = $1");
+        Ok(query.bind(session).fetch_all(&self.pool).await?)
+    }
+
+    pub async fn enable_connector(&self, session: SessionId, server: &str) -> Result<()> {
+        let mut transaction = self.begin().await?;
+        transaction.lock(session).await?;
+        let query = sqlx::query("insert into connectors values ($1, $2) on conflict do nothing");
+        query.bind(session).bind(server).execute(&mut *transaction.sql).await?;
+        transaction.commit().await
+    }
+
+    /// Keeps the first result of a call that awaits one. Returns whether `result` is the one kept.
+    pub async fn put_call_result(&self, session: SessionId, call: &CallId, result: &str) -> Result<bool> {
+        let mut transaction = self.begin().await?;
+        transaction.lock(session).await?;
+        sqlx::query(
+            "insert into call_results select session_id, call_id, $3 from calls
+              where session_id = $1 and call_id = $2 and status = 'awaiting_client' on conflict do nothing",
+        )
+        .bind(session)
+        .bind(call)
+        .bind(result)
+        .execute(&mut *transaction.sql)
+        .await?;
+        transaction.commit().await?;
+        Ok(self.call_result(session, call).await?.is_some_and(|kept| kept == result))
+    }
+
+    pub async fn call_result(&self, session: SessionId, call: &CallId) -> Result<Option<String>> {
+        let query = sqlx::query_scalar("select result from call_results where session_id = $1 and call_id = $2");
+        Ok(query.bind(session).bind(call).fetch_optional(&self.pool).await?)
+    }
+}

@@ -153,6 +153,7 @@ impl Worker {
 
     async fn remove_files(&self, id: SessionId) {
         let _ = tokio::fs::remove_file(self.start_note(id)).await;
+        self.remove_server_files(id).await;
         let _ = tokio::fs::remove_dir_all(self.spool_folder(id)).await;
         if let Err(error) = self.sandbox.remove_state(&id.to_string()).await {
             tracing::warn!(session = %id, %error, "cannot remove a deleted session's files");

@@ -15,6 +15,7 @@ mod provision;
 mod session;
 mod slots;
 mod standing;
+mod tool_servers;
 mod transfer;
 mod workspace;
 
@@ -34,6 +35,7 @@ pub use session::LiveSession;
 pub use slots::Slots;
 pub use standing::{Facts, Standing};
 use tollgate_sandbox::Sandbox;
+pub use tool_servers::ServerProcess;
 pub use transfer::{Download, Upload};
 pub use workspace::Workspace;
 

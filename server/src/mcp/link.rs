@@ -1,0 +1,184 @@
+//! One live connection to an MCP server, over stdio or Streamable HTTP.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion, SubscriptionFilter};
+use rmcp::service::{ClientLifecycleMode, ClientServiceExt, NotificationContext, RunningService};
+use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::{IntoTransport, StreamableHttpClientTransport};
+use rmcp::{ClientHandler, Peer, RoleClient};
+use tokio::io::AsyncReadExt;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tollgate_sandbox::{Outcome, Stream};
+use url::Url;
+
+use super::McpServer;
+use crate::worker::ServerProcess;
+
+const LOG_BYTES: usize = 16 * 1024;
+/// How long a server that has closed its output gets to exit, and its last words to arrive.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+
+/// The end of what a server wrote to its standard error.
+#[derive(Default)]
+pub(super) struct Log(Mutex<Vec<u8>>);
+
+impl Log {
+    async fn follow(&self, stderr: &mut Stream) {
+        let mut chunk = vec![0; LOG_BYTES];
+        while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
+            let mut kept = self.0.lock();
+            let excess = (kept.len() + length).saturating_sub(LOG_BYTES);
+            kept.drain(..excess);
+            kept.extend_from_slice(&chunk[..length]);
+        }
+    }
+
+    pub fn tail(&self, bytes: usize) -> String {
+        let kept = self.0.lock();
+        String::from_utf8_lossy(&kept[kept.len().saturating_sub(bytes)..]).into_owned()
+    }
+}
+
+/// Whether a server has announced a change of its tools that has not been read yet.
+#[derive(Clone, Default)]
+pub(super) struct ListState(watch::Sender<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    announced: u64,
+    read: u64,
+}
+
+impl ListState {
+    fn announce(&self) {
+        self.0.send_modify(|counts| counts.announced += 1);
+    }
+
+    /// Runs `read`, which covers every change announced before it began.
+    pub async fn reading<T>(&self, read: impl Future<Output = T>) -> T {
+        let announced = self.0.borrow().announced;
+        let result = read.await;
+        self.0.send_modify(|counts| counts.read = announced);
+        result
+    }
+
+    pub async fn is_stale(&self) {
+        let _ = self.0.subscribe().wait_for(|counts| counts.read < counts.announced).await;
+    }
+
+    pub async fn is_current(&self) {
+        let announced = self.0.borrow().announced;
+        let _ = self.0.subscribe().wait_for(|counts| counts.read >= announced).await;
+    }
+}
+
+/// Offers a server nothing: no sampling, no roots, and no questions to the user.
+pub(super) struct Client {
+    list: ListState,
+}
+
+impl ClientHandler for Client {
+    fn get_info(&self) -> ClientConfig {
+        ClientConfig::new(ClientCapabilities::default(), Implementation::new("tollgate", env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
+        self.list.announce();
+    }
+}
+
+/// Connects, and serves until the connection ends. Returns what ended it.
+pub(super) async fn run(server: &McpServer) -> String {
+    let outcome = match &server.config.url {
+        Some(url) => over_http(server, url).await,
+        None => over_stdio(server).await,
+    };
+    outcome.unwrap_or_else(|error| format!("could not be started: {error}"))
+}
+
+async fn over_http(server: &McpServer, url: &Url) -> Result<String, String> {
+    // A redirect would carry the configured headers to another host.
+    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    let client = builder.default_headers(server.config.http_headers()?).build().map_err(|error| error.to_string())?;
+    let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str());
+    Ok(converse(StreamableHttpClientTransport::with_client(client, settings), server).await)
+}
+
+async fn over_stdio(server: &McpServer) -> Result<String, String> {
+    let (log, workspace) = (&server.log, server.workspace.upgrade().ok_or("its session has ended")?);
+    let started = workspace.start_server(&server.name, &server.config, server.tag).await;
+    let ServerProcess { mut child, cell, view: _view } = started.map_err(|error| error.to_string())?;
+    let (Some(stdin), Some(stdout), Some(mut stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        return Err("it has no pipes".to_owned());
+    };
+    let logging = async {
+        log.follow(&mut stderr).await;
+        std::future::pending().await
+    };
+    let why = tokio::select! {
+        why = converse((stdout, stdin), server) => why,
+        // A child of the server can hold the pipes open after it has gone.
+        _ = child.wait() => "ended".to_owned(),
+        why = logging => why,
+    };
+    let exit = timeout(EXIT_GRACE, child.wait()).await;
+    cell.close().await;
+    let _ = timeout(EXIT_GRACE, log.follow(&mut stderr)).await;
+    Ok(match exit.ok().and_then(Result::ok).map(|exit| exit.outcome) {
+        // Losing its input is what made it exit.
+        Some(Outcome::Exited(0)) if why != "ended" => format!("{why}, and exited with status 0"),
+        Some(Outcome::Exited(status)) => format!("exited with status {status}"),
+        Some(Outcome::Signalled(signal)) => format!("was killed by signal {signal}"),
+        Some(Outcome::OutOfMemory) => "ran out of memory".to_owned(),
+        Some(Outcome::NotStarted { reason, .. }) => return Err(reason),
+        None => why,
+    })
+}
+
+async fn converse<E, A>(transport: impl IntoTransport<RoleClient, E, A>, server: &McpServer) -> String
+where
+    E: std::error::Error + Send + Sync + 'static,
+{
+    let lifecycle = ClientLifecycleMode::Auto {
+        preferred_versions: vec![ProtocolVersion::LATEST],
+        legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+    };
+    let client = Client { list: server.list.clone() };
+    let service: RunningService<_, _> = match client.serve_with_lifecycle(transport, lifecycle).await {
+        Ok(service) => service,
+        Err(error) => return format!("failed its handshake: {error}"),
+    };
+    let peer = service.peer().clone();
+    let listening = async {
+        listen(&peer, &server.list).await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        _ = service.waiting() => "closed the connection".to_owned(),
+        why = server.serve(peer.clone()) => why,
+        why = listening => why,
+    }
+}
+
+/// A server with no `initialize` handshake reports changes only to a client that subscribes.
+async fn listen(peer: &Peer<RoleClient>, list: &ListState) {
+    let must_subscribe = peer.peer_info().is_some_and(|info| {
+        !info.protocol_version.has_initialize()
+            && info.capabilities.tools.as_ref().is_some_and(|tools| tools.list_changed == Some(true))
+    });
+    if !must_subscribe {
+        return;
+    }
+    while let Ok(mut subscription) = peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await {
+        // The list may have changed while there was no subscription.
+        list.announce();
+        while let Ok(Some(_)) = subscription.next().await {
+            list.announce();
+        }
+        tokio::time::sleep(Duration::from_secs(5)).await;
+    }
+}
