@@ -126,24 +126,70 @@ async fn a_background_process_asks_after_its_call_has_ended() {
 }
 
 #[tokio::test]
-async fn revoking_a_grant_closes_its_connections() {
-    let (app, mock) = (server("").start().await, Listener::echo("hello").await);
-    let session = session(&app).await;
-    let code = format!(
-        "import socket\ns = socket.create_connection(('db.test', {}))\ns.recv(5)\nopen('up', 'w')\ns.recv(1)",
-        mock.port
-    );
-    let (call, approval) = session.ask(sh(&python(&code))).await;
-    session.decide(&approval, "approved_for_session").await;
-    session.wait_for_file("up").await;
-    let grant = format!("/grants/{}", session.grants().await[0]["id"].as_str().unwrap());
-    assert!(session.admin.delete(&session.path(&grant)).await.status < 300);
+async fn revoking_a_grant_closes_its_connections_whether_or_not_they_have_spoken() {
+    let app = server("").start().await;
+    for greeting in ["hello", ""] {
+        let (session, mock) = (session(&app).await, Listener::echo(greeting).await);
+        let script = format!("cat </dev/tcp/db.test/{} >got", mock.port);
+        let (call, approval) = session.ask(sh(&script)).await;
+        session.decide(&approval, "approved_for_session").await;
+        wait_until("the connection", async || mock.connections() == 1 && session.read_text("got").await == greeting)
+            .await;
+        let grant = format!("/grants/{}", session.grants().await[0]["id"].as_str().unwrap());
+        assert!(session.admin.delete(&session.path(&grant)).await.status < 300);
 
-    let call = session.finish(&call).await;
-    assert!(call.stderr().contains("ConnectionResetError"), "{}", call.stderr());
-    assert!(denial(&call).contains("revoked"));
-    deciding(&session, &python(&code), "denied").await;
-    assert_eq!(mock.connections(), 1);
+        let call = session.finish(&call).await;
+        assert!(call.stderr().contains("Connection reset"), "{}", call.stderr());
+        assert!(denial(&call).contains("revoked"));
+        deciding(&session, &script, "denied").await;
+        assert_eq!(mock.connections(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_new_team_rule_settles_the_questions_that_it_covers() {
+    let (app, mock) = (server("").start().await, Mock::text("x").await);
+    let session = session(&app).await;
+    for (host, action, status, output) in
+        [("a.test", "allow", "approved", "x"), ("b.test", "deny", "withdrawn", "team rule")]
+    {
+        let (call, _) = session.ask(sh(&curl(host, mock.port()))).await;
+        let rule = json!({"kind": "host", "hosts": [format!("{host}:*")], "action": action});
+        app.admin().post("/v1/rules", rule).await.expect(201);
+        assert!(session.finish(&call).await.stdout().contains(output));
+        assert_eq!(session.approvals().await.pop().unwrap()["status"], status);
+    }
+}
+
+#[tokio::test]
+async fn aborting_at_the_gate_cancels_the_sessions_other_calls() {
+    let (app, mock) = (server("").start().await, Mock::text("x").await);
+    let session = session(&app).await;
+    let other = session.submit(sh("touch up; sleep 600")).await;
+    session.wait_for_file("up").await;
+    denial(&deciding(&session, &curl("a.test", mock.port()), "abort").await.0);
+    assert_eq!(session.finish(&other).await.status(), "cancelled");
+}
+
+#[tokio::test]
+async fn once_lasts_as_long_as_an_interactive_command_but_not_for_what_a_call_leaves_behind() {
+    let (app, mock) = (server("").start().await, Mock::text("x").await);
+    let (session, fetch) = (session(&app).await, curl("a.test", mock.port()));
+    let later = |cue: &str| format!("until [ -e {cue} ]; do sleep .05; done; {fetch} >part; mv part got-{cue}");
+    let command = json!({"cmd": format!("{fetch}; {}", later("one")), "yield_time_ms": 250});
+    session.submit(function_call("exec_command", command)).await;
+    let question = async || eventually("a question", async || session.pending().await.pop()).await;
+    let approval = question().await;
+    session.decide(&approval, "approved").await;
+    let id = approval["call_id"].as_str().unwrap();
+    wait_until("the call to return", async || session.get(id).await.status() == "completed").await;
+    session.write("one", "").await;
+    session.wait_for_file("got-one").await;
+
+    deciding(&session, &format!("{fetch}; ({}) &", later("two")), "approved").await;
+    session.write("two", "").await;
+    session.decide(&question().await, "denied").await;
+    assert_eq!((session.read_text("got-one").await.as_str(), mock.requests().len()), ("x", 3));
 }
 
 #[tokio::test]

@@ -21,6 +21,14 @@ async fn an_empty_list_allows_nothing_and_modes_that_cannot_ask_refuse() {
 }
 
 #[tokio::test]
+async fn a_command_that_connects_and_sends_nothing_is_still_told() {
+    let (app, mock) = (server("").start().await, Listener::echo("").await);
+    let call =
+        app.unasked_session().await.sh(&format!("exec 3<>/dev/tcp/a.test/{}; exec 3>&-; sleep .5", mock.port)).await;
+    assert!(denial(&call).contains("no rule or grant covers tcp://a.test"));
+}
+
+#[tokio::test]
 async fn settings_that_can_never_apply_stop_the_start() {
     for (network, reason) in [
         ("allow = ['']", "is empty"),

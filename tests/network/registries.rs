@@ -68,14 +68,15 @@ async fn npm_installs_a_package() {
     check_install("", &format!("{install} && node -p 'require(\"greeting\")'")).await;
 }
 
-/// The Rust installation that builds these tests.
-fn toolchain() -> &'static std::path::Path {
-    std::path::Path::new(env!("CARGO")).ancestors().nth(2).unwrap()
-}
-
 #[tokio::test]
 async fn cargo_installs_a_package() {
     let (_mock, url) = registry(CRATE).await;
-    let script = format!("cargo install -q --debug --root . --index sparse+{url}/ greeting && bin/greeting");
-    check_install(&format!("[sandbox]\ntoolchains = [{:?}]", toolchain().display()), &script).await;
+    let toolchain = std::path::Path::new(env!("CARGO")).ancestors().nth(2).unwrap();
+    let install =
+        format!("PATH={}/bin:$PATH cargo install -q --debug --root . --index sparse+{url}/", toolchain.display());
+    check_install(
+        &format!("[sandbox]\nreadable_roots = [{toolchain:?}]"),
+        &format!("{install} greeting && bin/greeting"),
+    )
+    .await;
 }

@@ -157,7 +157,7 @@ impl<'a> Inspection<'a> {
 
         // Read for each request, so that a renewed secret reaches connections that are already open.
         let secrets: Vec<_> = self.judge.secrets().into_iter().filter(|secret| secret.is_for(self.key)).collect();
-        let mut telltales: Vec<_> = secrets.iter().map(|secret| secret.value().to_owned()).collect();
+        let mut telltales: Vec<_> = secrets.iter().map(|secret| secret.token().to_owned()).collect();
         let mut fitting: Vec<_> =
             secrets.iter().filter_map(|secret| Some((secret.fit(self.key, head)?, secret))).collect();
         // Of two secrets for one header, that with the longer prefix is written last, and stays.

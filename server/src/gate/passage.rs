@@ -69,6 +69,7 @@ impl<'a> Passage<'a> {
             let spoke = tokio::select! {
                 biased;
                 spoke = read_more(client, pending) => spoke.map_err(|_| Stop::SourceFailed)?,
+                reason = self.judge.revoked(&self.key, basis) => return Err(Refusal::denied(reason).into()),
                 () = greeting(&server, self.gate.silence()) => false,
             };
             if !spoke {

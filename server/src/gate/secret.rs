@@ -98,8 +98,8 @@ impl Secret {
     }
 
     /// Sets the header. A placeholder in it is replaced where it stands, so the client may choose the scheme.
-    /// Returns the texts that would give the value away.
-    pub(super) fn add_to(&self, request: &mut Parts) -> Vec<String> {
+    /// Returns the value's encoding, if it was sent in another than its own.
+    pub(super) fn add_to(&self, request: &mut Parts) -> Option<String> {
         let given = request.headers.get(&self.header).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let decoded =
             given.strip_prefix("Basic ").and_then(|pair| String::from_utf8(BASE64_STANDARD.decode(pair).ok()?).ok());
@@ -119,11 +119,12 @@ impl Secret {
             value.set_sensitive(true);
             request.headers.insert(&self.header, value);
         }
-        encoded.into_iter().chain([self.value.clone()]).collect()
+        encoded
     }
 
-    pub(super) fn value(&self) -> &str {
-        &self.value
+    /// The value, less any scheme that it starts with.
+    pub(super) fn token(&self) -> &str {
+        self.value.split_once(' ').map_or(&self.value, |(_, token)| token)
     }
 }
 
