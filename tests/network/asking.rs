@@ -3,7 +3,7 @@
 use tollgate_testkit::*;
 
 use crate::mocks::Listener;
-use crate::{curl, deciding, denial, host_key, python, server, session};
+use crate::{curl, deciding, denial, host_key, server, session};
 
 #[tokio::test]
 async fn twenty_parallel_connections_make_one_question_and_once_lasts_for_the_call() {
