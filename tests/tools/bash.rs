@@ -73,3 +73,17 @@ async fn a_batch_of_commands_shares_one_shell_in_order() {
     let calls = session.agent.post(&session.path("/batches?wait=100"), batch).await.expect(200);
     assert_eq!(calls["data"][2]["item"]["content"], "2\n");
 }
+
+#[tokio::test]
+async fn a_command_that_waits_for_the_shell_is_queued_and_can_be_cancelled() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    bash(&session, "N=1").await;
+    let busy = session.submit(command("N=2; sleep 999")).await;
+    let waiting = session.submit(command("touch late")).await;
+    assert_eq!(waiting.status(), "queued");
+    for call in [waiting, busy] {
+        assert_eq!(session.finish(&session.cancel(&call).await).await.status(), "cancelled");
+    }
+    assert_eq!(bash(&session, "ls; echo $N").await, "1\n");
+}

@@ -5,6 +5,7 @@ mod bash;
 mod files;
 mod output;
 mod patches;
+mod people;
 mod terminals;
 
 use tollgate_testkit::*;

@@ -152,6 +152,20 @@ async fn a_patch_cut_short_by_a_kill_is_whole_or_absent_by_the_next_call() {
 }
 
 #[tokio::test]
+async fn the_command_cut_short_by_a_kill_is_whole_or_absent_by_the_next_call() {
+    const FILES: usize = 3000;
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    let script = format!(
+        "(echo '*** Begin Patch'; seq -f '*** Add File: f%.0f' {FILES}; echo '*** End Patch') | apply_patch &
+         until test -e f1; do :; done; kill -9 $! $$"
+    );
+    assert_eq!(session.sh(&script).await["result"]["outcome"], "signalled");
+    let count: usize = session.stdout("ls -A | wc -l").await.trim().parse().unwrap();
+    assert!(count == 0 || count == FILES, "{count} files");
+}
+
+#[tokio::test]
 async fn a_protected_path_is_patched_only_with_approval() {
     let app = TestApp::start().await;
     let session = app.session(json!({})).await;

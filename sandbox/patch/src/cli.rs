@@ -2,13 +2,12 @@
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use crate::{ApplyError, Patch, PatchError, Plan, Transaction};
 
-/// Names the journal folder. Without it the command uses `~/.cache/tollgate/journal`.
-pub const JOURNAL_ENV: &str = "TOLLGATE_JOURNAL";
+/// The command's journal folder, under `HOME`.
+pub const COMMAND_JOURNAL: &str = ".cache/tollgate/journal";
 const MAX_PATCH_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -61,10 +60,7 @@ fn run(mut args: impl Iterator<Item = OsString>) -> Result<String, Failure> {
     }
     let text = String::from_utf8(bytes).map_err(|_| PatchError::Invalid("it is not UTF-8".into()))?;
     let patch = Patch::parse(&text)?;
-    let journal = std::env::var_os(JOURNAL_ENV)
-        .map(PathBuf::from)
-        .or_else(|| Some(std::env::home_dir()?.join(".cache/tollgate/journal")))
-        .ok_or_else(|| io::Error::other(format!("set HOME or {JOURNAL_ENV}")))?;
+    let journal = std::env::home_dir().ok_or_else(|| io::Error::other("HOME is not set"))?.join(COMMAND_JOURNAL);
 
     let cwd = std::env::current_dir()?;
     let transaction = Transaction::begin(&journal)?;

@@ -8,7 +8,7 @@ mod parse;
 mod plan;
 
 pub use apply::{ApplyError, Transaction, open_file, recover, resolve};
-pub use cli::{JOURNAL_ENV, cli};
+pub use cli::{COMMAND_JOURNAL, cli};
 pub use edit::text::wide_encoding;
 pub use error::PatchError;
 pub use parse::{Patch, looks_like_patch};

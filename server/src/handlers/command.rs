@@ -142,6 +142,9 @@ pub async fn collect(call: &LiveCall, mut process: Process, timeout: Duration, c
     let remain = exit.as_ref().is_some_and(|exit| exit.processes_remain);
     stdout.finish(remain, |bytes| keep(OutputStream::Stdout, bytes));
     stderr.finish(remain, |bytes| keep(OutputStream::Stderr, bytes));
+    if let Some(exit) = &exit {
+        process.mend_after(exit).await;
+    }
     let mut notes = Vec::new();
     let outcome = match (stopped, exit) {
         (None, Some(exit)) => outcome_of(exit, |text| keep(OutputStream::Stderr, text.as_bytes()), &mut notes),

@@ -12,9 +12,10 @@ use std::{
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use parking_lot::Mutex;
 use serde_json::Value;
-use tollgate_sandbox::{Child, Command, Exit, Io, View};
+use tollgate_files::Recover;
+use tollgate_sandbox::{Child, Command, Exit, Io, Outcome, View};
 
-use super::{LiveCall, LiveSession, Slots, Workspace};
+use super::{LiveCall, LiveSession, Slots, Workspace, jobs};
 use crate::model::{CallId, CommandAction, Confinement, Error, Result, SessionId};
 
 const MOST_DENIALS: usize = 32;
@@ -107,6 +108,7 @@ pub struct Process {
     workspace: Weak<Workspace>,
     leaves_processes: bool,
     running: Option<Counted>,
+    in_normal_view: bool,
 }
 
 impl Process {
@@ -117,12 +119,32 @@ impl Process {
         self.leaves_processes = exit.processes_remain;
         Ok(exit)
     }
+
+    /// Call it once the command has ended: a signal may have cut short an `apply_patch` within it.
+    pub async fn mend_after(&self, exit: &Exit) {
+        if self.in_normal_view
+            && matches!(exit.outcome, Outcome::Signalled(_) | Outcome::OutOfMemory)
+            && let Some(workspace) = self.workspace.upgrade()
+        {
+            workspace.recover_command_patch(&self.view).await;
+        }
+    }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
         if let Some(workspace) = self.workspace.upgrade() {
             workspace.forget_origin(self.origin.tag, self.leaves_processes);
+        }
+    }
+}
+
+impl Workspace {
+    /// Commands can write this journal, so `view` must be a normal one: no wider than theirs.
+    pub(super) async fn recover_command_patch(&self, view: &View) {
+        let journal = self.paths.home.join(tollgate_patch::COMMAND_JOURNAL);
+        if let Err(error) = jobs::run(view, Recover { journal }, Vec::new()).await {
+            tracing::debug!(session = %self.id, %error, "cannot recover the apply_patch command's journal");
         }
     }
 }
@@ -141,7 +163,9 @@ impl LiveSession {
             Some(view) => view,
             None => self.view(confinement).await?,
         };
-        self.spawn_in(view, origin, action, io, extra).await
+        let mut process = self.spawn_in(view, origin, action, io, extra).await?;
+        process.in_normal_view = *confinement == Confinement::Normal;
+        Ok(process)
     }
 
     pub async fn spawn_in(
@@ -163,7 +187,15 @@ impl LiveSession {
         let running = Some(Counted::new(&origin.running));
         let child = view.spawn(command).await.inspect_err(|_| self.workspace.forget_origin(origin.tag, false))?;
         let workspace = Arc::downgrade(&self.workspace);
-        Ok(Process { child, origin: origin.clone(), view, workspace, leaves_processes: false, running })
+        Ok(Process {
+            child,
+            origin: origin.clone(),
+            view,
+            workspace,
+            leaves_processes: false,
+            running,
+            in_normal_view: false,
+        })
     }
 }
 

@@ -102,7 +102,10 @@ impl Running {
         pipe.finish(exit.as_ref().is_some_and(|exit| exit.processes_remain), |bytes| _ = self.gather(bytes));
         let mut notes = Vec::new();
         let outcome = match exit {
-            Some(exit) => outcome_of(exit, |text| _ = self.gather(text.as_bytes()), &mut notes),
+            Some(exit) => {
+                process.mend_after(&exit).await;
+                outcome_of(exit, |text| _ = self.gather(text.as_bytes()), &mut notes)
+            }
             None => {
                 notes.push("The process ended with its sandbox.".into());
                 Outcome::Signalled { signal: Signal::SIGKILL as i32 }
