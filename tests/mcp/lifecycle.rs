@@ -122,3 +122,36 @@ async fn a_servers_connections_pass_the_gate() {
     session.decide(&approval, "approved").await;
     assert_says(&session.finish(&call).await, "completed", "from the mock");
 }
+
+#[tokio::test]
+async fn a_server_with_no_handshake_works_too() {
+    let (_app, session) = serving(&scripted("s", json!({"tools": ["echo"], "stateless": true}), "")).await;
+    assert_eq!(parsed(&session.tool("mcp__s__echo", json!({})).await)["tool"], "echo");
+}
+
+#[tokio::test]
+async fn an_http_servers_failure_does_not_show_the_model_its_url() {
+    let mut gone = TestApp::start().await;
+    gone.kill();
+    let (_app, session) = serving(&format!("[mcp_servers.s]\nurl = '{}/mcp?key=hush'", gone.url())).await;
+    let call = session.tool("mcp__s__any", json!({})).await;
+    assert_says(&call, "failed", "the MCP server `s` failed its handshake");
+    assert!(!call.output().contains("hush"), "{}", call.0);
+}
+
+#[tokio::test]
+async fn suspending_a_session_ends_its_servers_and_keeps_their_files_until_it_is_deleted() {
+    let marker = unique("idle-server");
+    let config =
+        scripted("s", json!({"tools": ["crash", "read"], "label": marker}), "") + "[workspaces]\nidle_seconds = 1";
+    let (app, session) = serving(&config).await;
+    let read = async || session.tool("mcp__s__read", json!({"path": "crashes"})).await.output().to_owned();
+    session.tool("mcp__s__crash", json!({})).await;
+    assert_eq!(read().await, "x");
+    wait_until("the idle server to end", async || processes_matching(&marker).is_empty()).await;
+    assert_eq!(read().await, "x");
+
+    session.delete().await;
+    let names = std::fs::read_dir(app.data_dir().join("sessions")).unwrap().map(|entry| entry.unwrap().file_name());
+    assert_eq!(names.filter(|name| name.to_string_lossy().contains(&session.id)).count(), 0);
+}

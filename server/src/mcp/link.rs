@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion, SubscriptionFilter};
-use rmcp::service::{ClientLifecycleMode, ClientServiceExt, NotificationContext, RunningService};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext, RunningService,
+};
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::transport::{IntoTransport, StreamableHttpClientTransport};
-use rmcp::{ClientHandler, Peer, RoleClient};
+use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
 use tokio::io::AsyncReadExt;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -20,6 +22,7 @@ use crate::worker::ServerProcess;
 const LOG_BYTES: usize = 16 * 1024;
 /// How long a server that has closed its output gets to exit, and its last words to arrive.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
+const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(5);
 
 /// The end of what a server wrote to its standard error.
 #[derive(Default)]
@@ -83,6 +86,7 @@ pub(super) struct Client {
 impl ClientHandler for Client {
     fn get_info(&self) -> ClientConfig {
         ClientConfig::new(ClientCapabilities::default(), Implementation::new("tollgate", env!("CARGO_PKG_VERSION")))
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE)
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
@@ -90,24 +94,48 @@ impl ClientHandler for Client {
     }
 }
 
-/// Connects, and serves until the connection ends. Returns what ended it.
-pub(super) async fn run(server: &McpServer) -> String {
-    let outcome = match &server.config.url {
-        Some(url) => over_http(server, url).await,
-        None => over_stdio(server).await,
-    };
-    outcome.unwrap_or_else(|error| format!("could not be started: {error}"))
+/// Why a connection is over, in words that follow the server's name.
+struct Ending {
+    why: String,
+    /// It answered the handshake with an error.
+    refused: bool,
 }
 
-async fn over_http(server: &McpServer, url: &Url) -> Result<String, String> {
+impl From<String> for Ending {
+    fn from(why: String) -> Self {
+        Self { why, refused: false }
+    }
+}
+
+/// Connects, and serves until the connection ends. Returns what ended it.
+pub(super) async fn run(server: &McpServer) -> String {
+    let newest = || vec![ProtocolVersion::LATEST];
+    let outcome = match &server.config.url {
+        Some(url) => {
+            let legacy_version = Some(ProtocolVersion::LATEST_WITH_INITIALIZE);
+            over_http(server, url, ClientLifecycleMode::Auto { preferred_versions: newest(), legacy_version }).await
+        }
+        // Some stdio servers exit, or fall silent, at any first message but `initialize`.
+        None => match over_stdio(server, ClientLifecycleMode::Initialize).await {
+            Ok(Ending { refused: true, why }) => {
+                let second = over_stdio(server, ClientLifecycleMode::Discover { preferred_versions: newest() }).await;
+                second.map(|second| if second.refused { why.into() } else { second })
+            }
+            first => first,
+        },
+    };
+    server.without_url(outcome.map_or_else(|error| format!("could not be started: {error}"), |ending| ending.why))
+}
+
+async fn over_http(server: &McpServer, url: &Url, lifecycle: ClientLifecycleMode) -> Result<Ending, String> {
     // A redirect would carry the configured headers to another host.
     let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
     let client = builder.default_headers(server.config.http_headers()?).build().map_err(|error| error.to_string())?;
     let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-    Ok(converse(StreamableHttpClientTransport::with_client(client, settings), server).await)
+    Ok(converse(StreamableHttpClientTransport::with_client(client, settings), lifecycle, server).await)
 }
 
-async fn over_stdio(server: &McpServer) -> Result<String, String> {
+async fn over_stdio(server: &McpServer, lifecycle: ClientLifecycleMode) -> Result<Ending, String> {
     let (log, workspace) = (&server.log, server.workspace.upgrade().ok_or("its session has ended")?);
     let started = workspace.start_server(&server.name, &server.config, server.tag).await;
     let ServerProcess { mut child, cell, view: _view } = started.map_err(|error| error.to_string())?;
@@ -119,16 +147,16 @@ async fn over_stdio(server: &McpServer) -> Result<String, String> {
         log.follow(&mut stderr).await;
         std::future::pending().await
     };
-    let why = tokio::select! {
-        why = converse((stdout, stdin), server) => why,
+    let Ending { why, refused } = tokio::select! {
+        ending = converse((stdout, stdin), lifecycle, server) => ending,
         // A child of the server can hold the pipes open after it has gone.
-        _ = child.wait() => "ended".to_owned(),
-        why = logging => why,
+        _ = child.wait() => "ended".to_owned().into(),
+        never = logging => never,
     };
     let exit = timeout(EXIT_GRACE, child.wait()).await;
     cell.close().await;
     let _ = timeout(EXIT_GRACE, log.follow(&mut stderr)).await;
-    Ok(match exit.ok().and_then(Result::ok).map(|exit| exit.outcome) {
+    let why = match exit.ok().and_then(Result::ok).map(|exit| exit.outcome) {
         // Losing its input is what made it exit.
         Some(Outcome::Exited(0)) if why != "ended" => format!("{why}, and exited with status 0"),
         Some(Outcome::Exited(status)) => format!("exited with status {status}"),
@@ -136,21 +164,25 @@ async fn over_stdio(server: &McpServer) -> Result<String, String> {
         Some(Outcome::OutOfMemory) => "ran out of memory".to_owned(),
         Some(Outcome::NotStarted { reason, .. }) => return Err(reason),
         None => why,
-    })
+    };
+    Ok(Ending { why, refused })
 }
 
-async fn converse<E, A>(transport: impl IntoTransport<RoleClient, E, A>, server: &McpServer) -> String
+async fn converse<E, A>(
+    transport: impl IntoTransport<RoleClient, E, A>,
+    lifecycle: ClientLifecycleMode,
+    server: &McpServer,
+) -> Ending
 where
     E: std::error::Error + Send + Sync + 'static,
 {
-    let lifecycle = ClientLifecycleMode::Auto {
-        preferred_versions: vec![ProtocolVersion::LATEST],
-        legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
-    };
     let client = Client { list: server.list.clone() };
     let service: RunningService<_, _> = match client.serve_with_lifecycle(transport, lifecycle).await {
         Ok(service) => service,
-        Err(error) => return format!("failed its handshake: {error}"),
+        Err(error) => {
+            let refused = matches!(error, ClientInitializeError::JsonRpcError(_));
+            return Ending { why: format!("failed its handshake: {error}"), refused };
+        }
     };
     let peer = service.peer().clone();
     let listening = async {
@@ -158,9 +190,9 @@ where
         std::future::pending().await
     };
     tokio::select! {
-        _ = service.waiting() => "closed the connection".to_owned(),
-        why = server.serve(peer.clone()) => why,
-        why = listening => why,
+        _ = service.waiting() => "closed the connection".to_owned().into(),
+        why = server.serve(peer.clone()) => why.into(),
+        never = listening => never,
     }
 }
 
@@ -173,12 +205,18 @@ async fn listen(peer: &Peer<RoleClient>, list: &ListState) {
     if !must_subscribe {
         return;
     }
-    while let Ok(mut subscription) = peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await {
-        // The list may have changed while there was no subscription.
-        list.announce();
-        while let Ok(Some(_)) = subscription.next().await {
-            list.announce();
+    loop {
+        match peer.listen(SubscriptionFilter::builder().tools_list_changed().build()).await {
+            Ok(mut subscription) => {
+                // The list may have changed while there was no subscription.
+                list.announce();
+                while let Ok(Some(_)) = subscription.next().await {
+                    list.announce();
+                }
+            }
+            Err(ServiceError::McpError(_)) => return,
+            Err(_) => {}
         }
-        tokio::time::sleep(Duration::from_secs(5)).await;
+        tokio::time::sleep(RESUBSCRIBE_PAUSE).await;
     }
 }

@@ -96,6 +96,10 @@ impl McpServer {
                 Err(ServiceError::McpError(error)) => {
                     return Err(self.blame(&format!("answered with an error: {}", error.message)));
                 }
+                // Over HTTP each request fares by itself, and the others go on.
+                Err(ServiceError::TransportSend(error)) if self.config.url.is_some() => {
+                    return Err(self.blame(&self.without_url(format!("could not be reached: {}", error.error))));
+                }
                 Err(ServiceError::TransportSend(_) | ServiceError::TransportClosed) => {
                     self.unreachable.notify_waiters()
                 }
@@ -116,6 +120,11 @@ impl McpServer {
             () = expired => Err(late("answer")),
             why = ended => Err(format!("{why}\nThe call was not sent again, and may have had its effects.")),
         }
+    }
+
+    /// A URL may hold a key, and errors are shown to the model.
+    pub(super) fn without_url(&self, text: String) -> String {
+        self.config.url.iter().fold(text, |text, url| text.replace(url.as_str(), &url.origin().ascii_serialization()))
     }
 
     fn blame(&self, what: &str) -> String {

@@ -36,7 +36,7 @@ impl ToolHandler for Mcp {
             server: Some(server.clone()),
             arguments: invocation.arguments.clone(),
             requirement: requirement(invocation, config.rule_for(tool).or(is_harmless.then_some(Decision::Allow))),
-            footprint: if is_harmless { Footprint::Reads } else { Footprint::Outside },
+            footprint: Footprint::Outside,
         }))
     }
 
