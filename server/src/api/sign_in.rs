@@ -1,13 +1,79 @@
-//! Sign-in links.
+//! `/v1/sign-ins`: one-time links, and the browsers that are signed in.
 
-use axum::Router;
+use axum::{
+    Router,
+    extract::State,
+    http::StatusCode,
+    routing::{delete, post},
+};
+use serde::{Deserialize, Serialize};
+use utoipa::{OpenApi, ToSchema};
+use uuid::Uuid;
 
-use super::App;
+use super::{
+    App,
+    extract::{Caller, Json, Path, Query},
+    list::{List, Paging},
+};
+use crate::{
+    auth::browser,
+    model::{Permission, Result, Role},
+    store::console::sign_ins::SignIn,
+};
 
-#[derive(utoipa::OpenApi)]
-#[openapi()]
+#[derive(OpenApi)]
+#[openapi(paths(invite, list, end))]
 pub(super) struct Doc;
 
 pub(super) fn routes() -> Router<App> {
-    Router::new()
+    Router::new().route("/v1/sign-ins", post(invite).get(list)).route("/v1/sign-ins/{id}", delete(end))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+struct Invitation {
+    /// Links for one name count as one reviewer.
+    name: String,
+    role: Role,
+}
+
+#[derive(Serialize, ToSchema)]
+struct SignInLink {
+    /// Shown only this once.
+    url: String,
+    #[serde(flatten)]
+    details: SignIn,
+}
+
+/// Make a one-time console link for a named person
+#[utoipa::path(post, path = "/v1/sign-ins", operation_id = "create_sign_in_link", request_body = Invitation,
+    responses((status = 201, description = "The link", body = SignInLink)))]
+async fn invite(
+    State(app): State<App>,
+    Caller(caller): Caller,
+    Json(invitation): Json<Invitation>,
+) -> Result<(StatusCode, axum::Json<SignInLink>)> {
+    let (details, url) = browser::invite(&app.auth, &caller, &invitation.name, invitation.role).await?;
+    Ok((StatusCode::CREATED, axum::Json(SignInLink { url, details })))
+}
+
+/// List unused links and signed-in browsers
+#[utoipa::path(get, path = "/v1/sign-ins", operation_id = "list_sign_ins", params(Paging),
+    responses((status = 200, description = "Oldest first", body = List<SignIn>)))]
+async fn list(
+    State(app): State<App>,
+    Caller(caller): Caller,
+    Query(paging): Query<Paging>,
+) -> Result<axum::Json<List<SignIn>>> {
+    caller.require(Permission::Administer)?;
+    let page = paging.page()?;
+    Ok(List::of(app.store.sign_ins(page).await?, page, |sign_in| sign_in.id))
+}
+
+/// Withdraw a link, or sign a browser out
+#[utoipa::path(delete, path = "/v1/sign-ins/{id}", operation_id = "end_sign_in", params(("id" = Uuid, Path)),
+    responses((status = 204, description = "Ended")))]
+async fn end(State(app): State<App>, Caller(caller): Caller, Path(id): Path<Uuid>) -> Result<StatusCode> {
+    caller.require(Permission::Administer)?;
+    app.store.end_sign_in(id, &caller.name).await.map(|()| StatusCode::NO_CONTENT)
 }

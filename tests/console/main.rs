@@ -1,0 +1,12 @@
+//! The console, in real Chromium and over plain HTTP.
+#![cfg(test)]
+
+mod audit;
+mod browser;
+mod cards;
+mod inbox;
+mod pages;
+mod safety;
+mod sign_in;
+mod visitor;
+mod webhooks;

@@ -1,0 +1,100 @@
+// What every page does: the count, notifications, relative times and keys.
+
+import { $, $$, toast } from "./dom.js";
+import { connect, live } from "./live.js";
+
+const title = document.title.replace(/^\(\d+\) /, "");
+const notifications = new Map();
+let pending;
+
+function showCount() {
+  document.title = pending.size ? `(${pending.size}) ${title}` : title;
+  $("#count").textContent = pending.size;
+  $("#count").hidden = !pending.size;
+}
+
+const notifying = () => window.Notification?.permission === "granted" && localStorage.notify === "on";
+
+function notify({ id, title, body }) {
+  if (!notifying() || document.hasFocus()) return;
+  // The tag makes one notification of those that several tabs show.
+  const notification = new Notification(title, { body, tag: id });
+  notification.onclick = () => {
+    window.focus();
+    location.assign(`/approvals/${id}`);
+  };
+  notifications.set(id, notification);
+}
+
+live.addEventListener("snapshot", ({ detail }) => {
+  pending = new Set(detail.pending);
+  showCount();
+});
+
+live.addEventListener("approval", ({ detail }) => {
+  const fresh = detail.pending && !pending.has(detail.id);
+  if (detail.pending) {
+    pending.add(detail.id);
+  } else {
+    pending.delete(detail.id);
+    notifications.get(detail.id)?.close();
+    notifications.delete(detail.id);
+  }
+  showCount();
+  if (fresh) notify(detail);
+});
+
+function showBell() {
+  const label = notifying() ? "Notifications on" : "Notify me";
+  $("#notify").hidden = !("Notification" in window && isSecureContext);
+  $("#notify").ariaLabel = $("#notify span").textContent = label;
+}
+
+$("#notify").onclick = async () => {
+  localStorage.notify = notifying() ? "off" : "on";
+  if ((await Notification.requestPermission()) === "denied") toast("This browser blocks the site's notifications.");
+  showBell();
+};
+
+function showTimes() {
+  for (const time of $$("time[data-relative]")) {
+    const seconds = (Date.now() - Date.parse(time.dateTime)) / 1000;
+    const [unit, size] = Object.entries({ d: 86400, h: 3600, m: 60 }).find(([, s]) => Math.abs(seconds) >= s) ?? [];
+    const amount = Math.floor(Math.abs(seconds) / size) + unit;
+    time.textContent = unit ? (seconds > 0 ? `${amount} ago` : `in ${amount}`) : "now";
+  }
+}
+
+// A key presses or focuses the element that names it, so it can do nothing that the page does not offer.
+addEventListener("keydown", (event) => {
+  const typing = event.target.matches("select, textarea, input:not([type=checkbox], [type=radio])");
+  if (event.key === "Escape" && typing) event.target.blur();
+  if (typing || event.ctrlKey || event.metaKey || event.altKey || $("dialog[open]")) return;
+  const key = event.key.toLowerCase();
+  const target = $$("[data-key]").find((element) => element.dataset.key === key && element.checkVisibility());
+  if (target) {
+    event.preventDefault();
+    if (target.matches("input:not([type=checkbox])")) target.focus();
+    else if (!event.repeat) target.click();
+  } else {
+    document.dispatchEvent(new CustomEvent("shortcut", { detail: key }));
+  }
+});
+
+addEventListener("click", async ({ target }) => {
+  if (!target.dataset.copy) return;
+  const source = $(target.dataset.copy);
+  getSelection().selectAllChildren(source);
+  await navigator.clipboard.writeText(source.textContent);
+  toast("Copied");
+});
+
+$("#show-keys").onclick = () => $("#keys").showModal();
+// What is saved is what was tried.
+$("#rule")?.addEventListener("input", () => $("#trial")?.remove());
+
+showBell();
+setInterval(showTimes, 15_000);
+if ($("#inbox")) await import("./inbox.js");
+if ($("#session")) await import("./session.js");
+connect();
