@@ -6,6 +6,7 @@ mod git;
 mod grants;
 mod guardian;
 mod hooks;
+mod limits;
 mod permissions;
 mod profiles;
 mod rules;

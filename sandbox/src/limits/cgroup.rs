@@ -7,10 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::cleanup::{TRUNK_PREFIX, remove_at_exit, remove_trunk, sweep};
 use super::hierarchy::{Controller, Hierarchy, Version, locate};
 use super::settings::{Limits, NodeLimits, bytes};
 
-const TRUNK_PREFIX: &str = "tollgate-cells-";
 /// Where the server moves itself under v2, which keeps processes and controlled children apart.
 const SERVER_LEAF: &str = "tollgate-server";
 const CURE: &str = "run the server in a cgroup of its own that it may write, as systemd's Delegate=yes gives";
@@ -108,6 +108,7 @@ impl Trunk {
         sweep(&own);
         let path = own.join(format!("{TRUNK_PREFIX}{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed)));
         fs::create_dir(&path).map_err(naming(&path))?;
+        remove_at_exit(&path);
         let lock = File::open(&path)?;
         lock.lock()?;
         let trunk = Self { hierarchy, path, _lock: lock };
@@ -199,24 +200,6 @@ fn delegate(own: &Path, controllers: &[Controller]) -> io::Result<()> {
 fn enable(folder: &Path, controllers: &[Controller]) -> io::Result<()> {
     let names: Vec<String> = controllers.iter().map(|controller| format!("+{}", controller.name())).collect();
     write(&folder.join("cgroup.subtree_control"), &names.join(" "))
-}
-
-fn sweep(own: &Path) {
-    for entry in fs::read_dir(own).into_iter().flatten().flatten() {
-        let is_trunk = entry.file_name().to_string_lossy().starts_with(TRUNK_PREFIX);
-        if is_trunk && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
-            remove_trunk(&entry.path());
-        }
-    }
-}
-
-/// A cgroup that still holds a process stays, for the next start to remove.
-fn remove_trunk(path: &Path) {
-    let entries = fs::read_dir(path).into_iter().flatten().flatten();
-    let branches = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path());
-    for folder in branches.chain([path.to_owned()]) {
-        let _ = fs::remove_dir(folder);
-    }
 }
 
 fn host_memory() -> u64 {

@@ -6,6 +6,7 @@
 
 mod cell;
 mod cgroup;
+mod cleanup;
 mod disk;
 mod enter;
 mod hierarchy;

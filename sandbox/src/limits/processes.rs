@@ -55,7 +55,7 @@ pub(super) fn kill_commands(cell: &Watched, breach: Breach) {
     }
 }
 
-fn end(pid: u32) {
+pub(super) fn end(pid: u32) {
     // It may have ended by itself.
     let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
 }
