@@ -66,6 +66,17 @@ async fn a_model_that_escalates_from_the_start_also_costs_one_question() {
 }
 
 #[tokio::test]
+async fn gits_vaguer_complaints_also_lead_to_the_question() {
+    let (app, root) = start().await;
+    let session = attach(&app, &root.join("main")).await;
+    for (command, workdir) in [("git branch topic/a", "."), ("git config a.b c", "d")] {
+        let (_, approval) =
+            session.ask(function_call("shell_command", json!({"command": command, "workdir": workdir}))).await;
+        assert_eq!(approval["rights"]["write"], json!([root.join("main/.git")]), "{command}");
+    }
+}
+
+#[tokio::test]
 async fn commands_start_whatever_shape_the_repository_has() {
     let (app, root) = start().await;
     let layouts = "git -C main worktree add -q ../linked; mkdir plain two; git init -q two/a; git init -q two/b
@@ -94,7 +105,7 @@ async fn a_refused_config_write_is_reported_with_a_grant_on_offer_and_leaves_no_
     let call = session.sh("git push -u origin b").await;
     let denials = call["result"]["denials"].as_array().unwrap();
     assert!(denials.iter().any(|denial| denial["path"] == json!(root.join("main/.git/config"))), "{}", call.output());
-    assert_says(call.output(), &format!("\"write\":[{:?}]", root.join("main/.git")));
+    assert_says(call["result"]["notes"][0].as_str().unwrap(), &format!("\"write\":[{:?}]", root.join("main/.git")));
     assert_eq!(on_host(&root, "find . -name '*.lock'; git -C main/remote.git branch").await, "  b\n");
 }
 

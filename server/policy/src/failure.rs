@@ -15,9 +15,12 @@ const MAX_LINE_BYTES: usize = 8192;
 /// Some tools name the path a few lines above the system's error, in a chain of causes.
 const LINES_ABOVE: usize = 4;
 
+/// Git gives no reason when it cannot make the folder of a branch.
+const GIT_FOLDER: &str = "unable to create directory for ";
+
 const SYMPTOMS: &[(Symptom, &[&str])] = &[
     (Symptom::ReadOnly, &["read-only file system", "erofs", "resource busy", "ebusy"]),
-    (Symptom::Denied, &["permission denied", "operation not permitted", "eacces", "eperm"]),
+    (Symptom::Denied, &["permission denied", "operation not permitted", "eacces", "eperm", GIT_FOLDER]),
     (Symptom::Missing, &["no such file or directory", "directory nonexistent", "enoent", "not a git repository:"]),
 ];
 
@@ -93,6 +96,9 @@ fn intent(line: &str) -> Intent {
 
 /// What is quoted on the line, or failing that, what looks like a path.
 fn names(line: &str) -> Vec<&str> {
+    if let Some((_, path)) = line.split_once(GIT_FOLDER) {
+        return vec![path.trim_end()];
+    }
     let quoted = quoted(line);
     if !quoted.is_empty() {
         return quoted;

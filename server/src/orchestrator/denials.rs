@@ -67,6 +67,12 @@ pub(super) async fn confirm(
     action: &CommandAction,
     mut named: Vec<NamedPath>,
 ) -> Result<Vec<Denial>> {
+    // Git names its own files from the top of the work tree, whichever folder it was started in.
+    let from_top = |it: &NamedPath| {
+        let within = it.path.strip_prefix(&action.cwd).ok().filter(|within| within.starts_with(".git"))?;
+        (it.symptom != Symptom::Missing).then(|| NamedPath { path: standing.session.cwd.join(within), ..it.clone() })
+    };
+    named.extend(named.iter().filter_map(from_top).collect::<Vec<_>>());
     let roots = &session.worker.config.sandbox.grantable_roots;
     // A missing file is the commonest failure of all. In a visible place, it is worth a look inside the cell only if
     // a link could lead from there to something grantable.
