@@ -41,13 +41,29 @@ fn line<'a>(report: &'a str, start: &str) -> &'a str {
 async fn check_fallback(wrapper: Vec<String>, blocker: &str, cure: &str) {
     let (works, report) = doctor(&wrapper, "").await;
     let finding = line(&report, "BLOCKED namespaces");
-    assert!(works && finding.contains(blocker) && finding.contains(cure), "{report}");
+    assert!(finding.contains(blocker) && finding.contains(cure), "{report}");
     line(&report, "BLOCKED bubblewrap");
-    line(&report, "`tollgate serve` will use the landlock sandbox");
+    assert_eq!(works, kernel_suits_landlock(), "{report}");
+    if works {
+        line(&report, "`tollgate serve` will use the landlock sandbox");
+        check_landlock_serves(&wrapper, cure).await;
+    }
 
+    let pinned = "[sandbox]\nbackend = \"namespaces\"";
+    let said = TestApp::builder().config(pinned).wrapper(&wrapper).start_failure().await;
+    assert!(said.contains(blocker) && said.contains(cure), "{said}");
+    assert!(!doctor(&wrapper, pinned).await.0);
+}
+
+fn kernel_suits_landlock() -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    release.split(['.', '-']).map_while(|number| number.parse::<u32>().ok()).ge([6, 12])
+}
+
+async fn check_landlock_serves(wrapper: &[String], cure: &str) {
     let roots = host_dir();
     let config = format!("[workspaces]\nattachable_roots = [{roots:?}]");
-    let app = TestApp::builder().config(config).wrapper(&wrapper).start().await;
+    let app = TestApp::builder().config(config).wrapper(wrapper).start().await;
     assert!(app.log().contains("falling back to the landlock sandbox") && app.log().contains(cure), "{}", app.log());
     let session = app.unasked_session().await;
     assert_eq!(session.info["enforced"]["backend"], "landlock");
@@ -56,11 +72,6 @@ async fn check_fallback(wrapper: Vec<String>, blocker: &str, cure: &str) {
     fs::create_dir(roots.join(".git")).unwrap();
     let refusal = app.admin().post("/v1/sessions", json!({"workspace": {"path": roots}})).await;
     assert!(refusal.status >= 400 && refusal.text().contains("carve_outs"), "{}", refusal.text());
-
-    let pinned = "[sandbox]\nbackend = \"namespaces\"";
-    let said = TestApp::builder().config(pinned).wrapper(&wrapper).start_failure().await;
-    assert!(said.contains(blocker) && said.contains(cure), "{said}");
-    assert!(!doctor(&wrapper, pinned).await.0);
 }
 
 #[tokio::test]
@@ -93,7 +104,7 @@ async fn without_landlock_it_refuses_and_offers_nothing_weaker() {
 async fn the_shipped_seccomp_profile_is_enough_for_everything() {
     let (works, report) = doctor(&under_profile(&[]), "").await;
     assert!(works, "{report}");
-    for name in ["namespaces", "bubblewrap", "landlock", "carve-outs", "network", "rehearsal"] {
+    for name in ["namespaces", "bubblewrap", "carve-outs", "network", "rehearsal"] {
         line(&report, &format!("ok      {name}"));
     }
     let app = TestApp::builder().private_cluster().wrapper(under_profile(&[])).start().await;

@@ -1,4 +1,4 @@
-"""Runs a program under a container runtime's seccomp profile: under_profile.py PROFILE [--without CALL]... -- PROGRAM..."""
+"""Runs a program under a container runtime's seccomp profile, less the calls named by --without."""
 
 import argparse
 import ctypes

@@ -18,18 +18,25 @@ pub fn pipe() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((reader, writer))
 }
 
+/// What a pipe holds at first, and the most that an ordinary user may ask for.
+const FIRST_CAPACITY: usize = 64 << 10;
+const LARGE_CAPACITY: i32 = 1 << 20;
+
 #[derive(Debug)]
-pub struct Stream(AsyncFd<OwnedFd>);
+pub struct Stream {
+    fd: AsyncFd<OwnedFd>,
+    enlarged: bool,
+}
 
 impl Stream {
     pub fn new(fd: OwnedFd) -> io::Result<Self> {
         fcntl(&fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Self(crate::sys::watch(fd, Interest::READABLE | Interest::WRITABLE)?))
+        Ok(Self { fd: crate::sys::watch(fd, Interest::READABLE | Interest::WRITABLE)?, enlarged: false })
     }
 
     /// Waits until [`Self::try_read`] may have something to give.
     pub async fn readable(&self) -> io::Result<()> {
-        self.0.readable().await.map(drop)
+        self.fd.readable().await.map(drop)
     }
 
     /// Always asks the kernel, so after a command's exit it finds all that the command printed.
@@ -39,8 +46,8 @@ impl Stream {
             asked = true;
             read(fd, buffer)
         };
-        let result = self.0.try_io(Interest::READABLE, read_now);
-        if asked { result } else { read(self.0.get_ref(), buffer) }
+        let result = self.fd.try_io(Interest::READABLE, read_now);
+        if asked { result } else { read(self.fd.get_ref(), buffer) }
     }
 }
 
@@ -54,16 +61,27 @@ fn read(fd: &OwnedFd, buffer: &mut [u8]) -> io::Result<usize> {
 
 impl AsFd for Stream {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.fd.as_fd()
     }
 }
 
 impl AsyncRead for Stream {
-    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         loop {
-            let mut guard = ready!(self.0.poll_read_ready(context))?;
+            let mut guard = ready!(self.fd.poll_read_ready(context))?;
             if let Ok(result) = guard.try_io(|fd| read(fd.get_ref(), buffer.initialize_unfilled())) {
-                return Poll::Ready(result.map(|count| buffer.advance(count)));
+                let count = result?;
+                // A command that fills its pipe gets a larger one, and so waits for us less often. Pipes count against
+                // a quota, so the others stay small; and if this fails, only speed is lost.
+                if count >= FIRST_CAPACITY && !std::mem::replace(&mut self.enlarged, true) {
+                    let _ = fcntl(&self.fd, FcntlArg::F_SETPIPE_SZ(LARGE_CAPACITY));
+                }
+                buffer.advance(count);
+                return Poll::Ready(Ok(()));
             }
         }
     }
@@ -72,7 +90,7 @@ impl AsyncRead for Stream {
 impl AsyncWrite for Stream {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         loop {
-            let mut guard = ready!(self.0.poll_write_ready(context))?;
+            let mut guard = ready!(self.fd.poll_write_ready(context))?;
             let closed = guard.ready().is_write_closed();
             match guard.try_io(|fd| Ok(nix::unistd::write(fd, bytes)?)) {
                 Ok(result) => return Poll::Ready(result),

@@ -32,7 +32,10 @@ macro_rules! on_every_backend {
 
             #[tokio::test]
             async fn landlock() {
-                super::$name(super::Host::new(SandboxType::Landlock).await).await;
+                match crate::harness::kernel_suits_landlock() {
+                    true => super::$name(super::Host::new(SandboxType::Landlock).await).await,
+                    false => crate::harness::assert_landlock_is_refused().await,
+                }
             }
         }
     )*};
@@ -54,6 +57,18 @@ pub fn service(request: &[u8], mut fds: Vec<OwnedFd>) -> Vec<u8> {
 /// A temporary folder that the cells' user can enter.
 pub fn open_folder() -> TempDir {
     tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o755)).tempdir().unwrap()
+}
+
+/// Goes by the kernel's version and not by what the sandbox finds, so that no test can pass by being refused.
+pub fn kernel_suits_landlock() -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    release.split(['.', '-']).map_while(|number| number.parse::<u32>().ok()).ge([6, 12])
+}
+
+pub async fn assert_landlock_is_refused() {
+    let folder = open_folder();
+    let started = Sandbox::start(Config { backend: Some(SandboxType::Landlock), ..Config::new(folder.path()) }).await;
+    assert!(started.err().unwrap().to_string().contains("landlock: before Linux 6.12"));
 }
 
 pub struct Host {

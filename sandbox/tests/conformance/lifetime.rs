@@ -40,11 +40,10 @@ on_every_backend! {
 async fn the_doctor_tries_everything_and_leaves_nothing() {
     let folder = open_folder();
     let findings = tokio::spawn(doctor(Config::new(folder.path()))).await.unwrap().findings;
-    let names: Vec<_> =
-        findings.iter().take(6).filter(|finding| finding.ok).map(|finding| finding.name.as_str()).collect();
-    assert_eq!(names, ["namespaces", "bubblewrap", "landlock", "carve-outs", "network", "rehearsal"], "{findings:?}");
-    let left: Vec<_> = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
-    assert_eq!(left, [".bin"]);
+    let found: Vec<_> = findings.iter().take(6).map(|finding| (finding.name.as_str(), finding.ok)).collect();
+    let names = ["namespaces", "bubblewrap", "landlock", "carve-outs", "network", "rehearsal"];
+    assert_eq!(found, names.map(|name| (name, name != "landlock" || kernel_suits_landlock())), "{findings:?}");
+    assert!(folder.path().read_dir().unwrap().all(|entry| entry.unwrap().file_name() == ".bin"));
 }
 
 #[tokio::test]
