@@ -4,9 +4,11 @@ use std::{
     collections::{HashMap, VecDeque},
     path::Path,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
+use tokio::time::timeout;
 use tollgate_files::Recover;
 use tollgate_sandbox::{
     Access, Cell, CellPaths, CellSpec, FileSystemPolicy, Preset, View, ViewCloser, ViewKind, ViewSpec,
@@ -29,6 +31,9 @@ const UNATTENDED: &[(&str, &str)] = &[
 
 /// How many calls that left processes behind are still named in questions and lists.
 const MOST_LINGERING: usize = 1024;
+
+/// A command can stall a recovery, which holds the lock that stopping the cell needs.
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Workspace {
     pub worker: Arc<Worker>,
@@ -56,6 +61,8 @@ struct State {
     granted: Vec<(SessionId, Rights, ViewCloser)>,
     /// A transaction may have been cut short since the journals were last read.
     unrecovered: bool,
+    /// The same for the journal of the `apply_patch` program, which only a command's own view may act on.
+    command_patch_unrecovered: bool,
     deleted: bool,
 }
 
@@ -149,7 +156,7 @@ impl Workspace {
             for kind in [ViewKind::Service, ViewKind::Normal, ViewKind::Widened] {
                 self.recover(&cell, kind).await?;
             }
-            state.unrecovered = false;
+            (state.unrecovered, state.command_patch_unrecovered) = (false, true);
         }
         Ok(state.cell.insert(cell).clone())
     }
@@ -161,7 +168,9 @@ impl Workspace {
         let wide = spec.grantable_roots.iter().fold(narrow.clone(), |policy, root| policy.with(root, Access::Write));
         let policy = if self.worker.sandbox.check(&spec, &wide).is_ok() { wide } else { narrow };
         let view = cell.view(ViewSpec { kind, policy });
-        if let Err(error) = jobs::try_run(&view, Recover { journal: self.paths.journal(kind) }, Vec::new()).await? {
+        let job = jobs::try_run(&view, Recover { journal: self.paths.journal(kind) }, Vec::new());
+        let late = |_| Error::Unavailable("an interrupted change is still being recovered; try again".into());
+        if let Err(error) = timeout(RECOVERY_PATIENCE, job).await.map_err(late)?? {
             // The next patch tries again, and is refused if that fails. The files must stay within reach meanwhile.
             tracing::warn!(session = %self.id, %error, "cannot recover an interrupted change");
         }
@@ -184,6 +193,7 @@ impl Workspace {
             }
             // It may have died in the middle of a patch.
             if kind == ViewKind::Normal {
+                state.command_patch_unrecovered = true;
                 self.recover(&cell, kind).await?;
             }
         }
@@ -197,6 +207,9 @@ impl Workspace {
         if let Some((session, rights)) = granted.filter(|(_, rights)| !rights.is_empty()) {
             state.granted.retain(|(_, _, view)| !view.is_finished());
             state.granted.push((session, rights.clone(), view.closer()));
+        }
+        if kind == ViewKind::Normal && std::mem::take(&mut state.command_patch_unrecovered) {
+            let _ = timeout(RECOVERY_PATIENCE, self.recover_command_patch(&view)).await;
         }
         Ok(view)
     }
