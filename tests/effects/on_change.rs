@@ -119,3 +119,55 @@ async fn calls_in_parallel_each_keep_their_changes() {
     }
     assert_eq!(session.stdout("python3 -c ''; sort /tmp/list").await, "0\n1\n2\n3\n");
 }
+
+#[tokio::test]
+async fn the_bash_tool_keeps_the_state_of_an_approved_command_and_not_of_a_denied_one() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({"approval_mode": "on_change"})).await;
+    let bash = |command: &str| function_call("bash", json!({"command": command}));
+    session.call_deciding(bash("export A=approved; touch a"), json!({"decision": "approved"})).await;
+    session.call_deciding(bash("export A=denied; touch b"), json!({"decision": "denied"})).await;
+    let call = session.call(bash("python3 -c ''; export B=unasked")).await;
+    assert_eq!(call["result"]["shell_state"], Value::Null);
+    assert_eq!(session.call(bash("python3 -c ''; echo $A $B")).await.stdout(), "approved unasked\n");
+}
+
+#[tokio::test]
+async fn exec_command_is_rehearsed_and_an_effect_approved_for_the_session_is_applied_once() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({"approval_mode": "on_change"})).await;
+    let append = || function_call("exec_command", json!({"cmd": "echo $RANDOM >> a", "yield_time_ms": 30_000}));
+    let (_, approval) = session.call_deciding(append(), json!({"decision": "approved_for_session"})).await;
+    assert!(approval["diff"].as_str().unwrap().ends_with(&format!("\n+{}", session.read_text("a").await)));
+    assert!(!session.call(append()).await.asked());
+    assert_eq!(session.read_text("a").await.lines().count(), 2);
+}
+
+#[tokio::test]
+async fn cancelling_a_rehearsal_leaves_nothing() {
+    let server = Server::start().await;
+    let folder = server.folder("on_change", "").await;
+    let marker = unique("rehearsed");
+    let call = folder.session.submit(sh(&format!("touch a; exec -a {marker} sleep 300"))).await;
+    wait_until("it to start", async || !processes_matching(&marker).is_empty()).await;
+    folder.session.cancel(&call).await;
+    assert_eq!(folder.session.finish(&call).await.status(), "cancelled");
+    assert_eq!((folder.host("ls"), processes_matching(&marker)), (String::new(), Vec::new()));
+    wait_until("the layer to go", async || server.layers().is_empty()).await;
+}
+
+#[tokio::test]
+async fn an_ordinary_users_server_applies_and_undoes_changes_in_locked_folders() {
+    let app = TestApp::builder().ordinary_user().start().await;
+    let session = app.session(json!({"approval_mode": "on_change"})).await;
+    let lock = sh("mkdir locked; echo 1 > locked/a; chmod 0 locked/a; chmod 500 locked");
+    let edit = sh("chmod 700 locked; echo 2 > locked/b; chmod 500 locked");
+    for (turn, item) in [("1", lock), ("2", edit)] {
+        let (call, approval) = session.in_turn(turn).call_deciding(item, json!({"decision": "approved"})).await;
+        assert_eq!((call.status(), &approval["kind"]), ("completed", &json!("effect")));
+    }
+    assert_eq!(session.stdout("stat -c %a locked locked/a; cat locked/b").await, "500\n0\n2\n");
+    undo(&session, "2", false).await.expect(200);
+    undo(&session, "1", false).await.expect(200);
+    assert_eq!(session.stdout("ls -A").await, "");
+}

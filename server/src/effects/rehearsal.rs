@@ -5,6 +5,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 use tollgate_effects::{Applied, ApplyLayer, DropLayer, Effect, ReadLayer, Reading};
 use tollgate_sandbox::{CellSpec, View, ViewKind, ViewSpec};
 use tollgate_tools::{CaptureBuffer, Outcome, OutputBody, ToolOutput};
@@ -18,6 +20,11 @@ use crate::{
 
 /// How much of the output a reviewer is shown.
 const SHOWN_OUTPUT_BYTES: usize = 16 << 10;
+
+/// Each rehearsal's cell has the session's limits to itself, so only this many of a workspace run at once.
+const MOST_AT_ONCE: usize = 4;
+
+struct Stage(Semaphore);
 
 pub enum Rehearsal {
     /// The command changed nothing at all.
@@ -39,8 +46,13 @@ pub struct Layer {
 pub async fn rehearse<F: Future<Output = Result<ToolOutput>>>(
     session: &Arc<LiveSession>,
     action: &CommandAction,
+    cancel: &CancellationToken,
     command: impl FnOnce(Arc<View>) -> F,
 ) -> Rehearsal {
+    let stage = session.workspace.slots.get_or(|| Stage(Semaphore::new(MOST_AT_ONCE)));
+    let Some(_place) = cancel.run_until_cancelled(stage.0.acquire()).await else {
+        return Rehearsal::Unavailable("the call was cancelled".into());
+    };
     let layer = Layer { id: Uuid::now_v7().simple().to_string() };
     let rehearsal = match obstacle(session, action).await {
         Ok(Some(reason)) => return Rehearsal::Unavailable(reason.to_owned()),

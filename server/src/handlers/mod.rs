@@ -41,6 +41,9 @@ pub trait ToolHandler: Send + Sync {
     /// Does what was cleared. A command or a patch must watch `invocation.call.cancel`; any other is dropped.
     async fn handle(&self, invocation: &ToolInvocation, cleared: &Cleared) -> Result<ToolOutput, HandlerError>;
 
+    /// A rehearsed `handle` keeps nothing for later calls, but notes it in its output. This comes once that stands.
+    fn adopt(&self, _invocation: &ToolInvocation, _output: &mut ToolOutput) {}
+
     /// Whether a known-safe command leaves nothing behind in this handler, so that it may start before the store
     /// has said that the call is no repeat.
     fn is_stateless(&self) -> bool {

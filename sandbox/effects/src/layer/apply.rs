@@ -12,8 +12,15 @@ use serde::{Deserialize, Serialize};
 use tollgate_files::{Job, JobError};
 use tollgate_patch::Transaction;
 
-use super::{LAYERS, Layer, Plan, Saved};
-use crate::{entry::Changes, path::RelPath, scope::Scope, store::Store, tree::Tree, write};
+use super::{LAYERS, Layer, Plan, Saved, Time};
+use crate::{
+    entry::{Changes, nanos},
+    path::RelPath,
+    scope::Scope,
+    store::Store,
+    tree::Tree,
+    write,
+};
 
 /// Applies what [`super::ReadLayer`] found, if everything it touches is still as it was then.
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,7 +51,7 @@ impl ApplyLayer {
     fn apply(&self) -> Result<Applied, JobError> {
         let failed = |error| JobError::io("cannot apply the rehearsal", &error);
         let layer = Layer::new(&self.scope.store, &self.id);
-        let Ok(Saved { plans, result }) = layer.load() else { return Ok(Applied::Stale) };
+        let Ok(Saved { plans, result, read_at }) = layer.load() else { return Ok(Applied::Stale) };
         let mut transaction = Transaction::begin(&self.scope.journal)?;
         let mut overlays = Vec::new();
         for (index, (root, plan)) in plans.into_iter().enumerate() {
@@ -56,14 +63,16 @@ impl ApplyLayer {
             changes.append(&mut quiet);
             overlays.push((upper, lower, changes, times));
         }
+        let waited = nanos(SystemTime::now()).saturating_sub(read_at);
         for (upper, lower, changes, _) in &overlays {
             write::stage(&mut transaction, lower, changes, |path, _| upper.file(path))?;
         }
         transaction.commit()?;
         for (_, lower, _, times) in &overlays {
-            for (path, nanos) in times {
+            for Time { path, modified, follows_clock } in times {
+                let modified = time(if *follows_clock { modified + waited } else { *modified });
                 // The change stands by now; a file that keeps the present time at worst causes a rebuild.
-                let _ = lower.file(path).and_then(|file| file.set_modified(time(*nanos)));
+                let _ = lower.file(path).and_then(|file| file.set_modified(modified));
             }
         }
         Ok(Applied::Done(result))

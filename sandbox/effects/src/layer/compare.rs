@@ -8,9 +8,9 @@ use std::{
 
 use rustix::{buffer::spare_capacity, fs::FileType};
 
-use super::Plan;
+use super::{Plan, Time};
 use crate::{
-    entry::{Change, Stamp},
+    entry::{Change, Stamp, TICK},
     path::RelPath,
     scan::check_count,
     scope::Scope,
@@ -89,7 +89,12 @@ impl Overlay<'_> {
             if let Some(new) = it.new.filter(|new| new.kind() == FileType::RegularFile)
                 && (change.bytes_to_write().is_some() || it.old.is_some_and(|old| old.modified != new.modified))
             {
-                plan.times.push((it.path.clone(), new.modified));
+                let is_fresh = (self.started - TICK.as_nanos() as i64..=new.changed).contains(&new.modified);
+                plan.times.push(Time {
+                    path: it.path.clone(),
+                    modified: new.modified,
+                    follows_clock: shown && is_fresh,
+                });
             }
             // Opening a file for writing copies it up, changed or not.
             if change.old == change.new {

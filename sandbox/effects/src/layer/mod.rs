@@ -27,7 +27,15 @@ struct Plan {
     /// Changes to scratch paths and `/tmp`. Their files are known by their stamps alone.
     quiet: Changes,
     /// Modification times, which build tools go by.
-    times: Vec<(RelPath, i64)>,
+    times: Vec<Time>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Time {
+    path: RelPath,
+    modified: i64,
+    /// It moves on by however long the approval took, lest a build made meanwhile look newer than the edit.
+    follows_clock: bool,
 }
 
 /// What is stored with a layer that has been read.
@@ -36,6 +44,7 @@ struct Saved {
     /// One for each overlay, with the folder that it lay over.
     plans: Vec<(PathBuf, Plan)>,
     result: String,
+    read_at: i64,
 }
 
 struct Layer(PathBuf);

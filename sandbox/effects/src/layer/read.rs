@@ -117,12 +117,12 @@ impl ReadLayer {
             let style = DiffStyle::Review { max_bytes: self.max_diff_bytes.saturating_sub(text.len() as u64) };
             diff::write(&plan.shown, prefix, style, load, &mut text, &mut effect.changes)?;
             let unchanged = |path| !plan.shown.contains_key(path) && !plan.quiet.contains_key(path);
-            effect.quiet += (plan.quiet.len() + plan.times.iter().filter(|(path, _)| unchanged(path)).count()) as u64;
+            effect.quiet += (plan.quiet.len() + plan.times.iter().filter(|time| unchanged(&time.path)).count()) as u64;
             plans.push((root.clone(), plan));
         }
         effect.diff = String::from_utf8_lossy(&text).into_owned();
         if !effect.is_empty() {
-            layer.save(&Saved { plans, result: self.result.clone() })?;
+            layer.save(&Saved { plans, result: self.result.clone(), read_at: nanos(SystemTime::now()) })?;
         }
         Ok(effect)
     }

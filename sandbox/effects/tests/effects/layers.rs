@@ -135,3 +135,12 @@ fn an_abandoned_layer_goes_with_the_next_one_that_is_dropped() {
     session.drop_layer("other", Duration::ZERO).unwrap();
     assert_eq!((session.sh("ls ../store/layers"), session.apply()), (String::new(), Applied::Stale));
 }
+
+#[test]
+fn an_edit_is_newer_than_a_build_made_while_it_waited() {
+    let session = Session::new("echo 1 > source");
+    session.effect("echo 2 > source");
+    session.sh("sleep 0.05; touch built; sleep 0.5");
+    session.apply();
+    session.sh("test source -nt built");
+}

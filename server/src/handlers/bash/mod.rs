@@ -29,6 +29,8 @@ use crate::{
 const LOADER: &str = r#"exec 254>&3 3>&-; IFS= read -rd '' __tollgate <&254; eval "$__tollgate""#;
 const WRAPPER: &str = include_str!("wrapper.bash");
 const MOST_STATE_BYTES: u64 = 1 << 20;
+/// The detail of an output that holds the state which its command left, until that is saved.
+const LEFT_STATE: &str = "shell_state";
 
 pub struct Bash;
 
@@ -62,14 +64,29 @@ impl ToolHandler for Bash {
                 let capacity = session.worker.config.limits.result_bytes;
                 command::run(invocation, &action, &cleared.confinement, None, capacity).await?
             }
-            (Action::Command(action), confinement) => run(invocation, action, confinement).await?,
+            (Action::Command(action), confinement) => {
+                let mut output = run(invocation, action, confinement).await?;
+                if invocation.call.origin.rehearsal.lock().is_none() {
+                    self.adopt(invocation, &mut output);
+                }
+                return Ok(output);
+            }
             _ => return Ok(ToolOutput::text("tool has been restarted.")),
         };
         Ok(ToolOutput { notes, ..ToolOutput::command(run) })
     }
+
+    fn adopt(&self, invocation: &ToolInvocation, output: &mut ToolOutput) {
+        if let Some(state) = output.details.remove(LEFT_STATE)
+            && let Err(error) =
+                serde_json::from_value(state).map_err(Error::internal).and_then(|it| save(&invocation.session, &it))
+        {
+            output.notes.push(format!("The shell's folder and variables are as before this command: {error}"));
+        }
+    }
 }
 
-async fn run(invocation: &ToolInvocation, action: &CommandAction, confinement: &Confinement) -> Result<Ran> {
+async fn run(invocation: &ToolInvocation, action: &CommandAction, confinement: &Confinement) -> Result<ToolOutput> {
     let (session, call) = (&invocation.session, &invocation.call);
     let before = found_by(invocation)?;
     let text = action.command.last().map_or("", String::as_str);
@@ -85,23 +102,20 @@ async fn run(invocation: &ToolInvocation, action: &CommandAction, confinement: &
     let extra = vec![exchange.try_clone().map_err(Error::internal)?.into()];
     let process = session.spawn(&call.origin, &wrapped, confinement, Io::Pipes { stdin: false }, extra).await?;
     let capacity = session.worker.config.limits.result_bytes;
-    let mut ran = command::collect(call, process, command::timeout(session, None), capacity).await?;
+    let Ran { run, notes } = command::collect(call, process, command::timeout(session, None), capacity).await?;
 
     let length = exchange.metadata().map_err(Error::internal)?.len().saturating_sub(fields.len() as u64);
     let mut written = vec![0; length.min(MOST_STATE_BYTES) as usize];
     let after =
         exchange.read_exact_at(&mut written, fields.len() as u64).ok().and_then(|()| ShellState::parse(&written));
-    match after {
-        Some(after) if after == *before => {}
-        Some(after) => {
-            if let Err(error) = save(session, &after) {
-                ran.notes.push(format!("The shell's folder and variables are as before this command: {error}"));
-            }
-        }
-        None if ran.run.outcome == Outcome::Cancelled => {}
-        None => ran.notes.push("The shell's folder and variables are as before this command.".into()),
-    }
-    Ok(ran)
+    let was_cancelled = run.outcome == Outcome::Cancelled;
+    let output = ToolOutput { notes, ..ToolOutput::command(run) };
+    Ok(match after {
+        Some(after) if after == *before => output,
+        Some(after) => output.with_detail(LEFT_STATE, serde_json::json!(after)),
+        None if was_cancelled => output,
+        None => output.with_note("The shell's folder and variables are as before this command."),
+    })
 }
 
 /// The state that the call first found, from which each of its attempts starts.

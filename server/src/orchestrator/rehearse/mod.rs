@@ -34,11 +34,15 @@ pub(super) async fn instead(
     action: &Action,
 ) -> Result<Rehearsed, Stop> {
     let Action::Command(command) = action else { return Ok(Rehearsed::No(None)) };
+    let done = |mut output| {
+        handler.adopt(invocation, &mut output);
+        Ok(Rehearsed::Done(output))
+    };
     // A call that is driven again goes on from the question that it had reached.
     match drive.approvals.last().map(|approval| approval.question.clone()) {
         Some(Question::Effect(shown)) => {
             if let Some(output) = drive.ask_and_apply(shown).await? {
-                return Ok(Rehearsed::Done(output));
+                return done(output);
             }
         }
         Some(Question::Command(asked)) => return Ok(Rehearsed::No(asked.not_rehearsed)),
@@ -63,7 +67,7 @@ pub(super) async fn instead(
             Rehearsal::Unavailable(why) => return Ok(Rehearsed::No(Some(why))),
         };
         if let Some(output) = output {
-            return Ok(Rehearsed::Done(output));
+            return done(output);
         }
     }
     Ok(Rehearsed::No(Some("its files keep changing while it is rehearsed".into())))
@@ -93,7 +97,7 @@ impl Drive {
             })
         };
         let footprint = if handler.is_stateless() { Footprint::Reads } else { Footprint::Outside };
-        let work = async { Ok(effects::rehearse(session, command, run).await) };
+        let work = async { Ok(effects::rehearse(session, command, &call.cancel, run).await) };
         let rehearsal = self.attempt(footprint, versions, work).await?;
         let ended = match &rehearsal {
             _ if call.cancel.is_cancelled() => Err(Stop::Cancelled),

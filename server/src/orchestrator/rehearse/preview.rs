@@ -64,7 +64,7 @@ async fn rehearse(session: &Arc<LiveSession>, call: &LiveCall, action: &CommandA
             _ => Ok(ToolOutput::command(run)),
         }
     };
-    Ok(match effects::rehearse(session, action, run).await {
+    Ok(match effects::rehearse(session, action, &stand_in.cancel, run).await {
         Rehearsal::Idle(report, _) => Preview::Shown(report),
         Rehearsal::Changed(report, layer) => {
             layer.discard(session);
