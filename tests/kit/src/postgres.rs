@@ -56,10 +56,14 @@ impl Postgres {
         self.url(&name)
     }
 
-    /// Stops every process without a checkpoint, then starts again, which replays the log.
-    pub fn crash_and_restart(&mut self) {
+    /// Stops every process without a checkpoint.
+    pub fn crash(&mut self) {
         self.server.signal(Signal::SIGQUIT);
         block_until("PostgreSQL to stop", || self.server.exit_status().is_some());
+    }
+
+    /// Starts again after a crash, which replays the log.
+    pub fn restart(&mut self) {
         self.server = launch(&self.folder);
     }
 

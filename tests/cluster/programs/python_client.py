@@ -1,0 +1,31 @@
+"""Uses each part of the Python client, and prints what it saw."""
+
+import asyncio
+import json
+
+from tollgate import Tollgate, TollgateError
+
+
+async def main() -> None:
+    async with Tollgate() as tollgate:
+        session, copy = await tollgate.create_session(name="client"), await tollgate.create_session()
+        await session.write_file("a b/#1?.txt", "written\n")
+        command = {"command": ["sh", "-c", "echo ran >>log; cat a*/* log"]}
+        call = await session.call({"type": "function_call", "call_id": "a/1", "name": "shell", "arguments": command})
+        await copy.upload(await session.download())
+        log = await copy.read_file("log")
+
+        refused = asyncio.create_task(copy.call({"type": "tool_use", "id": "2", "name": "shell", "input": command}))
+        while not (pending := await tollgate.pending_approvals(copy.id)):
+            await asyncio.sleep(0.05)
+        await tollgate.decide(pending[0]["id"], "denied", reason="no")
+        denied = (await refused)["status"]
+        await copy.delete()
+        try:
+            await copy.tools()
+        except TollgateError as error:
+            assert call["result"] is not None
+            print(json.dumps([call["result"]["stdout"], log.decode(), denied, error.status]))
+
+
+asyncio.run(main())

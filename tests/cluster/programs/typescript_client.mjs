@@ -1,0 +1,19 @@
+// Uses each part of the compiled TypeScript client, and prints what it saw.
+
+import { setTimeout as sleep } from "node:timers/promises";
+
+const { Tollgate } = await import(process.argv[2]);
+const tollgate = new Tollgate({ url: process.env.TOLLGATE_URL, token: process.env.TOLLGATE_TOKEN });
+const [session, copy] = [await tollgate.createSession({ name: "client" }), await tollgate.createSession()];
+await session.writeFile("a b/#1?.txt", "written\n");
+const input = { command: ["sh", "-c", "echo ran >>log; cat a*/* log"] };
+const call = await session.call({ type: "function_call", call_id: "a/1", name: "shell", arguments: input });
+await copy.upload(await session.download());
+const log = new TextDecoder().decode(await copy.readFile("log"));
+
+const refused = copy.batch([{ type: "tool_use", id: "2", name: "shell", input }]);
+while ((await tollgate.pendingApprovals(copy.id)).length === 0) await sleep(50);
+await tollgate.decide((await tollgate.pendingApprovals(copy.id))[0].id, { decision: "denied", reason: "no" });
+const [{ status }] = await refused;
+await copy.delete();
+console.log(JSON.stringify([call.result.stdout, log, status, await copy.tools().catch((error) => error.status)]));
