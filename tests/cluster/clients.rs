@@ -4,7 +4,7 @@ use axum::{Json, Router};
 use tokio::process::Command;
 use tollgate_testkit::*;
 
-use crate::{approve_next, next_question};
+use crate::next_question;
 
 fn program(interpreter: impl AsRef<std::ffi::OsStr>, script: &str, admin: &Client) -> Command {
     let mut command = Command::new(interpreter);
@@ -14,12 +14,28 @@ fn program(interpreter: impl AsRef<std::ffi::OsStr>, script: &str, admin: &Clien
     command
 }
 
+/// Runs a program while a reviewer approves, for the session, whatever is asked.
+async fn run_approving(app: &TestApp, program: &mut Command) -> String {
+    let reviewing = async {
+        loop {
+            app.admin()
+                .decide(&next_question(app).await, json!({"decision": "approved_for_session"}))
+                .await
+                .expect(200);
+        }
+    };
+    tokio::select! {
+        printed = run(program) => printed,
+        never = reviewing => never,
+    }
+}
+
 /// The server is killed while the client's first call waits for a reviewer.
 async fn check_client(mut app: TestApp, mut client: Command) {
     let reviewing = async {
-        next_question(&app).await;
+        let approval = next_question(&app).await;
         app.restart().await;
-        approve_next(&app).await;
+        app.admin().decide(&approval, json!({"decision": "approved"})).await.expect(200);
     };
     let (printed, ()) = tokio::join!(run(&mut client), reviewing);
     assert_eq!(serde_json::from_str::<Value>(&printed).unwrap(), json!(["written\nran\n", "ran\n", "rejected", 404]));
@@ -62,14 +78,7 @@ async fn the_agents_sdk_fixes_a_failing_test_with_one_command_and_one_network_ap
 
     let mut agent = program(python(), "tests/cluster/programs/agents_sdk.py", &session.agent);
     agent.args([&session.id, &format!("http://spec.test:{}/", spec.port())]);
-    let reviewing = async {
-        for kind in ["command", "network"] {
-            let approval = next_question(&app).await;
-            assert_eq!(approval["kind"], kind, "{approval}");
-            session.decide(&approval, "approved_for_session").await;
-        }
-    };
-    let (printed, ()) = tokio::join!(run(&mut agent), reviewing);
+    let printed = run_approving(&app, &mut agent).await;
 
     let report: Value = serde_json::from_str(&printed).unwrap();
     let told = &report["told"];
@@ -77,7 +86,9 @@ async fn the_agents_sdk_fixes_a_failing_test_with_one_command_and_one_network_ap
     assert!(told["fail"]["output"][0]["stderr"].as_str().unwrap().contains("AssertionError: Helo"), "{report:#}");
     assert_eq!(told["fix"]["status"], "completed", "{report:#}");
     assert_eq!(told["pass"]["output"][0]["stdout"], "passed\n", "{report:#}");
-    assert_eq!((&report["answer"], session.approvals().await.len()), (&json!("Fixed."), 2));
+    assert_eq!(report["answer"], "Fixed.");
+    let asked: Vec<Value> = session.approvals().await.iter().map(|approval| approval["kind"].clone()).collect();
+    assert_eq!(asked, ["command", "network"]);
 }
 
 /// Runs an example against a provider that asks for one command, and returns the provider's last request.
@@ -90,8 +101,7 @@ async fn run_example(provider: &str, conversation: &'static str, asks: Value, an
     let prefix = provider.to_uppercase();
     example.env(format!("{prefix}_BASE_URL"), model.url()).env(format!("{prefix}_API_KEY"), "unused");
 
-    let (printed, _) = tokio::join!(run(example.args(["scripted", "Make a file."])), approve_next(&app));
-    assert_eq!(printed, "Done.\n");
+    assert_eq!(run_approving(&app, example.args(["scripted", "Make a file."])).await, "Done.\n");
     let request: Value = serde_json::from_slice(&model.requests().pop().unwrap().body).unwrap();
     assert!(!request["tools"].as_array().unwrap().is_empty());
     request[conversation].as_array().unwrap().last().unwrap().clone()

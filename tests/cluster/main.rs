@@ -30,7 +30,3 @@ fn through(node: &TestApp, session: &Session) -> Session {
 async fn next_question(app: &TestApp) -> Value {
     eventually("a question", async || app.admin().list("/v1/approvals?status=pending").await.pop()).await
 }
-
-async fn approve_next(app: &TestApp) -> Value {
-    app.admin().decide(&next_question(app).await, json!({"decision": "approved"})).await.expect(200)
-}

@@ -138,3 +138,26 @@ async fn an_observer_that_keeps_reconnecting_sees_every_event_once() {
     };
     tokio::join!(writers, reader);
 }
+
+#[tokio::test]
+async fn a_request_that_claims_to_come_from_a_node_needs_the_clusters_signature() {
+    let database = Postgres::shared().create_database();
+    let relay = Mock::text("").await;
+    let worker = node(&database, "worker").args(["--advertise", &relay.url()]).start().await;
+    let (front, session) = tokio::join!(node(&database, "api").start(), worker.unasked_session());
+    session.write("file", "content").await;
+    through(&front, &session).read("file").await;
+
+    let forwarded = relay.requests().pop().unwrap();
+    assert!(!forwarded.headers.contains_key("authorization"), "a client's token stays on the node that took it");
+    let signed = forwarded.headers["tollgate-forwarded"].to_str().unwrap();
+    let unsigned = format!("{}.AAAA", signed.split('.').next().unwrap());
+    for (method, path, header, status) in [
+        (Method::GET, forwarded.uri.as_str(), signed, 200),
+        (Method::GET, &forwarded.uri, &unsigned, 401),
+        (Method::PUT, &forwarded.uri, signed, 401),
+        (Method::GET, "/v1/sessions", signed, 401),
+    ] {
+        Reply::of(worker.anonymous().request(method, path).header("tollgate-forwarded", header)).await.expect(status);
+    }
+}

@@ -22,7 +22,8 @@ export class Tollgate {
   }
 
   async createSession(settings: SessionSettings = {}): Promise<Session> {
-    const headers = { "idempotency-key": crypto.randomUUID() };
+    // It need only be unique, and Node 18 has no global `crypto`.
+    const headers = { "idempotency-key": [Date.now(), Math.random(), Math.random()].join("-") };
     const reply = await this.#transport.request("POST", "sessions", { json: settings, headers });
     return this.session(reply.json<{ id: string }>().id);
   }
