@@ -69,6 +69,10 @@ impl Ability {
         Self::Rehearsal,
     ];
 
+    pub fn name(self) -> &'static str {
+        self.description().rsplit('(').next().unwrap_or_default().trim_end_matches(')')
+    }
+
     /// Completes "the sandbox can ...".
     pub fn description(self) -> &'static str {
         match self {

@@ -149,12 +149,16 @@ pub struct Command {
     pub extra: Vec<OwnedFd>,
     /// Names the call in process lists and at the gate.
     pub tag: u64,
+    /// A path that is looked for, with the command's own rights, when it ends.
+    pub look_for: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Exit {
     pub outcome: Outcome,
     pub processes_remain: bool,
+    /// Whether [`Command::look_for`] may be there.
+    pub found: bool,
     /// For a command that failed, the limit that the session ran into meanwhile.
     pub breach: Option<Breach>,
 }

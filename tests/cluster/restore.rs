@@ -38,3 +38,21 @@ async fn a_dump_and_the_data_directory_restore_everything_into_a_new_cluster() {
     assert_eq!(session.read_text("copy").await, "ran\nran\n");
     while !events.until("approval.resolved").await.data.to_string().contains(approval["id"].as_str().unwrap()) {}
 }
+
+#[tokio::test]
+async fn the_data_directory_alone_restores_a_private_cluster() {
+    let mut old = TestApp::builder().private_cluster().start().await;
+    let session = old.session(json!({})).await;
+    let (waiting, approval) = session.ask(sh("cat kept >copy")).await;
+    session.write("kept", "text").await;
+    assert!(old.stop().await.success());
+    let (archive, restored) = (host_dir().join("data.tar"), host_dir());
+    run(Command::new("tar").arg("-C").arg(old.data_dir()).arg("-cf").arg(&archive).arg(".")).await;
+    run(Command::new("tar").arg("-C").arg(&restored).arg("-xpf").arg(&archive)).await;
+
+    let new = TestApp::builder().private_cluster().data_dir(restored).start().await;
+    let session = through(&new, &session);
+    session.decide(&approval, "approved").await;
+    session.finish(&waiting).await.assert_success();
+    assert_eq!(session.read_text("copy").await, "text");
+}

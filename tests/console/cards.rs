@@ -140,7 +140,11 @@ async fn tracker(Json(request): Json<Value>) -> axum::response::Response {
         }),
         Some("tools/list") => json!({"tools": [{"name": "close", "inputSchema": {"type": "object"}}]}),
         Some("tools/call") => json!({"content": [{"type": "text", "text": "closed"}]}),
-        _ => return StatusCode::ACCEPTED.into_response(),
+        _ if request["id"].is_null() => return StatusCode::ACCEPTED.into_response(),
+        _ => {
+            let error = json!({"code": -32601, "message": "Method not found"});
+            return Json(json!({"jsonrpc": "2.0", "id": request["id"], "error": error})).into_response();
+        }
     };
     Json(json!({"jsonrpc": "2.0", "id": request["id"], "result": result})).into_response()
 }

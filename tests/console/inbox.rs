@@ -15,7 +15,7 @@ async fn a_command_waits_appears_is_approved_in_the_browser_and_runs() {
     let (call, approval) = session.ask(sh("touch x")).await;
     browser.sees(&row(&approval), "touch x").await;
     browser.ready(&approval).await;
-    for shown in ["touch x", "first run", &session.cwd, &approval["reason"].as_str().unwrap()[1..]] {
+    for shown in ["touch x", "first run", &session.cwd, &approval["reason"].as_str().unwrap().replace('`', "")] {
         browser.sees(".card", shown).await;
     }
     browser.sees("#context", "ls").await;

@@ -5,7 +5,7 @@ use tokio_tungstenite::{connect_async, tungstenite::Error};
 use tollgate_testkit::*;
 
 use crate::{
-    browser::{Browser, id},
+    browser::{Browser, id, row},
     visitor::Visitor,
 };
 
@@ -16,10 +16,11 @@ async fn markup_and_control_characters_stay_text_on_every_page() {
     let app = TestApp::start().await;
     let browser = Browser::admin(&app).await;
     let owner = app.client(MARKUP, "agent").await;
-    let session = owner
+    let mut session = owner
         .session(json!({"name": format!("{MARKUP}\u{202e}"), "labels": {"k": MARKUP}}))
         .await
         .in_turn("\"><b id=planted>");
+    session.admin = app.admin();
     let script = format!("echo '{MARKUP}\u{202e}\u{200b}\x1b]0;\r' | tee out # {}end", "long ".repeat(2000));
     let plan = json!({"plan": [{"step": MARKUP, "status": "pending"}]});
     session.tool("update_plan", plan).await;
@@ -34,6 +35,8 @@ async fn markup_and_control_characters_stay_text_on_every_page() {
         assert!(text.as_str().unwrap().contains(MARKUP), "{page}");
         assert!(!text.as_str().unwrap().contains(['\u{202e}', '\u{200b}', '\x1b', '\r']), "{page}");
     };
+    // The card that someone else decided stays on show.
+    browser.click(&row(&approval)).await;
     browser.ready(&approval).await;
     check("the live inbox").await;
     assert_eq!(browser.texts(".script .unseen").await, ["U+202E", "U+200B", "ESC", "CR"]);
@@ -54,6 +57,15 @@ async fn markup_and_control_characters_stay_text_on_every_page() {
         browser.open(&page).await;
         check(&page).await;
     }
+}
+
+#[tokio::test]
+async fn blank_lines_do_not_push_the_rest_of_a_command_out_of_sight() {
+    let app = TestApp::start().await;
+    let (_, approval) = app.session(json!({})).await.ask(sh(&format!("touch a{}rm -r src", "\n".repeat(300)))).await;
+    let browser = Browser::admin(&app).await;
+    browser.ready(&approval).await;
+    assert_eq!(browser.texts(".script").await, ["touch a300 line breaks\nrm -r src"]);
 }
 
 #[tokio::test]

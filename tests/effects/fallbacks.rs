@@ -70,3 +70,11 @@ async fn a_terminal_falls_back() {
     let folder = server.folder("on_change", "").await;
     falls_back(&folder, function_call("exec_command", json!({"cmd": "python3", "tty": true})), "terminal").await;
 }
+
+#[tokio::test]
+async fn a_rehearsal_cannot_leave_a_patch_journal_to_be_played_back() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({"approval_mode": "on_change"})).await;
+    let (_, approval) = session.ask(sh("mkdir -p ~/.cache; ln -s /tmp ~/.cache/tollgate")).await;
+    assert_eq!(approval["not_rehearsed"], "it leaves ~/.cache/tollgate behind");
+}

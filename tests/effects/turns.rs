@@ -136,3 +136,43 @@ async fn a_bad_scratch_pattern_stops_the_start() {
     let error = TestApp::builder().config("[effects]\nscratch = [\"[z-a]\"]").start_failure().await;
     assert!(error.contains("bad scratch pattern"), "{error}");
 }
+
+#[tokio::test]
+async fn what_a_patch_writes_in_a_scratch_folder_is_in_the_diff_and_is_undone() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    session.in_turn("1").stdout("mkdir -p src/target; echo 1 >src/target/old.rs").await;
+    let patch = "*** Begin Patch\n*** Add File: src/target/arm.rs\n+1\n*** Update File: src/target/old.rs\n@@\n-1\n+2\n*** End Patch";
+    session.in_turn("2").call(custom_tool_call("apply_patch", patch)).await.assert_success();
+    let undone = undo(&session, "2", false).await.expect(200);
+    assert_eq!(paths(&undone), ["src/target/arm.rs", "src/target/old.rs"]);
+    assert_eq!(session.stdout("cd src/target; grep . *.rs /dev/null").await, "old.rs:1\n");
+}
+
+#[tokio::test]
+async fn build_output_that_came_with_the_workspace_leaves_room_for_its_sources() {
+    let app = TestApp::builder().config("[effects]\nmax_store_mb = 1").start().await;
+    let session = app.unasked_session().await.in_turn("1");
+    for number in 0..16 {
+        session.write(&format!("target/{number}"), vec![number; 1 << 16]).await;
+    }
+    session.write("a/b/c/source", "1\n").await;
+    session.stdout("echo 2 >a/b/c/source").await;
+    undo(&session, "1", false).await.expect(200);
+    assert_eq!(session.read_text("a/b/c/source").await, "1\n");
+}
+
+#[tokio::test]
+async fn a_turn_that_a_failed_checkpoint_ran_into_the_next_is_not_undone() {
+    let mut app = TestApp::builder().config("[effects]\nmax_files = 5").start().await;
+    let session = app.unasked_session().await;
+    session.in_turn("1").stdout("touch {1..9}").await;
+    session.in_turn("2").stdout("rm {1..8}; touch later").await;
+    session.in_turn("3").stdout("touch last").await;
+    app.restart().await;
+    for turn in ["1", "2"] {
+        undo(&session, turn, false).await.expect(409);
+    }
+    undo(&session, "3", false).await.expect(200);
+    assert_eq!(session.stdout("ls").await, "9\nlater\n");
+}

@@ -93,3 +93,25 @@ async fn a_broken_script_fails_with_the_reason() {
         assert!(status == "Script failed" && text.contains(expected), "{source}: {status}: {text}");
     }
 }
+
+#[tokio::test]
+async fn abort_ends_a_script_that_has_yielded() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    let source = r#"// @exec: {"yield_time_ms": 1}
+        try { await tools.shell({command: ["touch", "asked"]}) } catch {}
+        await tools.apply_patch("*** Begin Patch\n*** Add File: after\n+1\n*** End Patch")"#;
+    let call = session.call(script(source)).await;
+    let approval = eventually("the nested call to ask", async || session.pending().await.pop()).await;
+    session.decide(&approval, "abort").await;
+    assert!(wait_for_end(&session, call).await.output().starts_with("Script terminated"));
+    assert_eq!(session.read("after").await, None);
+}
+
+#[tokio::test]
+async fn a_nested_call_with_huge_arguments_fails_its_script() {
+    let app = TestApp::start().await;
+    let source = "await tools.shell({command: ['true'], more: Array(2e5).fill(0)})";
+    let (status, text) = outcome(&app.unasked_session().await, source).await;
+    assert!(status == "Script failed" && text.contains("over 262144 bytes"), "{status}: {text}");
+}

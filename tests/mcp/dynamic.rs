@@ -151,3 +151,31 @@ async fn registering_refuses_what_cannot_work_and_removing_ends_a_tool() {
     session.agent.delete(&session.path("/dynamic-tools/mine")).await.expect(204);
     assert_says(&session.tool("mine", json!({})).await, "failed", "unsupported call");
 }
+
+#[tokio::test]
+async fn an_answer_holds_only_for_the_command_that_was_shown_and_needs_the_rules_reviewers() {
+    let app = TestApp::builder().config("[[rules]]\nprefix = ['rm']\ndecision = 'prompt'\nreviewers = 2").start().await;
+    let session = app.session(json!({})).await;
+    let set = async |argv: &[&str]| {
+        register(&session, json!([{"name": "job", "description": "", "command": argv}])).await.expect(200)
+    };
+    set(&["touch", "first"]).await;
+    let (call, approval) = session.ask(function_call("job", json!({}))).await;
+    assert_eq!(approval["runs"], "touch first");
+    set(&["rm", "first"]).await;
+    session.decide(&approval, "approved_for_session").await;
+    let again = session.approval_for(&call).await;
+    assert_eq!((&again["runs"], &again["reviewers"]), (&json!("rm first"), &json!(2)));
+}
+
+#[tokio::test]
+async fn a_registered_webhooks_secret_is_stored_sealed_and_outlasts_a_restart() {
+    let mock = Mock::text(r#"{"output": "answered"}"#).await;
+    let mut app = TestApp::builder().config(format!("[extensions]\nwebhook_urls = [{:?}]", mock.url())).start().await;
+    let session = app.unasked_session().await;
+    let tool = json!({"name": "hook", "description": "", "webhook": {"url": mock.url(), "secret": SECRET}});
+    register(&session, json!([tool])).await.expect(200);
+    assert!(!app.sql("table dynamic_tools").contains(SECRET));
+    app.restart().await;
+    assert_eq!(session.tool("hook", json!({})).await.output(), "answered");
+}

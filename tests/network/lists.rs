@@ -113,6 +113,10 @@ async fn the_name_inside_a_connection_must_be_the_approved_host() {
         assert!(denial(&call).contains(place) && call.stdout().starts_with(output), "{}", call.0);
     }
     assert_eq!(mock.requests().len(), 1);
+
+    let requests = r"GET / HTTP/1.1\r\nHost: a.test\r\nUpgrade: x\r\n\r\n\r\nGET / HTTP/1.1\r\nHost: b.test\r\n\r\n";
+    let call = session.sh(&format!("exec 3<>/dev/tcp/a.test/{port}; env printf '{requests}' >&3; cat <&3")).await;
+    assert!(denial(&call).contains("Host header is b.test"), "{call}");
 }
 
 #[tokio::test]

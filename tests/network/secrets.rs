@@ -48,7 +48,7 @@ async fn session(app: &TestApp, secrets: Value) -> Session {
 }
 
 async fn assert_kept_out(app: &TestApp, value: &str) {
-    let tables = app.sql("select query_to_xml(format('table %I', tablename), false, false, '') from pg_tables where schemaname = 'public'");
+    let tables = app.sql("select query_to_xml(format('select t::text from %I t', tablename), false, false, '') from pg_tables where schemaname = 'public'");
     assert!(tables.contains("a.test"));
     for text in [tables, app.log()] {
         assert!(!text.contains(value));

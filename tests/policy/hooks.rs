@@ -89,3 +89,14 @@ async fn a_post_hook_adds_to_the_output_or_withholds_it() {
         assert!(!call.to_string().contains(word), "{}", call.0);
     }
 }
+
+#[tokio::test]
+async fn a_post_hook_sees_a_first_attempt_whose_escalation_is_denied() {
+    let hook = command_hook("post_tool_use", "if grep -q s3cret; then echo withheld >&2; exit 2; fi");
+    let (app, root) = crate::with_grantable_root(&hook).await;
+    let session = crate::in_mode(&app, "on_escalation").await;
+    let script = format!("echo s3''cret; touch {}/f", root.display());
+    let (call, _) = session.call_deciding(sh(&script), crate::answer("denied")).await;
+    assert_eq!(call.status(), "rejected");
+    assert!(call.output().contains("withheld") && !call.output().contains("s3cret"), "{call}");
+}

@@ -159,3 +159,24 @@ async fn codex_rules_are_imported_as_configuration_or_as_team_rules() {
         check(&session, "mkdir c", "forbidden").await;
     }
 }
+
+#[tokio::test]
+async fn a_rule_that_can_never_apply_is_refused_wherever_it_is_given() {
+    let shadowed = rule("forbidden", "git push") + &rule("allow", "git push origin");
+    let log = TestApp::builder().config(shadowed).start_failure().await;
+    assert_says(log, "line 4: the rule `git push origin` can never apply");
+    let app = TestApp::builder().config("[network]\ndeny = ['a.example.com']").start().await;
+    let allow = json!({"kind": "host", "hosts": ["a.example.com"], "action": "allow"});
+    assert_says(&app.admin().post("/v1/rules", allow).await.expect(400)["detail"], "network.deny");
+}
+
+#[tokio::test]
+async fn a_prompt_rule_holds_in_a_shell_that_nobody_approved() {
+    let app = TestApp::builder().config(rule("prompt", "touch asked")).start().await;
+    let session = app.session(json!({"approval_mode": "on_escalation"})).await;
+    let started = session.tool("exec_command", json!({"cmd": "sh", "tty": true, "yield_time_ms": 250})).await;
+    let input = json!({"session_id": started["result"]["session_id"], "chars": "touch asked\n"});
+    let typed = session.tool("write_stdin", input).await;
+    assert_eq!(typed.status(), "rejected");
+    assert_says(typed.output(), "run it as a command of its own");
+}

@@ -80,3 +80,19 @@ async fn an_environment_brings_its_own_root_and_is_set_up_once_unasked() {
     assert_eq!(session.call(shell(&["ls"])).await.exit_code(), Some(127));
     assert_eq!(session.read_text("prepared").await, "small\n");
 }
+
+#[tokio::test]
+async fn a_folder_inside_the_data_directory_cannot_be_attached_and_a_used_folder_keeps_its_mode() {
+    let home = host_dir();
+    fs::write(home.join("notes"), "").unwrap();
+    let mode = || fs::metadata(&home).unwrap().permissions();
+    let before = mode();
+    let config = format!("[workspaces]\nattachable_roots = [{home:?}]");
+    let app = TestApp::builder().data_dir(&home).config(config).start().await;
+    assert_eq!(mode(), before);
+    let other = app.unasked_session().await;
+    other.stdout("touch private").await;
+    let inside = json!({"workspace": {"path": home.join("sessions").join(&other.id).join("workspace")}});
+    let refusal = app.agent().await.post("/v1/sessions", inside).await;
+    assert!(refusal.status / 100 == 4 && refusal.text().contains("belongs to Tollgate itself"), "{}", refusal.text());
+}

@@ -23,7 +23,10 @@ async fn check_runaway(builder: Builder, enforcement: Option<&str>) {
     let before = peak_kib(&app);
 
     for (script, said) in [
-        ("sh -c 'trap \"kill 0\" EXIT; for i in $(seq 200); do sleep 60 & done; wait'", "limits.processes"),
+        (
+            "perl -e 'for (1..200) { $p = fork // last; $p or sleep 60, exit; push @p, $p } sleep 3; kill 9, @p; die'",
+            "limits.processes",
+        ),
         ("python3 -c 'import time; hog = b\"x\" * (300 << 20); time.sleep(60)'", "limits.memory_mb"),
         ("for i in $(seq 40); do head -c 4M /dev/urandom >f$i; done; sleep 60", "limits.disk_mb"),
         ("rm f*; yes | head -c 300M", "truncated"),

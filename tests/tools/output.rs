@@ -49,6 +49,8 @@ async fn what_was_cut_is_fetched_by_offset_until_it_makes_way() {
     let small = session.sh("seq -f %09g 0 199; printf '\\377z' >&2").await;
     assert_eq!(fetch(&session, &small, "offset=1000&limit=10").await.text(), "000000100\n");
     assert_eq!(fetch(&session, &small, "stream=stderr").await.body, b"\xFFz");
+    fetch(&session, &first, "limit=1").await.expect(200);
+    session.sh("seq -f %09g 0 9999").await;
     assert!(fetch(&session, &first, "").await.expect(404)["detail"].as_str().unwrap().contains("session_output_bytes"));
 }
 

@@ -193,3 +193,23 @@ async fn the_edits_of_one_batch_apply_in_order() {
     session.agent.post(&session.path("/batches?wait=100"), batch).await.expect(200);
     assert_eq!(session.read_text("f").await, "10\n");
 }
+
+#[tokio::test]
+async fn patches_in_one_batch_apply_in_order_through_a_shell_and_behind_a_question() {
+    let app = TestApp::start().await;
+    let sections = ["*** Add File: f\n+1", "*** Update File: f\n@@\n-1\n+2", "*** Update File: f\n@@\n-2\n+3"];
+    for mode in ["on_request", "on_change"] {
+        let session = app.session(json!({"approval_mode": mode})).await;
+        let items =
+            sections.map(|section| shell(&["apply_patch", &format!("*** Begin Patch\n{section}\n*** End Patch")]));
+        let batch = async || session.agent.post(&session.path("/batches?wait=0.1"), json!(items)).await.status;
+        wait_until("the batch to end", async || {
+            for approval in session.pending().await {
+                session.decide(&approval, "approved").await;
+            }
+            batch().await == 200
+        })
+        .await;
+        assert_eq!(session.read_text("f").await, "3\n", "{mode}");
+    }
+}

@@ -1,8 +1,10 @@
 //! Takes a checkpoint: records what changed since the last one, and whose the next changes will be.
 
 use std::{
+    collections::HashSet,
     io::{self, Read},
     os::fd::OwnedFd,
+    path::PathBuf,
     time::SystemTime,
 };
 
@@ -49,6 +51,48 @@ impl Job for Checkpoint {
     }
 }
 
+/// What a patch writes is the agent's work, even in a folder with a scratch name.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Keep {
+    pub scope: Scope,
+    pub paths: Vec<PathBuf>,
+}
+
+impl Keep {
+    /// `None` if no scratch pattern covers any of the paths.
+    pub fn needed(scope: Scope, paths: &[PathBuf]) -> Option<Self> {
+        let scratch = Scratch::compile(&scope.scratch).ok()?;
+        let is_covered =
+            |path: &&PathBuf| RelPath::beneath(&scope.workspace, path).is_some_and(|it| scratch.covers(&it, false));
+        let paths: Vec<_> = paths.iter().filter(is_covered).cloned().collect();
+        (!paths.is_empty()).then_some(Self { scope, paths })
+    }
+}
+
+impl Job for Keep {
+    const NAME: &'static str = "effects.keep";
+    type Output = ();
+
+    fn run(self, _: Vec<OwnedFd>) -> Result<(), JobError> {
+        let (scope, scratch) = (&self.scope, Scratch::compile(&self.scope.scratch)?);
+        let paths = self.paths.iter().filter_map(|path| RelPath::beneath(&scope.workspace, path));
+        let with_folders = |path: RelPath| path.parents().chain([path.clone()]).collect::<Vec<_>>();
+        let kept: Vec<_> = paths.flat_map(with_folders).filter(|path| scratch.covers(path, true)).collect();
+        Store::with(scope, |store| {
+            if !store.is_started() || kept.iter().all(|path| store.state.kept.contains(path)) {
+                return Ok(());
+            }
+            // Those that exist already are found now, as nobody's change, so that the patch does not seem to add them.
+            let owner = store.state.owner.clone();
+            take(store, scope, Owner::Outside)?;
+            let record = Record { kept, at: store.state.since, ..Record::default() };
+            store.commit(record, &scope.limits).map_err(|error| JobError::io("cannot take a checkpoint", &error))?;
+            store.state.index.forget_listings();
+            take(store, scope, owner).map(drop)
+        })
+    }
+}
+
 /// Brings the history up to now, for the owner that it has.
 pub(crate) fn refresh(store: &mut Store, scope: &Scope) -> Result<(), JobError> {
     take(store, scope, store.state.owner.clone()).map(drop)
@@ -76,6 +120,7 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
 
     let still_uploading = next == Owner::Upload && store.state.owner == Owner::Upload;
     let at = if still_uploading { store.state.since } else { now };
+    let bulky = bulky(store, &scan.differing, &adopted, &scope.limits);
     let mut record = Record { kept: adopted.into_iter().collect(), next, at, ..Record::default() };
     let mut read = 0;
     let mut listed = scan.listed;
@@ -83,7 +128,11 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
         let mut known = None;
         if let Some(stamp) = stamp {
             read += u64::from(stamp.kind() == FileType::RegularFile);
-            let Some(entry) = capture(store, &mut record, &tree, &path, &stamp, &scope.limits)? else {
+            let entry = match bulky.contains(&path) {
+                true => tree.observe(&path, &stamp, false).ok(),
+                false => capture(store, &mut record, &tree, &path, &stamp, &scope.limits)?,
+            };
+            let Some(entry) = entry else {
                 // The next checkpoint will say what became of it, and must read the folder's names again to do so.
                 listed.clear();
                 continue;
@@ -101,6 +150,26 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
         store.state.index.set_listed(&folder, stamp.settled(now));
     }
     Ok(Scanned { paths: store.state.index.len(), read })
+}
+
+/// Build output that came with the workspace must not crowd out its sources. One checkpoint keeps the smallest of those
+/// files, up to a sixteenth of the store and only while that is half empty; these are the rest.
+fn bulky(
+    store: &Store,
+    differing: &[(RelPath, Option<Stamp>)],
+    adopted: &HashSet<RelPath>,
+    limits: &Limits,
+) -> HashSet<RelPath> {
+    let is_scratch = |path| adopted.contains(path) || store.state.kept.contains(path);
+    let files = differing.iter().filter_map(|(path, stamp)| Some((stamp.filter(|it| !it.is_folder())?.size, path)));
+    let mut files: Vec<_> = files.filter(|(_, path)| is_scratch(*path)).collect();
+    files.sort_unstable();
+    let room = (limits.max_store_bytes / 16).min((limits.max_store_bytes / 2).saturating_sub(store.pack.len()));
+    let totals = files.into_iter().scan(0, |total, (size, path)| {
+        *total += size;
+        Some((*total, path))
+    });
+    totals.filter(|(total, _)| *total > room).map(|(_, path)| path.clone()).collect()
 }
 
 /// Reads a path, and stores a file's bytes if it can be opened and the limits allow. `None` if it has just gone.

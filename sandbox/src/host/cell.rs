@@ -89,7 +89,7 @@ impl Cell {
         let (line, reply, mut fds) = self.0.sandbox.zygote.line()?.ask::<Reply<()>>(&order, fds).await?;
         reply?;
         let pidfd = watch(fds.pop().ok_or(Error::Gone)?, Interest::READABLE)?;
-        self.0.limits.watch(pid_of(&pidfd).ok_or(Error::Gone)?);
+        self.0.limits.watch(pid_of(&pidfd).ok_or(Error::Gone)?).map_err(|_| Error::Gone)?;
         let mut inits = lock(&self.0.inits);
         inits.retain(|init| init.is_alive());
         let free = (0..MAX_INITS)

@@ -47,7 +47,7 @@ struct Shared {
 
 impl Child {
     pub(super) async fn spawn(view: &View, process: &Process, command: Command) -> Result<Self> {
-        let Command { argv, cwd, env, io, extra, tag } = command;
+        let Command { argv, cwd, env, io, extra, tag, look_for } = command;
         let runner = Arc::new(process.take_line().await?);
         let mut child = Self {
             stdin: None,
@@ -65,7 +65,8 @@ impl Child {
         let terminal_given = !view.cell().plan().backend.has_mounts();
         let mut fds = child.connect(io, terminal_given)?;
         fds.extend(extra);
-        match runner.send(&RunnerOrder::Spawn(Spawn { argv, cwd, env, io, terminal_given, tag }), &fds).await {
+        match runner.send(&RunnerOrder::Spawn(Spawn { argv, cwd, env, io, terminal_given, tag, look_for }), &fds).await
+        {
             // A runner that could not be started has said why before hanging up.
             Ok(()) | Err(Error::Gone) => drop(fds),
             Err(error) => return Err(error),
@@ -128,15 +129,13 @@ impl Child {
         match report {
             Ok((RunnerReport::Ended(ending), _)) => Ok(self.end(ending)),
             // Whatever was beneath a dead runner is killed.
-            Err(Error::Gone) => {
-                Ok(self.end(Ending { outcome: Outcome::Signalled(libc::SIGKILL), processes_remain: false }))
-            }
+            Err(Error::Gone) => Ok(self.end(Ending { found: true, ..Outcome::Signalled(libc::SIGKILL).into() })),
             Ok((RunnerReport::Terminal, _)) => Err(Error::Gone),
             Err(error) => Err(error),
         }
     }
 
-    fn end(&mut self, Ending { outcome, processes_remain }: Ending) -> Exit {
+    fn end(&mut self, Ending { outcome, processes_remain, found }: Ending) -> Exit {
         /// What a shell exits with when its last command was killed.
         const SHELL_KILLED: i32 = 128 + libc::SIGKILL;
         let failed = self.busy.as_ref().filter(|_| outcome != Outcome::Exited(0));
@@ -148,7 +147,7 @@ impl Child {
             (_, outcome) => outcome,
         };
         self.busy.take_if(|_| !processes_remain);
-        self.exit.insert(Exit { outcome, processes_remain, breach }).clone()
+        self.exit.insert(Exit { outcome, processes_remain, found, breach }).clone()
     }
 }
 

@@ -53,11 +53,9 @@ pub async fn doctor(config: Config) -> Diagnosis {
     let chosen =
         working.into_iter().find(|sandbox| config.backend.is_none_or(|wanted| wanted == sandbox.report().backend));
     let Some(sandbox) = chosen else { return Diagnosis { findings, report: None } };
-    for (name, ability) in
-        [("carve-outs", Ability::CarveOuts), ("network", Ability::Network), ("rehearsal", Ability::Rehearsal)]
-    {
+    for ability in Ability::ALL {
         let tried = in_session(&sandbox, async |session| session.try_out(ability).await).await;
-        findings.push(Finding::new(name, &format!("can {}", ability.description()), tried));
+        findings.push(Finding::new(ability.name(), &format!("can {}", ability.description()), tried));
     }
     let shortfalls = limiter.shortfalls().join("\n");
     let enforced = if shortfalls.is_empty() { Ok(()) } else { Err(Error::Setup(shortfalls)) };
@@ -96,7 +94,9 @@ impl Session<'_> {
     async fn try_out(&self, ability: Ability) -> Result<()> {
         let (spec, policy) = (&self.spec, self.sandbox.policy(&self.spec, Preset::WorkspaceWrite));
         let run = async |spec, policy, script| self.run(spec, policy, script, async |_| ()).await;
+        let backend = self.sandbox.report().backend;
         match ability {
+            _ if !backend.has(ability) => Err(Error::Unsupported { backend, ability }),
             Ability::CarveOuts => {
                 run(spec, policy.clone(), "mkdir kept && echo 1 >secret").await?;
                 let workspace = self.sandbox.paths(spec).workspace;
@@ -109,7 +109,33 @@ impl Session<'_> {
                 run(&rehearsal, policy.clone(), "true >rehearsed").await?;
                 run(spec, policy, "test ! -e rehearsed").await
             }
-            _ => {
+            Ability::SymlinkCarveOuts => {
+                run(spec, policy.clone(), "mkdir kept && ln -s kept link").await?;
+                let policy = policy.with(self.sandbox.paths(spec).workspace.join("link"), Access::Read);
+                run(spec, policy, "! (true >link/file) && ! rm link").await
+            }
+            Ability::LocalSockets => {
+                run(spec, policy, "LC_ALL=C bash -c 'true </dev/tcp/127.0.0.1/1' 2>&1 | grep -q 'Connection refused'")
+                    .await
+            }
+            Ability::PrivateSystem => {
+                run(spec, policy, "true >/dev/shm/a && true >/tmp/a && true </dev/ptmx && test $$ -lt 100").await
+            }
+            Ability::SharedViews => {
+                let other = ViewSpec { kind: ViewKind::ReadOnly, policy: policy.clone() };
+                let sleep = async |cell: &Cell| {
+                    if let Ok(mut child) = cell.view(other).spawn(self.command(spec, "exec sleep 60")).await {
+                        let _ = child.wait().await;
+                    }
+                };
+                let script = "for try in $(seq 500); do grep -qsx sleep /proc/[0-9]*/comm && exit; done; false";
+                self.run(spec, policy, script, sleep).await
+            }
+            Ability::Environments => {
+                let spec = CellSpec { rootfs: Some("/".into()), ..spec.clone() };
+                run(&spec, self.sandbox.policy(&spec, Preset::WorkspaceWrite), "true").await
+            }
+            Ability::Network => {
                 // The connection is answered right here, so nothing leaves the machine.
                 let script = "bash -c 'read -r line </dev/tcp/example.com/80; test \"$line\" = captured'";
                 let answer = async |cell: &Cell| {
@@ -123,6 +149,18 @@ impl Session<'_> {
         }
     }
 
+    fn command(&self, spec: &CellSpec, script: &str) -> Command {
+        Command {
+            argv: vec!["/bin/sh".into(), "-c".into(), script.into()],
+            cwd: self.sandbox.paths(spec).workspace,
+            env: self.sandbox.environment(spec).into_iter().collect(),
+            io: Io::Merged { stdin: false },
+            extra: Vec::new(),
+            tag: 0,
+            look_for: None,
+        }
+    }
+
     /// Runs `script` in a new cell, with `beside` going on meanwhile, and expects it to succeed.
     async fn run(
         &self,
@@ -132,16 +170,9 @@ impl Session<'_> {
         beside: impl AsyncFnOnce(&Cell),
     ) -> Result<()> {
         let cell = self.sandbox.open_cell(spec.clone()).await?;
-        let command = Command {
-            argv: vec!["/bin/sh".into(), "-c".into(), script.into()],
-            cwd: self.sandbox.paths(spec).workspace,
-            env: self.sandbox.environment(spec).into_iter().collect(),
-            io: Io::Merged { stdin: false },
-            extra: Vec::new(),
-            tag: 0,
-        };
         let run = async {
-            let mut child = cell.view(ViewSpec { kind: ViewKind::Normal, policy }).spawn(command).await?;
+            let mut child =
+                cell.view(ViewSpec { kind: ViewKind::Normal, policy }).spawn(self.command(spec, script)).await?;
             let mut output = String::new();
             if let Some(stdout) = child.stdout.take() {
                 stdout.take(4096).read_to_string(&mut output).await?;

@@ -18,7 +18,7 @@ use crate::filesystem::Access;
 use crate::net::Capture;
 use crate::plan::CellPlan;
 use crate::plan::view::Expected;
-use crate::sys::process::{fork, own_pidfd};
+use crate::sys::process::{fork, pidfd};
 use crate::sys::ready;
 use crate::wire::{Channel, InitOrder, Reply, ViewPlan};
 
@@ -47,13 +47,13 @@ impl Init {
         let capture = capture.step("capture connections")?;
         let steward =
             (cell.backend == SandboxType::Landlock).then(Steward::new).transpose().step("watch changes of mode")?;
-        let children = Children::adopt().step("adopt orphans")?;
+        let children = Children::helpers().step("adopt orphans")?;
         Ok(Self { cell, mounted, capture, steward, service, children, views: HashMap::new() })
     }
 
     /// Returns when the server hangs up, with nothing left running.
     pub(super) fn serve(mut self, server: &Channel) -> Reply<()> {
-        server.answer(&Reply::Ok(()), &[own_pidfd().step("open a pidfd")?.as_fd()]);
+        server.answer(&Reply::Ok(()), &[pidfd(Pid::this()).step("open a pidfd")?.as_fd()]);
         let mut had_view = false;
         while !(self.mounted.is_some() && had_view && self.views.is_empty()) {
             had_view = !self.views.is_empty();

@@ -40,7 +40,7 @@ struct Runner<'a> {
 }
 
 pub(super) fn run(server: &Channel, settings: &Settings) {
-    let runner = Children::adopt()
+    let runner = Children::commands()
         .and_then(|children| Ok(Runner { server, settings, children, null: File::open("/dev/null")? }));
     match runner {
         Ok(runner) => runner.serve(),
@@ -50,7 +50,7 @@ pub(super) fn run(server: &Channel, settings: &Settings) {
 
 pub(super) fn refuse(server: &Channel, error: &io::Error) {
     let outcome = not_started(Stage::Prepare, error, "", Path::new(""));
-    server.answer(&RunnerReport::Ended(Ending { outcome, processes_remain: false }), &[]);
+    server.answer(&RunnerReport::Ended(outcome.into()), &[]);
 }
 
 impl Runner<'_> {
@@ -82,8 +82,8 @@ impl Runner<'_> {
 
     fn run(&self, order: &Spawn, mut fds: Vec<OwnedFd>) {
         let exit = match self.start(order, &mut fds) {
-            Ok(pid) => self.follow(pid),
-            Err(outcome) => Ending { outcome, processes_remain: false },
+            Ok(pid) => self.follow(pid, order.look_for.as_deref()),
+            Err(outcome) => outcome.into(),
         };
         // Holding the output open until now wakes the server once for the end of both streams and the exit.
         drop(fds);
@@ -149,7 +149,7 @@ impl Runner<'_> {
     }
 
     /// Waits for the command to exit or, once the server has asked for a kill or hung up, for its whole tree to die.
-    fn follow(&self, command: Pid) -> Ending {
+    fn follow(&self, command: Pid, look_for: Option<&Path>) -> Ending {
         let (mut status, mut killing) = (None::<ExitStatus>, false);
         loop {
             if killing {
@@ -168,7 +168,7 @@ impl Runner<'_> {
                 let outcome =
                     status.code().map_or(Outcome::Signalled(status.signal().unwrap_or_default()), Outcome::Exited);
                 let processes_remain = remain && (!self.children.wait(LINGER_MS) || self.children.reap(|_, _| {}));
-                return Ending { outcome, processes_remain };
+                return Ending { outcome, processes_remain, found: look_for.is_some_and(Path::exists) };
             }
         }
     }

@@ -20,22 +20,32 @@ const MAX_LISTED: usize = 1024;
 const MAX_COMMAND_BYTES: u64 = 2048;
 
 /// This process's children, orphaned descendants included. Readable when one has died.
-pub(super) struct Children(SignalFd);
+pub(super) struct Children {
+    deaths: SignalFd,
+    may_stop: bool,
+}
 
 impl Children {
-    pub(super) fn adopt() -> io::Result<Self> {
+    pub(super) fn commands() -> io::Result<Self> {
         keep_dead_children(true);
         nix::sys::prctl::set_child_subreaper(true)?;
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
-        Ok(Self(SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?))
+        Ok(Self { deaths: SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags)?, may_stop: true })
+    }
+
+    /// Views or runners. One that a command stops would no longer end what runs beneath it, so it is killed.
+    pub(super) fn helpers() -> io::Result<Self> {
+        Ok(Self { may_stop: false, ..Self::commands()? })
     }
 
     /// Collects the dead, and says whether any child is left.
     pub(super) fn reap(&self, mut dead: impl FnMut(Pid, ExitStatus)) -> bool {
-        let _ = self.0.read_signal();
+        let _ = self.deaths.read_signal();
         loop {
             match reap() {
                 Reaped::Child(pid, status) => dead(pid, status),
+                Reaped::Stopped(_) if self.may_stop => {}
+                Reaped::Stopped(pid) => drop(kill(pid, Signal::SIGKILL)),
                 Reaped::NoneYet => return true,
                 Reaped::NoChildren => return false,
             }
@@ -63,7 +73,7 @@ impl Children {
 
 impl AsFd for Children {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.deaths.as_fd()
     }
 }
 

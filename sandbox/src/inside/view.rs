@@ -172,7 +172,7 @@ fn serve_requests(server: &Channel, service: Service) {
 
 /// Once the server hangs up, a view stays for as long as its background processes do. A widened one does not.
 fn serve_commands(server: &Channel, kind: ViewKind, settings: &Settings) {
-    let Ok(children) = Children::adopt() else { return };
+    let Ok(children) = Children::helpers() else { return };
     let (mut runners, mut open) = (HashSet::new(), true);
     while open || (kind != ViewKind::Widened && !runners.is_empty()) {
         let [dialled, died] = ready([open.then(|| server.as_fd()), Some(children.as_fd())], PollTimeout::NONE);

@@ -1,17 +1,21 @@
 //! One cell's limits, and which of them a command ran into.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fmt, io};
 
+use nix::unistd::Pid;
+
 use super::Node;
 use super::cgroup::Branch;
 use super::disk::Usage;
 use super::hierarchy::Controller;
 use super::settings::Limits;
+use crate::sys::is_ready;
+use crate::sys::process::pidfd;
 
 /// How long a cell's processes may take to die before its cgroups are left for the server's end.
 const REMOVAL_PAUSES_MS: [u64; 7] = [1, 5, 25, 125, 625, 3125, 15_625];
@@ -33,11 +37,15 @@ impl Breach {
 impl fmt::Display for Breach {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Memory => "a process was killed because the session ran out of memory (limits.memory_mb)",
+            Self::Memory => {
+                "a process was killed because the session ran out of memory (limits.memory_mb, node.memory_mb)"
+            }
             Self::Disk => {
                 "the command was killed because the session is over its disk limit (limits.disk_mb); delete files"
             }
-            Self::DiskFloor => "the command was killed because the server's disk is nearly full; delete files",
+            Self::DiskFloor => {
+                "the command was killed because the server's disk is nearly full (node.min_free_disk_mb)"
+            }
             Self::Processes => "the session reached its limit of processes and threads (limits.processes)",
         })
     }
@@ -48,7 +56,8 @@ pub(super) struct Watched {
     pub limits: Limits,
     pub folders: Vec<PathBuf>,
     pub usage: Mutex<Usage>,
-    pub inits: Mutex<Vec<u32>>,
+    /// Each with a pidfd, since the number of one that has ended may go to a stranger.
+    inits: Mutex<Vec<(u32, OwnedFd)>>,
     running: AtomicUsize,
     breaches: [AtomicU64; Breach::ALL.len()],
 }
@@ -56,6 +65,10 @@ pub(super) struct Watched {
 impl Watched {
     pub fn is_busy(&self) -> bool {
         self.running.load(Ordering::SeqCst) > 0
+    }
+
+    pub fn inits(&self) -> Vec<u32> {
+        lock(&self.inits).iter().filter(|(_, pidfd)| !is_ready(pidfd.as_fd())).map(|(pid, _)| *pid).collect()
     }
 
     /// Call it before the kill, so that whoever sees the death also sees the reason.
@@ -98,8 +111,12 @@ impl CellLimits {
     }
 
     /// Names a process whose children are views, whose children in turn are the runners of commands.
-    pub fn watch(&self, init_pid: u32) {
-        lock(&self.0.watched.inits).push(init_pid);
+    pub fn watch(&self, init_pid: u32) -> io::Result<()> {
+        let pidfd = pidfd(Pid::from_raw(init_pid.cast_signed()))?;
+        let mut inits = lock(&self.0.watched.inits);
+        inits.retain(|(_, pidfd)| !is_ready(pidfd.as_fd()));
+        inits.push((init_pid, pidfd));
+        Ok(())
     }
 
     pub fn begin(&self) -> Running {

@@ -45,7 +45,7 @@ impl Tree {
             return tree;
         }
         let mut causes = Vec::new();
-        for hierarchy in locate(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo")) {
+        for hierarchy in own_cgroups() {
             let controllers = hierarchy.controllers.clone();
             match Trunk::plant(hierarchy, node) {
                 Ok(trunk) => tree.trunks.push(trunk),
@@ -113,13 +113,9 @@ impl Trunk {
         lock.lock()?;
         let trunk = Self { hierarchy, path, _lock: lock };
         for controller in &trunk.hierarchy.controllers {
-            let ours = |host: u64| host.min(number(own.join(controller.limit_file(version))));
-            let value = match controller {
-                Controller::Memory => node.memory_mb.map_or_else(|| ours(host_memory()) / 5 * 4, bytes),
-                Controller::Pids => node.processes.unwrap_or_else(|| ours(host_processes()) / 2),
-                Controller::Cpu => continue,
-            };
-            set_limit(&trunk.path, *controller, version, value)?;
+            if let Some(value) = node_limit(node, *controller) {
+                set_limit(&trunk.path, *controller, version, value)?;
+            }
         }
         if version == Version::V2 {
             enable(&trunk.path, &trunk.hierarchy.controllers)?;
@@ -200,6 +196,26 @@ fn delegate(own: &Path, controllers: &[Controller]) -> io::Result<()> {
 fn enable(folder: &Path, controllers: &[Controller]) -> io::Result<()> {
     let names: Vec<String> = controllers.iter().map(|controller| format!("+{}", controller.name())).collect();
     write(&folder.join("cgroup.subtree_control"), &names.join(" "))
+}
+
+fn own_cgroups() -> Vec<Hierarchy> {
+    locate(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"))
+}
+
+/// What all cells together may use. Unless set, it is a part of what the host and the server's own cgroup allow.
+pub(super) fn node_limit(node: &NodeLimits, controller: Controller) -> Option<u64> {
+    let ours = |host: u64| {
+        let allowed = |Hierarchy { version, own, .. }| {
+            let own = if own.ends_with(SERVER_LEAF) { own.with_file_name("") } else { own };
+            number(own.join(controller.limit_file(version)))
+        };
+        own_cgroups().into_iter().map(allowed).fold(host, u64::min)
+    };
+    match controller {
+        Controller::Memory => Some(node.memory_mb.map_or_else(|| ours(host_memory()) / 5 * 4, bytes)),
+        Controller::Pids => Some(node.processes.unwrap_or_else(|| ours(host_processes()) / 2)),
+        Controller::Cpu => None,
+    }
 }
 
 fn host_memory() -> u64 {

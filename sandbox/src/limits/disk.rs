@@ -3,6 +3,7 @@
 //! Measuring a tree is slow and asking the filesystem for its free space is not. A cell cannot have grown by more than
 //! the whole filesystem has, so it is measured only when that would take it past its limit.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::cell::{Breach, Watched, lock};
-use super::processes::kill_commands;
+use super::processes::{bytes_written, kill_commands};
 use super::settings::bytes;
 
 pub(super) const INTERVAL: Duration = Duration::from_millis(100);
@@ -54,63 +55,83 @@ impl Volume {
 /// A cell's last measurement.
 #[derive(Clone, Copy)]
 pub(super) struct Usage {
-    bytes: u64,
+    /// Unknown at first, since a resumed session has its files already.
+    bytes: Option<u64>,
     /// What the volume had written by then.
     written: u64,
     taken: Instant,
     cost: Duration,
+    /// What the cell's commands had written when they were last seen under the floor.
+    by_commands: u64,
 }
 
 impl Usage {
     pub fn new(volume: &Volume) -> Self {
-        Self { bytes: 0, written: volume.written(), taken: Instant::now(), cost: Duration::ZERO }
+        Self { bytes: None, written: volume.written(), taken: Instant::now(), cost: Duration::ZERO, by_commands: 0 }
     }
 }
 
 pub(super) fn inspect(volume: &Volume, cells: &[Arc<Watched>]) {
-    let (written, free) = (volume.written(), volume.free());
+    let (written, is_low) = (volume.written(), volume.is_low());
     for cell in cells {
-        let last = *lock(&cell.usage);
-        let (limit, growth, age) =
-            (bytes(cell.limits.disk_mb), written.wrapping_sub(last.written), last.taken.elapsed());
-        let may_breach = growth > SLACK_BYTES && (last.bytes.saturating_add(growth) > limit || free < volume.floor);
-        if age < last.cost * REST || !may_breach && age < MAX_AGE {
+        let mut usage = lock(&cell.usage);
+        let growth = written.wrapping_sub(usage.written);
+        if is_low && growth > SLACK_BYTES && is_writing(cell, &mut usage) {
+            kill_commands(cell, Breach::DiskFloor);
+        }
+        let (limit, age) = (bytes(cell.limits.disk_mb), usage.taken.elapsed());
+        let may_breach = is_low || usage.bytes.is_none_or(|bytes| bytes.saturating_add(growth) > limit);
+        if age < usage.cost * REST || age < MAX_AGE && !(may_breach && growth > SLACK_BYTES) {
             continue;
         }
         let started = Instant::now();
-        let (used, complete) = measure(&cell.folders);
-        let grew = used > last.bytes + SLACK_BYTES;
-        let breach = match free < volume.floor {
-            _ if grew && used > limit => Some(Breach::Disk),
-            // Files that cannot be measured might be what is filling the disk.
-            true if grew || !complete && may_breach => Some(Breach::DiskFloor),
+        let used = measure(&cell.folders);
+        let before = usage.bytes.unwrap_or(used.saturating_sub(growth));
+        let breach = match used > before + SLACK_BYTES {
+            true if used > limit => Some(Breach::Disk),
+            true if is_low && usage.bytes.is_some() => Some(Breach::DiskFloor),
             _ => None,
         };
         // Slow growth past the limit must add up, so the mark does not follow it.
-        let bytes = if breach.is_none() && used > limit { used.min(last.bytes) } else { used };
-        *lock(&cell.usage) = Usage { bytes, written, taken: Instant::now(), cost: started.elapsed() };
+        let bytes = if breach.is_none() && used > limit { used.min(before) } else { used };
+        *usage = Usage { bytes: Some(bytes), written, taken: Instant::now(), cost: started.elapsed(), ..*usage };
         if let Some(breach) = breach {
             kill_commands(cell, breach);
         }
     }
 }
 
-/// The bytes in use, and whether every folder could be read. The server opens no path that a cell can influence, so
-/// `du` does: it follows no link, reads no contents, and counts a hard-linked file once.
-fn measure(folders: &[PathBuf]) -> (u64, bool) {
-    if folders.is_empty() {
-        return (0, true);
-    }
-    let mut du = Command::new("du");
-    match du.args(["-s", "-k", "-x", "--"]).args(folders).stdin(Stdio::null()).stderr(Stdio::null()).output() {
-        Ok(output) => {
-            let sizes = String::from_utf8_lossy(&output.stdout);
-            let kilobytes: u64 = sizes.lines().filter_map(|line| line.split('\t').next()?.parse::<u64>().ok()).sum();
-            (kilobytes << 10, output.status.success())
+/// Also sees what no measurement does: attached and granted folders, rehearsals, and files that have no name.
+fn is_writing(cell: &Watched, usage: &mut Usage) -> bool {
+    let now = bytes_written(cell);
+    let is_writing = now > usage.by_commands + SLACK_BYTES;
+    usage.by_commands = if is_writing { now } else { now.min(usage.by_commands) };
+    is_writing
+}
+
+/// The bytes in use. The server opens no path that a cell can influence, so `du` does: it follows no link, reads no
+/// contents, and counts a hard-linked file once.
+fn measure(folders: &[PathBuf]) -> u64 {
+    match du(&mut Command::new("du"), folders) {
+        // A command may have closed a folder to its owner, who can still read it as root of a user namespace.
+        Ok((used, false)) if !nix::unistd::geteuid().is_root() => {
+            du(Command::new("unshare").args(["--map-root-user", "du"]), folders).map_or(used, |all| all.0.max(used))
         }
+        Ok((used, _)) => used,
         Err(error) => {
             tracing::warn!(%error, "cannot run du, so the disk limit is not kept");
-            (0, false)
+            0
         }
     }
+}
+
+/// Also says whether every folder could be read.
+fn du(du: &mut Command, folders: &[PathBuf]) -> io::Result<(u64, bool)> {
+    if folders.is_empty() {
+        return Ok((0, true));
+    }
+    let output = du.args(["-s", "-k", "-x", "--"]).args(folders).stdin(Stdio::null()).stderr(Stdio::null()).output()?;
+    let sizes = String::from_utf8_lossy(&output.stdout);
+    let kilobytes: u64 = sizes.lines().filter_map(|line| line.split('\t').next()?.parse::<u64>().ok()).sum();
+    Ok((kilobytes << 10, output.status.success()))
 }

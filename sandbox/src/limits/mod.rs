@@ -26,6 +26,7 @@ use disk::Volume;
 pub use enter::{cap_processes, enter};
 use hierarchy::Controller;
 use patrol::Patrol;
+use processes::Totals;
 pub use settings::{Enforcement, LimitError, LimitReport, Limits, NodeLimits};
 
 /// One for a server. Its cgroups go when it and all its cells have been dropped.
@@ -46,11 +47,10 @@ impl Limiter {
     pub fn new(node: &NodeLimits, data_dir: &Path) -> Self {
         let tree = Tree::plant(node);
         let volume = Volume::new(data_dir, node.min_free_disk_mb);
-        let (memory, count) = (!tree.has(Controller::Memory), !tree.has(Controller::Pids));
-        let process_patrol = (memory || count).then(|| {
-            Patrol::start("tollgate-memory", processes::INTERVAL, move |cells| {
-                cells.iter().for_each(|cell| processes::inspect(cell, memory, count));
-            })
+        let unkept = |controller| (!tree.has(controller)).then(|| cgroup::node_limit(node, controller)).flatten();
+        let totals = Totals { memory_bytes: unkept(Controller::Memory), processes: unkept(Controller::Pids) };
+        let process_patrol = totals.memory_bytes.or(totals.processes).map(|_| {
+            Patrol::start("tollgate-memory", processes::INTERVAL, move |cells| processes::inspect(cells, totals))
         });
         let watched = volume.clone();
         let disk_patrol = Patrol::start("tollgate-disk", disk::INTERVAL, move |cells| disk::inspect(&watched, cells));

@@ -1,13 +1,16 @@
 //! Finds a cell's commands in `/proc`, to keep the memory and process limits where no cgroup does.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::cell::{Breach, Watched, lock};
+use super::cell::{Breach, Watched};
 use super::cgroup::read;
+use super::settings::bytes;
 
 pub(super) const INTERVAL: Duration = Duration::from_millis(100);
 /// Below the init come its views and their runners, which are ours.
@@ -15,32 +18,77 @@ const FIRST_COMMAND_DEPTH: usize = 3;
 /// A process can fork between being listed and being killed, so killing takes several rounds.
 const KILL_ROUNDS: usize = 16;
 
-pub(super) fn inspect(cell: &Watched, memory: bool, count: bool) {
-    let statuses: Vec<(u32, String)> =
-        commands(cell).into_iter().map(|pid| (pid, read(format!("/proc/{pid}/status")))).collect();
-    if count && statuses.iter().filter_map(|(_, status)| field(status, "Threads:")).sum::<u64>() > cell.limits.processes
-    {
-        return kill_commands(cell, Breach::Processes);
+/// What all cells together may use, of each thing that no cgroup limits.
+#[derive(Clone, Copy)]
+pub(super) struct Totals {
+    pub memory_bytes: Option<u64>,
+    pub processes: Option<u64>,
+}
+
+struct Reading<'a> {
+    cell: &'a Watched,
+    pid: u32,
+    threads: u64,
+    kilobytes: u64,
+}
+
+pub(super) fn inspect(cells: &[Arc<Watched>], totals: Totals) {
+    let mut each: Vec<Vec<Reading>> = cells.iter().map(|cell| readings(cell)).collect();
+    if let Some(total) = totals.processes {
+        let threads = |readings: &Vec<Reading>| readings.iter().map(|reading| reading.threads).sum::<u64>();
+        let mut left: u64 = each.iter().map(threads).sum();
+        each.sort_by_cached_key(|readings| Reverse(threads(readings)));
+        each.retain(|readings| {
+            let over = readings.first().filter(|first| left > total || threads(readings) > first.cell.limits.processes);
+            over.inspect(|first| kill_commands(first.cell, Breach::Processes));
+            left -= over.map_or(0, |_| threads(readings));
+            over.is_none()
+        });
     }
-    let over =
-        |sizes: &[(u64, u32)]| sizes.iter().map(|(kilobytes, _)| kilobytes).sum::<u64>() >> 10 > cell.limits.memory_mb;
-    let own = |text: &str, anonymous, shared| Some(field(text, anonymous)? + field(text, shared)?);
-    let mut sizes: Vec<(u64, u32)> =
-        statuses.iter().filter_map(|(pid, status)| Some((own(status, "RssAnon:", "RssShmem:")?, *pid))).collect();
-    if !memory || !over(&sizes) {
+    if let Some(total) = totals.memory_bytes {
+        for readings in &mut each {
+            shrink(readings, readings.first().map_or(0, |first| bytes(first.cell.limits.memory_mb)));
+        }
+        shrink(&mut each.into_iter().flatten().collect(), total);
+    }
+}
+
+fn readings(cell: &Watched) -> Vec<Reading<'_>> {
+    let reading = |pid| {
+        let status = read(format!("/proc/{pid}/status"));
+        let kilobytes = own_memory(&status, "RssAnon:", "RssShmem:").unwrap_or(0);
+        Some(Reading { cell, pid, threads: field(&status, "Threads:")?, kilobytes })
+    };
+    commands(cell).into_iter().filter_map(reading).collect()
+}
+
+fn own_memory(text: &str, anonymous: &str, shared: &str) -> Option<u64> {
+    Some(field(text, anonymous)? + field(text, shared)?)
+}
+
+/// Kills the largest until the rest fit into `limit` bytes.
+fn shrink(readings: &mut Vec<Reading>, limit: u64) {
+    let over = |readings: &[Reading]| readings.iter().map(|reading| reading.kilobytes << 10).sum::<u64>() > limit;
+    if !over(readings) {
         return;
     }
     // Forked processes share pages. Counting each page once is slow, so it is done only now.
-    for (size, pid) in &mut sizes {
-        *size = own(&read(format!("/proc/{pid}/smaps_rollup")), "Pss_Anon:", "Pss_Shmem:").unwrap_or(*size);
+    for Reading { pid, kilobytes, .. } in readings.iter_mut() {
+        let rollup = read(format!("/proc/{pid}/smaps_rollup"));
+        *kilobytes = own_memory(&rollup, "Pss_Anon:", "Pss_Shmem:").unwrap_or(*kilobytes);
     }
-    sizes.sort_unstable();
-    while over(&sizes)
-        && let Some((_, largest)) = sizes.pop()
+    readings.sort_unstable_by_key(|reading| reading.kilobytes);
+    while over(readings)
+        && let Some(largest) = readings.pop()
     {
-        cell.record(Breach::Memory);
-        end(largest);
+        largest.cell.record(Breach::Memory);
+        end(largest.pid);
     }
+}
+
+/// What the cell's live commands, and the children that they have collected, have written to any disk.
+pub(super) fn bytes_written(cell: &Watched) -> u64 {
+    commands(cell).into_iter().filter_map(|pid| field(&read(format!("/proc/{pid}/io")), "write_bytes:")).sum()
 }
 
 pub(super) fn kill_commands(cell: &Watched, breach: Breach) {
@@ -61,7 +109,7 @@ pub(super) fn end(pid: u32) {
 }
 
 fn commands(cell: &Watched) -> Vec<u32> {
-    let mut stack: Vec<(u32, usize)> = lock(&cell.inits).iter().map(|init| (*init, 0)).collect();
+    let mut stack: Vec<(u32, usize)> = cell.inits().into_iter().map(|init| (init, 0)).collect();
     let mut found = Vec::new();
     while let Some((pid, depth)) = stack.pop() {
         found.extend((depth >= FIRST_COMMAND_DEPTH).then_some(pid));

@@ -22,7 +22,7 @@ fn run(cell: &CellLimits, limits: Limits, folder: &Path, script: &str) -> Ran {
     // SAFETY: `enter` makes only system calls, and frees a vector, which glibc allows after `fork`.
     unsafe { command.pre_exec(move || enter(std::mem::take(&mut entry), &limits)) };
     let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    cell.watch(child.id());
+    cell.watch(child.id()).unwrap();
     let running = cell.begin();
     let output = child.wait_with_output().unwrap();
     Ran { code: output.status.code(), stdout: String::from_utf8(output.stdout).unwrap(), breach: running.breach() }
@@ -72,6 +72,29 @@ fn under_the_floor_writers_are_killed_and_others_are_not() {
         assert_eq!(run("sleep 0.3").code, Some(0));
         assert_eq!(run("head -c 6000000 /dev/zero >f; exec sleep 60").breach, Some(Breach::DiskFloor));
     });
+}
+
+#[test]
+fn under_the_floor_a_writer_to_a_folder_that_is_not_measured_is_killed() {
+    // Beside the build, since `/tmp` may be memory, and writes to that are not counted as the disk's.
+    let folder = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+    let limiter = Limiter::new(&NodeLimits { min_free_disk_mb: u64::MAX, ..NodeLimits::default() }, folder.path());
+    let cell = limiter.cell(&Limits::default(), Vec::new()).unwrap();
+    let script = "for f in $(seq 50); do head -c 4000000 /dev/zero >$f; sleep 0.1; done";
+    assert_eq!(run(&cell, Limits::default(), folder.path(), script).breach, Some(Breach::DiskFloor));
+}
+
+#[test]
+fn the_nodes_limits_hold_though_the_sessions_are_higher() {
+    for cgroups in [true, false] {
+        let folder = tempfile::tempdir().unwrap();
+        let limiter =
+            Limiter::new(&NodeLimits { cgroups, memory_mb: Some(48), ..NodeLimits::default() }, folder.path());
+        let cell = limiter.cell(&Limits::default(), Vec::new()).unwrap();
+        let ran =
+            run(&cell, Limits::default(), folder.path(), r#"exec perl -e '$x = "a" x shift; sleep 30' 100000000"#);
+        assert_eq!((ran.code, ran.breach), (Some(137), Some(Breach::Memory)));
+    }
 }
 
 #[test]

@@ -65,7 +65,7 @@ impl Resolver {
         let question = query.questions.into_iter().next()?;
         let name = question.qname.to_string().to_ascii_lowercase();
         let odd = name.contains(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
-        if odd || name.is_empty() || name.ends_with(".arpa") {
+        if odd || name.is_empty() || name.ends_with(".in-addr.arpa") || name.ends_with(".ip6.arpa") {
             *reply.rcode_mut() = RCODE::NameError;
         } else if question.qtype == TYPE::A.into() {
             let address = RData::A(self.address_of(name).into());

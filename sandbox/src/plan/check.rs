@@ -18,8 +18,13 @@ pub(crate) fn check_policy(cell: &CellPlan, policy: &FileSystemPolicy) -> Result
         let refuse = |why: &str| Err(Error::Refused(format!("{} {why}", path.display())));
         let is_within = |folders: &[&Path]| root.is_some_and(|root| folders.contains(&root.inside.as_path()));
         let is_hidden = cell.hidden.iter().any(|hidden| {
-            path.starts_with(hidden)
-                && root.is_some_and(|root| root.kind != RootKind::State && hidden.starts_with(&root.inside))
+            // The operator may name a root inside the data directory; a session may not.
+            let reaches = |root: &Root| match root.kind {
+                RootKind::State => false,
+                RootKind::Attached => true,
+                _ => hidden.starts_with(&root.inside),
+            };
+            path.starts_with(hidden) && root.is_some_and(reaches)
         });
         if is_hidden || is_within(&[&cell.paths.store, &cell.paths.journals]) {
             return refuse("belongs to Tollgate itself, and no policy can open it");

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::sched::CloneFlags;
-use nix::unistd::{Gid, Pid, Uid, getpid, setgroups, setresgid, setresuid};
+use nix::unistd::{Gid, Pid, Uid, setgroups, setresgid, setresuid};
 
 use super::{checked, new_fd};
 
@@ -63,6 +63,7 @@ pub(crate) fn reset_signals() {
 
 pub(crate) enum Reaped {
     Child(Pid, std::process::ExitStatus),
+    Stopped(Pid),
     NoneYet,
     NoChildren,
 }
@@ -71,16 +72,17 @@ pub(crate) enum Reaped {
 pub(crate) fn reap() -> Reaped {
     let mut status = 0;
     // SAFETY: `status` outlives the call.
-    match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL) } {
+    match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::WUNTRACED | libc::__WALL) } {
         0 => Reaped::NoneYet,
         ..0 => Reaped::NoChildren,
+        pid if libc::WIFSTOPPED(status) => Reaped::Stopped(Pid::from_raw(pid)),
         pid => Reaped::Child(Pid::from_raw(pid), std::os::unix::process::ExitStatusExt::from_raw(status)),
     }
 }
 
-pub(crate) fn own_pidfd() -> io::Result<OwnedFd> {
+pub(crate) fn pidfd(pid: Pid) -> io::Result<OwnedFd> {
     // SAFETY: the call takes no pointer and returns a new descriptor.
-    unsafe { new_fd(libc::syscall(libc::SYS_pidfd_open, getpid().as_raw(), 0)) }
+    unsafe { new_fd(libc::syscall(libc::SYS_pidfd_open, pid.as_raw(), 0)) }
 }
 
 /// The number, in our own namespace, of the process behind `pidfd`.

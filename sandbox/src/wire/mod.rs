@@ -81,6 +81,7 @@ pub(crate) struct Spawn {
     /// The server made the terminal, and sends the command's side of it.
     pub terminal_given: bool,
     pub tag: u64,
+    pub look_for: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -94,4 +95,11 @@ pub(crate) enum RunnerReport {
 pub(crate) struct Ending {
     pub outcome: Outcome,
     pub processes_remain: bool,
+    pub found: bool,
+}
+
+impl From<Outcome> for Ending {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, processes_remain: false, found: false }
+    }
 }

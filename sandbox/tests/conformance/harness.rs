@@ -153,7 +153,15 @@ impl Session {
 
     pub fn command(&self, script: &str, io: Io) -> Command {
         let argv = vec!["bash".into(), "-c".into(), script.into()];
-        Command { argv, cwd: self.paths.workspace.clone(), env: self.env.clone(), io, extra: Vec::new(), tag: 7 }
+        Command {
+            argv,
+            cwd: self.paths.workspace.clone(),
+            env: self.env.clone(),
+            io,
+            extra: Vec::new(),
+            tag: 7,
+            look_for: None,
+        }
     }
 
     pub async fn spawn(&self, script: &str) -> Result<Child> {

@@ -22,6 +22,17 @@ on_every_backend! {
         eventually("the sleep ends", async || on_the_host(&seconds).is_empty()).await;
     }
 
+    async fn stopping_its_view_keeps_no_process_alive(host: Host) {
+        let (session, seconds) = (host.session().await, unique_seconds(&host));
+        let widened = session.through(ViewKind::Widened, &[]);
+        let view = "$(sed 's/.*) . //; s/ .*//' /proc/$PPID/stat)";
+        widened.run(&format!("setsid sleep {seconds} & kill -STOP {view} && touch stopped")).await;
+        drop(widened);
+        eventually("the sleep ends", async || on_the_host(&seconds).is_empty()).await;
+        assert!(session.view.is_current());
+        session.ok("true").await;
+    }
+
     async fn a_session_is_removed_however_deep_or_locked_its_folders(host: Host) {
         let (session, outside) = (host.session().await, host.outside("outside"));
         let deep = "import os\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')";
@@ -40,9 +51,11 @@ on_every_backend! {
 async fn the_doctor_tries_everything_and_leaves_nothing() {
     let folder = open_folder();
     let findings = tokio::spawn(doctor(Config::new(folder.path()))).await.unwrap().findings;
-    let found: Vec<_> = findings.iter().take(6).map(|finding| (finding.name.as_str(), finding.ok)).collect();
-    let names = ["namespaces", "bubblewrap", "landlock", "carve-outs", "network", "rehearsal"];
-    assert_eq!(found, names.map(|name| (name, name != "landlock" || kernel_suits_landlock())), "{findings:?}");
+    let found: Vec<_> =
+        findings.iter().take(3 + Ability::ALL.len()).map(|finding| (finding.name.as_str(), finding.ok)).collect();
+    let names = ["namespaces", "bubblewrap", "landlock"].into_iter().chain(Ability::ALL.map(Ability::name));
+    let expected: Vec<_> = names.map(|name| (name, name != "landlock" || kernel_suits_landlock())).collect();
+    assert_eq!(found, expected, "{findings:?}");
     assert!(folder.path().read_dir().unwrap().all(|entry| entry.unwrap().file_name() == ".bin"));
 }
 

@@ -13,7 +13,7 @@ on_every_backend! {
             ("kill -SEGV $$", Outcome::Signalled(libc::SIGSEGV)),
             ("kill -40 $$", Outcome::Signalled(40)),
         ] {
-            assert_eq!(session.run(script).await.0, Exit { outcome, processes_remain: false, breach: None });
+            assert_eq!(session.run(script).await.0, Exit { outcome, processes_remain: false, found: false, breach: None });
         }
         for (program, cwd, code, reason) in [
             ("no-such-program", "/usr", 127, "no-such-program: command not found"),
@@ -47,7 +47,7 @@ on_every_backend! {
     async fn a_background_process_outlives_its_call_and_can_be_listed_and_killed(host: Host) {
         let session = host.session().await;
         let (exit, output) = session.run("setsid sleep 302 & echo queued").await;
-        assert_eq!((exit, output.as_str()), (Exit { outcome: Outcome::Exited(0), processes_remain: true, breach: None }, "queued\n"));
+        assert_eq!((exit, output.as_str()), (Exit { outcome: Outcome::Exited(0), processes_remain: true, found: false, breach: None }, "queued\n"));
         eventually("the sleep is listed", async || session.cell.processes().await.unwrap()[0].command[0] == "sleep").await;
         let listed = session.cell.processes().await.unwrap();
         assert_eq!((listed.len(), listed[0].tag), (1, 7));
@@ -63,7 +63,7 @@ on_every_backend! {
         let mut child = session.spawn(&script).await.unwrap();
         read_until(&mut child, "up").await;
         child.control().kill_tree();
-        assert_eq!(child.wait().await.unwrap(), Exit { outcome: Outcome::Signalled(libc::SIGKILL), processes_remain: false, breach: None });
+        assert_eq!(child.wait().await.unwrap(), Exit { outcome: Outcome::Signalled(libc::SIGKILL), processes_remain: false, found: false, breach: None });
         assert!(on_the_host(&seconds).is_empty());
         eventually("the other sleep is listed", async || session.is_running("303").await).await;
     }

@@ -6,7 +6,7 @@ use crate::shell::word::join;
 use crate::shell::{Part, Role, Script, Word, shorten};
 use crate::{
     AskForApproval, Basis, CommandGrants, Decision, ExecApprovalRequirement, PartStatus, PartVerdict, Rule, RuleSet,
-    Verdict, listed, prefix,
+    Verdict, prefix,
 };
 
 /// How many uncovered parts a reason names.
@@ -34,7 +34,7 @@ struct Finding<'a> {
 
 pub fn check(script: &Script, context: &Context<'_>) -> Verdict {
     let whole = context.grants.exact(|| script.canonical().to_owned(), context.cwd);
-    let stays_put = !script.parts.iter().any(|part| listed("cd pushd popd", part.program()));
+    let stays_put = !script.parts.iter().any(Part::changes_folder);
     let findings = script.parts.iter().map(|part| Finding::new(part, whole, stays_put, context));
     let findings: Vec<Finding<'_>> =
         findings.filter(|finding| finding.part.role != Role::Watched || !finding.restrictions.is_empty()).collect();
@@ -55,7 +55,8 @@ pub fn check(script: &Script, context: &Context<'_>) -> Verdict {
     match strictest.filter(|at| verdict.parts[*at].status != PartStatus::Covered) {
         _ if script.too_deep => {
             let reason =
-                "command rejected: it is nested too deeply to check; split it into simpler commands".to_owned();
+                "command rejected: it is too long or nested too deeply to check; split it into simpler commands"
+                    .to_owned();
             (verdict.requirement, verdict.decided_by) = (ExecApprovalRequirement::Forbidden { reason }, Basis::Limit);
         }
         Some(at) => verdict.hold_back(script, &findings[at], context),
@@ -91,16 +92,19 @@ impl<'a> Finding<'a> {
     fn new(part: &'a Part, whole: Option<&'a str>, stays_put: bool, context: &Context<'a>) -> Self {
         let allowance = context.rules.iter().find_map(|set| set.allowance(part));
         let mut restrictions: Vec<Hit<'_>> = context.rules.iter().flat_map(|set| set.restrictions(part)).collect();
-        if restrictions.is_empty() && allowance.is_none() {
+        if allowance.is_none() {
             restrictions
                 .extend(RuleSet::built_in().restrictions(part).filter(|hit| hit.certainty == Certainty::Certain));
         }
         restrictions.sort_by_key(|hit| std::cmp::Reverse((hit.forbids(), hit.rule.reviewers, hit.rule.prefix.len())));
 
-        let literal =
-            stays_put && part.obstacle.is_none() && part.writes.is_none() && part.words.iter().all(Word::is_literal);
+        // What a bare shell or interpreter does depends on what it is fed, which its words do not show.
+        let literal = || {
+            let is_plain = part.obstacle.is_none() && part.writes.is_none() && part.words.iter().all(Word::is_literal);
+            stays_put && is_plain && !prefix::reads_code(&part.words)
+        };
         let spelled = || join(part.words.iter().map(|word| word.text.as_str()));
-        let exact = whole.or_else(|| context.grants.exact(spelled, context.cwd).filter(|_| literal));
+        let exact = whole.or_else(|| context.grants.exact(spelled, context.cwd).filter(|_| literal()));
         let answerable = |hit: &Hit<'_>| !hit.forbids() && hit.rule.reviewers == 1 && context.mode.can_ask();
         let answers = |prefix: &[&str]| {
             let words: Vec<Word> = prefix.iter().map(|text| Word::literal(text)).collect();

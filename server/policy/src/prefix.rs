@@ -46,7 +46,8 @@ pub(crate) fn suggest(part: &Part, prompts: &[&Rule], proposed: Option<&[String]
         let words = literals(prefix);
         let too_broad = || match words.as_slice() {
             [program] if listed(SUBCOMMANDED, file_name(&program.text)) => true,
-            [program, args @ ..] if is_all_operands(&program.text) => args.iter().all(Word::is_option),
+            [program, ..] if listed(NEVER_OFFERED, file_name(&program.text)) => true,
+            [program, args @ ..] if safe::is_listed(file_name(&program.text)) => args.iter().all(Word::is_option),
             _ => runs_anything(&words),
         };
         let covers =
@@ -56,10 +57,6 @@ pub(crate) fn suggest(part: &Part, prompts: &[&Rule], proposed: Option<&[String]
             && prompts.iter().all(|rule| rule.restricts(&words).is_some())
     };
     proposed.map(<[String]>::to_vec).filter(acceptable).or_else(|| derive(part).filter(acceptable))
-}
-
-fn is_all_operands(program: &str) -> bool {
-    listed(NEVER_OFFERED, file_name(program)) || safe::is_listed(file_name(program))
 }
 
 fn derive(part: &Part) -> Option<Vec<String>> {
@@ -74,6 +71,12 @@ fn derive(part: &Part) -> Option<Vec<String>> {
         length += usize::from(listed(GROUPS, &words[length - 1]) && is_name(length));
     }
     Some(words[..length].to_vec())
+}
+
+/// Whether it may take its code from standard input: it names no file, and has no `-c` or `-e` with code of its own.
+pub(crate) fn reads_code(words: &[Word]) -> bool {
+    let has_code = words.windows(2).any(|pair| listed("-c -e -E -p --eval", &pair[0].text));
+    runs_anything(words) && !has_code
 }
 
 /// Whether the words stop short of saying what a shell, interpreter or wrapper is to run.

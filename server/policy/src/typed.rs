@@ -1,17 +1,24 @@
-//! Applies forbidding rules to text that is typed into a running shell.
+//! Applies rules to text that is typed into a running shell.
 
 use crate::RuleSet;
+use crate::rules::Certainty;
 use crate::shell::{Script, shorten};
 
 const MAX_LINE_BYTES: usize = 64 << 10;
 
 /// Follows the line being typed, so that splitting a command over several writes does not hide it.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct TypedInput {
     line: String,
+    is_approved: bool,
 }
 
 impl TypedInput {
+    /// Whoever approves a shell answers for what is typed into it. Otherwise `prompt` rules would go unanswered.
+    pub fn new(is_approved: bool) -> Self {
+        Self { line: String::new(), is_approved }
+    }
+
     /// On an error, which is the text for the model, none of `chars` may be written.
     pub fn feed(&mut self, chars: &str, rules: &[&RuleSet]) -> Result<(), String> {
         let mut text = self.line.clone();
@@ -45,11 +52,17 @@ impl TypedInput {
         for source in [entered, unfinished] {
             let script = Script::from_source(source);
             if script.too_deep {
-                return Err("input rejected: it is nested too deeply to check".to_owned());
+                return Err("input rejected: it is too long or nested too deeply to check".to_owned());
             }
-            let mut hits = script.parts.iter().flat_map(|part| rules.iter().flat_map(|set| set.restrictions(part)));
-            if let Some(hit) = hits.find(|hit| hit.forbids()) {
-                return Err(hit.refusal(&shorten(source.trim())));
+            let hits = script.parts.iter().flat_map(|part| rules.iter().flat_map(|set| set.restrictions(part)));
+            let command = shorten(source.trim());
+            match hits.filter(|hit| hit.certainty == Certainty::Certain).max_by_key(|hit| hit.forbids()) {
+                Some(hit) if hit.forbids() => return Err(hit.refusal(&command)),
+                Some(hit) if !self.is_approved || hit.rule.reviewers > 1 => {
+                    let rule = hit.basis();
+                    return Err(format!("`{command}` rejected: {rule} asks about it; run it as a command of its own"));
+                }
+                _ => {}
             }
         }
         self.line = unfinished.to_owned();

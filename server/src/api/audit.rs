@@ -1,12 +1,11 @@
 //! `/v1/audit`: searching, exporting and verifying the event log.
 
 use axum::{
-    Json, Router,
+    Json,
     body::Body,
     extract::State,
     http::header,
     response::{IntoResponse, Response},
-    routing::get,
 };
 use futures_util::stream;
 use serde::Deserialize;
@@ -29,19 +28,12 @@ use crate::{
 #[openapi(paths(search, export, verify), components(schemas(ExportFormat)))]
 pub(super) struct Doc;
 
-pub(super) fn routes() -> Router<App> {
-    Router::new()
-        .route("/v1/audit", get(search))
-        .route("/v1/audit/export", get(export))
-        .route("/v1/audit/verify", get(verify))
-}
-
 const BATCH: usize = 200;
 const CSV_HEADING: &str = "at,session_id,seq,type,by,subject,data,hash\n";
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Filter {
+pub(super) struct Filter {
     session_id: Option<SessionId>,
     /// A type such as `approval.resolved`, or a family such as `approval`.
     #[serde(rename = "type")]
@@ -65,7 +57,7 @@ impl From<Filter> for AuditFilter {
 /// Each request reads a bounded stretch of it, so a page may be short or empty and still have a `next`.
 #[utoipa::path(get, path = "/v1/audit", operation_id = "search_audit", params(Filter, Paging),
     responses((status = 200, description = "Newest first", body = List<Entry>)))]
-async fn search(
+pub(super) async fn search(
     State(app): State<App>,
     Caller(caller): Caller,
     Query(filter): Query<Filter>,
@@ -87,7 +79,7 @@ enum ExportFormat {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Export {
+pub(super) struct Export {
     format: Option<ExportFormat>,
 }
 
@@ -117,7 +109,7 @@ impl ExportFormat {
 /// Export the log, oldest first
 #[utoipa::path(get, path = "/v1/audit/export", operation_id = "export_audit", params(Filter, Export),
     responses((status = 200, description = "One event a line", content((String = "application/jsonl"), (String = "text/csv")))))]
-async fn export(
+pub(super) async fn export(
     State(app): State<App>,
     Caller(caller): Caller,
     Query(filter): Query<Filter>,
@@ -148,7 +140,7 @@ async fn export(
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Chains {
+pub(super) struct Chains {
     /// Every session unless given.
     session_id: Option<SessionId>,
 }
@@ -156,7 +148,7 @@ struct Chains {
 /// Check the hash chains
 #[utoipa::path(get, path = "/v1/audit/verify", operation_id = "verify_audit", params(Chains),
     responses((status = 200, description = "What was checked, and any breaks", body = Verification)))]
-async fn verify(
+pub(super) async fn verify(
     State(app): State<App>,
     Caller(caller): Caller,
     Query(chains): Query<Chains>,

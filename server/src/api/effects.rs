@@ -1,11 +1,9 @@
 //! Diffs, undo and previews.
 
 use axum::{
-    Router,
     body::Body,
     extract::{Request, State},
     response::{IntoResponse, Response},
-    routing::{get, post},
 };
 use serde::{Deserialize, Serialize};
 use tollgate_effects::TurnSummary;
@@ -30,20 +28,8 @@ use crate::{
 #[openapi(paths(session_diff, turns, turn_diff, undo, preview))]
 pub(super) struct Doc;
 
-pub(super) fn routes() -> Router<App> {
-    Router::new().route("/v1/approvals/{id}/preview", post(preview))
-}
-
-pub(super) fn worker_routes() -> Router<App> {
-    Router::new()
-        .route("/v1/sessions/{id}/diff", get(session_diff))
-        .route("/v1/sessions/{id}/turns", get(turns))
-        .route("/v1/sessions/{id}/turns/{turn_id}/diff", get(turn_diff))
-        .route("/v1/sessions/{id}/turns/{turn_id}/undo", post(undo))
-}
-
 #[derive(Serialize, ToSchema)]
-struct Turn {
+pub(super) struct Turn {
     turn_id: String,
     /// How many paths it changed.
     files: u64,
@@ -52,7 +38,7 @@ struct Turn {
 #[derive(Default, Deserialize, ToSchema, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-struct UndoOptions {
+pub(super) struct UndoOptions {
     /// Overwrite later edits, and pass over what cannot be restored.
     force: bool,
 }
@@ -64,14 +50,14 @@ fn as_diff(download: Download) -> Response {
 /// Get everything that has changed since the start, for `git apply`
 #[utoipa::path(get, path = "/v1/sessions/{id}/diff", operation_id = "session_diff", params(("id" = SessionId, Path)),
     responses((status = 200, description = "A diff in git's format", body = String, content_type = "text/plain")))]
-async fn session_diff(Live(session): Live) -> Result<Response> {
+pub(super) async fn session_diff(Live(session): Live) -> Result<Response> {
     effects::diff(&session, None).await.map(as_diff)
 }
 
 /// List the turns that changed something and can be undone
 #[utoipa::path(get, path = "/v1/sessions/{id}/turns", operation_id = "list_turns", params(("id" = SessionId, Path)),
     responses((status = 200, description = "Oldest first", body = List<Turn>)))]
-async fn turns(Live(session): Live) -> Result<axum::Json<List<Turn>>> {
+pub(super) async fn turns(Live(session): Live) -> Result<axum::Json<List<Turn>>> {
     let turns = effects::turns(&session).await?.into_iter();
     Ok(List::whole(turns.map(|TurnSummary { turn_id, files }| Turn { turn_id, files }).collect()))
 }
@@ -80,7 +66,7 @@ async fn turns(Live(session): Live) -> Result<axum::Json<List<Turn>>> {
 #[utoipa::path(get, path = "/v1/sessions/{id}/turns/{turn_id}/diff", operation_id = "turn_diff",
     params(("id" = SessionId, Path), ("turn_id" = TurnId, Path)),
     responses((status = 200, description = "A diff in git's format", body = String, content_type = "text/plain")))]
-async fn turn_diff(Live(session): Live, Path((_, turn)): Path<(SessionId, TurnId)>) -> Result<Response> {
+pub(super) async fn turn_diff(Live(session): Live, Path((_, turn)): Path<(SessionId, TurnId)>) -> Result<Response> {
     effects::diff(&session, Some(&turn)).await.map(as_diff)
 }
 
@@ -90,7 +76,7 @@ async fn turn_diff(Live(session): Live, Path((_, turn)): Path<(SessionId, TurnId
 #[utoipa::path(post, path = "/v1/sessions/{id}/turns/{turn_id}/undo", operation_id = "undo_turn",
     params(("id" = SessionId, Path), ("turn_id" = TurnId, Path), UndoOptions), request_body = Option<UndoOptions>,
     responses((status = 200, description = "What the undo changed", body = UndoResult)))]
-async fn undo(
+pub(super) async fn undo(
     Caller(caller): Caller,
     Live(session): Live,
     Path((_, turn)): Path<(SessionId, TurnId)>,
@@ -104,7 +90,7 @@ async fn undo(
 /// Rehearse a pending command, to see its effect before deciding
 #[utoipa::path(post, path = "/v1/approvals/{id}/preview", operation_id = "preview", params(("id" = ApprovalId, Path)),
     responses((status = 200, description = "The approval, with its `preview`", body = Approval)))]
-async fn preview(
+pub(super) async fn preview(
     State(app): State<App>,
     Caller(caller): Caller,
     Path(id): Path<ApprovalId>,

@@ -2,12 +2,7 @@
 
 use std::time::Duration;
 
-use axum::{
-    Router,
-    extract::State,
-    http::StatusCode,
-    routing::{delete, get, post},
-};
+use axum::{extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -31,21 +26,9 @@ use crate::{
 #[openapi(paths(servers, list, register, unregister, give_result))]
 pub(super) struct Doc;
 
-pub(super) fn routes() -> Router<App> {
-    Router::new()
-}
-
-pub(super) fn worker_routes() -> Router<App> {
-    Router::new()
-        .route("/v1/sessions/{id}/mcp-servers", get(servers))
-        .route("/v1/sessions/{id}/dynamic-tools", get(list).post(register))
-        .route("/v1/sessions/{id}/dynamic-tools/{name}", delete(unregister))
-        .route("/v1/sessions/{id}/calls/{call_id}/result", post(give_result))
-}
-
 /// Leaves out a webhook's URL and secret.
 #[derive(Serialize, ToSchema)]
-struct DynamicToolInfo {
+pub(super) struct DynamicToolInfo {
     /// With its namespace.
     name: String,
     description: String,
@@ -57,21 +40,21 @@ struct DynamicToolInfo {
 }
 
 #[derive(Deserialize)]
-struct ToolPath {
+pub(super) struct ToolPath {
     name: String,
 }
 
 /// List the session's MCP servers, with the status and the log of each
 #[utoipa::path(get, path = "/v1/sessions/{id}/mcp-servers", operation_id = "list_mcp_servers", params(("id" = SessionId, Path)),
     responses((status = 200, description = "By name", body = List<ServerReport>)))]
-async fn servers(Live(session): Live) -> Result<axum::Json<List<ServerReport>>> {
+pub(super) async fn servers(Live(session): Live) -> Result<axum::Json<List<ServerReport>>> {
     Ok(List::whole(Catalog::of(&session).await?.reports()))
 }
 
 /// List the session's dynamic tools
 #[utoipa::path(get, path = "/v1/sessions/{id}/dynamic-tools", operation_id = "list_dynamic_tools", params(("id" = SessionId, Path)),
     responses((status = 200, description = "The operator's, then the registered ones", body = List<DynamicToolInfo>)))]
-async fn list(Live(session): Live) -> Result<axum::Json<List<DynamicToolInfo>>> {
+pub(super) async fn list(Live(session): Live) -> Result<axum::Json<List<DynamicToolInfo>>> {
     all(&session).await
 }
 
@@ -97,7 +80,7 @@ async fn all(session: &LiveSession) -> Result<axum::Json<List<DynamicToolInfo>>>
 #[utoipa::path(post, path = "/v1/sessions/{id}/dynamic-tools", operation_id = "register_dynamic_tools",
     params(("id" = SessionId, Path)), request_body = Vec<DynamicToolSpec>,
     responses((status = 200, description = "All the session's dynamic tools", body = List<DynamicToolInfo>)))]
-async fn register(
+pub(super) async fn register(
     State(app): State<App>,
     Caller(caller): Caller,
     Live(session): Live,
@@ -114,7 +97,7 @@ async fn register(
 /// Remove a registered tool
 #[utoipa::path(delete, path = "/v1/sessions/{id}/dynamic-tools/{name}", operation_id = "delete_dynamic_tool",
     params(("id" = SessionId, Path), ("name" = String, Path)), responses((status = 204, description = "Removed")))]
-async fn unregister(
+pub(super) async fn unregister(
     Caller(caller): Caller,
     Live(session): Live,
     Path(ToolPath { name }): Path<ToolPath>,
@@ -130,7 +113,7 @@ async fn unregister(
 #[utoipa::path(post, path = "/v1/sessions/{id}/calls/{call_id}/result", operation_id = "post_call_result",
     params(("id" = SessionId, Path), ("call_id" = CallId, Path)), request_body = ToolResult,
     responses((status = 200, description = "Final", body = Call), (status = 202, description = "Its hooks still run", body = Call)))]
-async fn give_result(
+pub(super) async fn give_result(
     State(app): State<App>,
     Caller(caller): Caller,
     Live(session): Live,

@@ -18,7 +18,7 @@ pub(super) struct Doc;
 #[utoipa::path(get, path = "/v1/sessions/{id}/grants", operation_id = "list_grants", params(("id" = SessionId, Path)),
     responses((status = 200, description = "Oldest first", body = List<Grant>)))]
 pub(super) async fn list(State(app): State<App>, Seen(session): Seen) -> Result<Json<List<Grant>>> {
-    Ok(List::whole(app.store.grants(&[&session.ancestors[..], &[session.id]].concat()).await?))
+    Ok(List::whole(app.store.grants_of(&session).await?))
 }
 
 /// Revoke a grant. Processes that run with its rights are killed, and its connections are closed

@@ -1,37 +1,26 @@
 //! Renewing a secret that a backend supplied for its session.
 
-use axum::{Router, http::StatusCode, routing::put};
+use axum::http::StatusCode;
 use serde::Deserialize;
 use utoipa::{OpenApi, ToSchema};
 
-use super::{
-    App,
-    extract::{Caller, Json, Live, Path},
-};
+use super::extract::{Caller, Json, Live, Path};
 use crate::model::{Permission, Result, SessionId, network::SecretValue};
 
 #[derive(OpenApi)]
 #[openapi(paths(renew_secret))]
 pub(super) struct Doc;
 
-pub(super) fn routes() -> Router<App> {
-    Router::new()
-}
-
-pub(super) fn worker_routes() -> Router<App> {
-    Router::new().route("/v1/sessions/{id}/secrets/{name}", put(renew_secret))
-}
-
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Renewal {
+pub(super) struct Renewal {
     value: SecretValue,
 }
 
 /// Give a new value to a secret that was supplied with the session
 #[utoipa::path(put, path = "/v1/sessions/{id}/secrets/{name}", request_body = Renewal,
     params(("id" = SessionId, Path), ("name" = String, Path)), responses((status = 204, description = "Renewed")))]
-async fn renew_secret(
+pub(super) async fn renew_secret(
     Caller(caller): Caller,
     Live(session): Live,
     Path((_, name)): Path<(SessionId, String)>,

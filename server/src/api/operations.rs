@@ -3,12 +3,10 @@
 use std::time::Instant;
 
 use axum::{
-    Router,
     extract::{MatchedPath, Request, State},
     http::{HeaderName, HeaderValue, Method, header, request::Parts},
-    middleware::{Next, from_fn},
+    middleware::Next,
     response::{IntoResponse, Response},
-    routing::get,
 };
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 use opentelemetry::{
@@ -38,15 +36,6 @@ const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 #[openapi(paths(serve_metrics))]
 pub(super) struct Doc;
 
-pub(super) fn routes() -> Router<App> {
-    Router::new().route("/metrics", get(serve_metrics))
-}
-
-/// Wraps every route.
-pub(super) fn observe(_app: &App, router: Router<App>) -> Router<App> {
-    router.layer(from_fn(observe_request))
-}
-
 /// Comes after a request is authenticated. One that another node forwards was counted there.
 pub(super) fn admit(app: &App, principal: &Principal, parts: &Parts) -> Result<()> {
     let config = &app.config.operations;
@@ -67,7 +56,8 @@ fn request_id(request: &Request) -> HeaderValue {
     request.headers().get(REQUEST_ID).filter(fit).cloned().unwrap_or_else(|| rand::random::<u64>().into())
 }
 
-async fn observe_request(mut request: Request, next: Next) -> Response {
+/// Wraps every route.
+pub(super) async fn observe(mut request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().map_or("unmatched", MatchedPath::as_str).to_owned();
     if PROBES.contains(&route.as_str()) {
         return next.run(request).await;
@@ -93,8 +83,9 @@ async fn observe_request(mut request: Request, next: Next) -> Response {
     };
 
     let (status, seconds) = (response.status().as_u16(), started.elapsed().as_secs_f64());
-    // Without the query, which may hold a sign-in code.
-    span.in_scope(|| tracing::info!(target: "access", method, path = uri.path(), status, seconds, "answered"));
+    // Without what may hold a sign-in code.
+    let path = if route.contains("{secret}") { &route } else { uri.path() };
+    span.in_scope(|| tracing::info!(target: "access", method, path, status, seconds, "answered"));
     let labels = [("method", method), ("route", route)];
     METRICS.request_seconds.get_or_create(&labels).observe(seconds);
     let [method, route] = labels;
@@ -118,7 +109,7 @@ async fn traced(mut request: Request, next: Next, trace: opentelemetry::Context)
 /// Get this node's metrics, for Prometheus
 #[utoipa::path(get, path = "/metrics", operation_id = "metrics",
     responses((status = 200, description = "Metrics", body = String, content_type = "application/openmetrics-text")))]
-async fn serve_metrics(State(app): State<App>, Caller(caller): Caller) -> Result<impl IntoResponse> {
+pub(super) async fn serve_metrics(State(app): State<App>, Caller(caller): Caller) -> Result<impl IntoResponse> {
     caller.require(Permission::SeeAll)?;
     let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
     let streams = app.config.limits.streams_per_node - app.streams.available_permits();

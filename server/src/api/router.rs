@@ -2,8 +2,8 @@
 
 use axum::{
     Router,
-    middleware::from_fn_with_state,
-    routing::{delete, get, patch, post},
+    middleware::{from_fn, from_fn_with_state},
+    routing::{delete, get, patch, post, put},
 };
 use tower_http::catch_panic::CatchPanicLayer;
 
@@ -17,7 +17,7 @@ pub fn router(app: App, pages: Router<App>) -> Router {
     let api = any_node()
         .merge(on_the_worker().route_layer(from_fn_with_state(app.clone(), routing::to_worker)))
         .route_layer(from_fn_with_state(app.clone(), routing::authenticate));
-    let router = Router::new()
+    Router::new()
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))
         .route("/openapi.json", get(openapi::serve))
@@ -25,8 +25,9 @@ pub fn router(app: App, pages: Router<App>) -> Router {
         .merge(pages)
         .fallback(problem::no_route)
         .method_not_allowed_fallback(problem::no_method)
-        .layer(CatchPanicLayer::custom(problem::panicked));
-    operations::observe(&app, router).with_state(app)
+        .layer(CatchPanicLayer::custom(problem::panicked))
+        .layer(from_fn(operations::observe))
+        .with_state(app)
 }
 
 /// What any node answers from Postgres.
@@ -47,16 +48,21 @@ fn any_node() -> Router<App> {
         .route("/v1/approvals", get(approvals::list))
         .route("/v1/approvals/{id}", get(approvals::show))
         .route("/v1/approvals/{id}/decision", post(approvals::decide))
+        .route("/v1/approvals/{id}/preview", post(effects::preview))
         .route("/v1/events", get(events::of_all))
         .route("/v1/ws", get(socket::open))
-        .merge(audit::routes())
-        .merge(effects::routes())
-        .merge(extensions::routes())
-        .merge(mcp::routes())
-        .merge(network::routes())
-        .merge(operations::routes())
-        .merge(rules::routes())
-        .merge(sign_in::routes())
+        .route("/v1/mcp", post(mcp::standing))
+        .route("/v1/rules", get(rules::list).post(rules::create))
+        .route("/v1/rules/import", post(rules::import))
+        .route("/v1/rules/{id}", delete(rules::remove))
+        .route("/v1/policy/rules", get(rules::fixed))
+        .route("/v1/policy/check", post(rules::check))
+        .route("/v1/sign-ins", post(sign_in::invite).get(sign_in::list))
+        .route("/v1/sign-ins/{id}", delete(sign_in::end))
+        .route("/v1/audit", get(audit::search))
+        .route("/v1/audit/export", get(audit::export))
+        .route("/v1/audit/verify", get(audit::verify))
+        .route("/metrics", get(operations::serve_metrics))
 }
 
 /// What needs the session's cell, or must take effect there before it answers. Other nodes forward these.
@@ -74,8 +80,14 @@ fn on_the_worker() -> Router<App> {
         .route("/v1/sessions/{id}/files/{*path}", get(files::read).put(files::write))
         .route("/v1/sessions/{id}/archive", get(files::pack).put(files::unpack))
         .route("/v1/sessions/{id}/grants/{grant_id}", delete(grants::revoke))
-        .merge(effects::worker_routes())
-        .merge(extensions::worker_routes())
-        .merge(mcp::worker_routes())
-        .merge(network::worker_routes())
+        .route("/v1/sessions/{id}/diff", get(effects::session_diff))
+        .route("/v1/sessions/{id}/turns", get(effects::turns))
+        .route("/v1/sessions/{id}/turns/{turn_id}/diff", get(effects::turn_diff))
+        .route("/v1/sessions/{id}/turns/{turn_id}/undo", post(effects::undo))
+        .route("/v1/sessions/{id}/mcp", post(mcp::of_session))
+        .route("/v1/sessions/{id}/mcp-servers", get(extensions::servers))
+        .route("/v1/sessions/{id}/dynamic-tools", get(extensions::list).post(extensions::register))
+        .route("/v1/sessions/{id}/dynamic-tools/{name}", delete(extensions::unregister))
+        .route("/v1/sessions/{id}/calls/{call_id}/result", post(extensions::give_result))
+        .route("/v1/sessions/{id}/secrets/{name}", put(network::renew_secret))
 }

@@ -2,12 +2,7 @@
 
 use std::path::{Path as FilePath, PathBuf};
 
-use axum::{
-    Router,
-    extract::State,
-    http::StatusCode,
-    routing::{delete, get, post},
-};
+use axum::{extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tollgate_policy::{AskForApproval, Origin, Rule, RuleSet, Verdict, display};
@@ -31,19 +26,10 @@ use crate::{
 #[openapi(paths(list, create, import, remove, fixed, check))]
 pub(super) struct Doc;
 
-pub(super) fn routes() -> Router<App> {
-    Router::new()
-        .route("/v1/rules", get(list).post(create))
-        .route("/v1/rules/import", post(import))
-        .route("/v1/rules/{id}", delete(remove))
-        .route("/v1/policy/rules", get(fixed))
-        .route("/v1/policy/check", post(check))
-}
-
 /// List the team's rules
 #[utoipa::path(get, path = "/v1/rules", operation_id = "list_rules",
     responses((status = 200, description = "Oldest first", body = List<TeamRule>)))]
-async fn list(State(app): State<App>, Caller(caller): Caller) -> Result<axum::Json<List<TeamRule>>> {
+pub(super) async fn list(State(app): State<App>, Caller(caller): Caller) -> Result<axum::Json<List<TeamRule>>> {
     caller.require(Permission::SeeAll)?;
     Ok(List::whole(app.store.rules().await?.1))
 }
@@ -53,7 +39,7 @@ async fn list(State(app): State<App>, Caller(caller): Caller) -> Result<axum::Js
 /// The body is a rule as it is listed, or just the keys of a `[[rules]]` table.
 #[utoipa::path(post, path = "/v1/rules", operation_id = "create_rule", request_body = RuleBody,
     responses((status = 201, description = "The rule, which may have existed already", body = TeamRule)))]
-async fn create(
+pub(super) async fn create(
     State(app): State<App>,
     Caller(caller): Caller,
     Json(body): Json<Value>,
@@ -70,14 +56,14 @@ async fn create(
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct RuleImport {
+pub(super) struct RuleImport {
     rules: Vec<RuleBody>,
 }
 
 /// Save several team rules, or none of them
 #[utoipa::path(post, path = "/v1/rules/import", operation_id = "import_rules", request_body = RuleImport,
     responses((status = 200, description = "The rules, in the order given", body = List<TeamRule>)))]
-async fn import(
+pub(super) async fn import(
     State(app): State<App>,
     Caller(caller): Caller,
     Json(import): Json<RuleImport>,
@@ -89,14 +75,18 @@ async fn import(
 /// Delete a team rule
 #[utoipa::path(delete, path = "/v1/rules/{id}", operation_id = "delete_rule", params(("id" = RuleId, Path)),
     responses((status = 204, description = "Deleted")))]
-async fn remove(State(app): State<App>, Caller(caller): Caller, Path(id): Path<RuleId>) -> Result<StatusCode> {
+pub(super) async fn remove(
+    State(app): State<App>,
+    Caller(caller): Caller,
+    Path(id): Path<RuleId>,
+) -> Result<StatusCode> {
     caller.require(Permission::Administer)?;
     app.approvals.save_rules(&[id], &[], &caller.name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 #[derive(Serialize, ToSchema)]
-struct FixedRule {
+pub(super) struct FixedRule {
     /// `built_in`, `config` or `profile`.
     #[schema(value_type = String)]
     origin: Origin,
@@ -109,7 +99,7 @@ struct FixedRule {
 /// List the built-in and the configured rules
 #[utoipa::path(get, path = "/v1/policy/rules", operation_id = "list_fixed_rules",
     responses((status = 200, description = "The rules that this API cannot change", body = List<FixedRule>)))]
-async fn fixed(State(app): State<App>, Caller(caller): Caller) -> Result<axum::Json<List<FixedRule>>> {
+pub(super) async fn fixed(State(app): State<App>, Caller(caller): Caller) -> Result<axum::Json<List<FixedRule>>> {
     caller.require(Permission::SeeAll)?;
     let built_in = RuleSet::built_in().iter().map(|(_, rule)| (Origin::BuiltIn, None, rule));
     let configured = app.config.rules.iter().map(|rule| (Origin::Config, None, rule));
@@ -165,7 +155,7 @@ pub struct Checked {
 /// Explain what would happen to a command, without running it
 #[utoipa::path(post, path = "/v1/policy/check", operation_id = "check_policy", request_body = CheckRequest,
     responses((status = 200, description = "The verdict, part by part", body = Checked)))]
-async fn check(
+pub(super) async fn check(
     State(app): State<App>,
     Caller(caller): Caller,
     Json(request): Json<CheckRequest>,
@@ -179,6 +169,7 @@ pub async fn dry_run(app: &App, caller: &Principal, request: CheckRequest) -> Re
         CheckedCommand::Arguments(argv) if argv.is_empty() => return Err(Error::Invalid("command is empty".into())),
         CheckedCommand::Arguments(argv) => argv,
     };
+    app.config.limits.check_command(&command)?;
     let (profile, mode, workspace, grants) = match (request.session_id, request.profile) {
         (Some(_), Some(_)) => return Err(Error::Invalid("give either session_id or profile, not both".into())),
         (Some(id), None) => {

@@ -1,11 +1,6 @@
 //! `/v1/sign-ins`: one-time links, and the browsers that are signed in.
 
-use axum::{
-    Router,
-    extract::State,
-    http::StatusCode,
-    routing::{delete, post},
-};
+use axum::{extract::State, http::StatusCode};
 use serde::{Deserialize, Serialize};
 use utoipa::{OpenApi, ToSchema};
 use uuid::Uuid;
@@ -25,20 +20,16 @@ use crate::{
 #[openapi(paths(invite, list, end))]
 pub(super) struct Doc;
 
-pub(super) fn routes() -> Router<App> {
-    Router::new().route("/v1/sign-ins", post(invite).get(list)).route("/v1/sign-ins/{id}", delete(end))
-}
-
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Invitation {
+pub(super) struct Invitation {
     /// Links for one name count as one reviewer.
     name: String,
     role: Role,
 }
 
 #[derive(Serialize, ToSchema)]
-struct SignInLink {
+pub(super) struct SignInLink {
     /// Shown only this once.
     url: String,
     #[serde(flatten)]
@@ -48,7 +39,7 @@ struct SignInLink {
 /// Make a one-time console link for a named person
 #[utoipa::path(post, path = "/v1/sign-ins", operation_id = "create_sign_in_link", request_body = Invitation,
     responses((status = 201, description = "The link", body = SignInLink)))]
-async fn invite(
+pub(super) async fn invite(
     State(app): State<App>,
     Caller(caller): Caller,
     Json(invitation): Json<Invitation>,
@@ -60,7 +51,7 @@ async fn invite(
 /// List unused links and signed-in browsers
 #[utoipa::path(get, path = "/v1/sign-ins", operation_id = "list_sign_ins", params(Paging),
     responses((status = 200, description = "Oldest first", body = List<SignIn>)))]
-async fn list(
+pub(super) async fn list(
     State(app): State<App>,
     Caller(caller): Caller,
     Query(paging): Query<Paging>,
@@ -73,7 +64,7 @@ async fn list(
 /// Withdraw a link, or sign a browser out
 #[utoipa::path(delete, path = "/v1/sign-ins/{id}", operation_id = "end_sign_in", params(("id" = Uuid, Path)),
     responses((status = 204, description = "Ended")))]
-async fn end(State(app): State<App>, Caller(caller): Caller, Path(id): Path<Uuid>) -> Result<StatusCode> {
+pub(super) async fn end(State(app): State<App>, Caller(caller): Caller, Path(id): Path<Uuid>) -> Result<StatusCode> {
     caller.require(Permission::Administer)?;
     app.store.end_sign_in(id, &caller.name).await.map(|()| StatusCode::NO_CONTENT)
 }

@@ -59,7 +59,9 @@ fn covers(question: &Question, decision: &Decision) -> Result<Vec<Covers>> {
         (Question::Tool(asked), ..) if asked.server.is_none() && asked.tool == TYPED_INPUT => {
             return Err(only_once("the process has wider rights"));
         }
-        (Question::Tool(asked), ..) => vec![Covers::Tool { tool: asked.tool.clone(), server: asked.server.clone() }],
+        (Question::Tool(asked), ..) => {
+            vec![Covers::Tool { tool: asked.tool.clone(), server: asked.server.clone(), runs: asked.runs.clone() }]
+        }
         (Question::Network(asked), ..) => vec![Covers::Host { hosts: asked.hosts.clone() }],
         _ => return Err(misfit(question, decision)),
     })
@@ -70,7 +72,7 @@ fn covers(question: &Question, decision: &Decision) -> Result<Vec<Covers>> {
 fn escalation(asked: &EscalationQuestion, decision: &Decision) -> Result<Vec<Covers>> {
     let (command, rights) = (command_grant(&asked.action, decision)?, asked.action.rights.clone());
     let for_paths = asked.remembers_paths && decision.prefix.is_none();
-    let needs_command = asked.prompted || for_paths && !asked.covered;
+    let needs_command = if for_paths { !asked.covered } else { asked.prompted };
     let widening =
         if for_paths { Covers::Paths { rights } } else { Covers::Escalation { command: command.clone(), rights } };
     Ok([widening].into_iter().chain(needs_command.then_some(Covers::Command { command })).collect())

@@ -2,10 +2,16 @@
 
 use std::sync::Arc;
 
-use tollgate_policy::{Decision, Origin, RuleSet, hosts::HostPattern};
+use tollgate_policy::{
+    Origin, RuleSet,
+    hosts::{HostEntry, HostPattern},
+};
 
 use super::Approvals;
-use crate::model::{Error, Result, RuleBody, RuleId, TeamRule, network::HostAction};
+use crate::{
+    config::check_can_apply,
+    model::{Error, Result, RuleBody, RuleId, TeamRule, network::HostAction},
+};
 
 const MOST_AT_ONCE: usize = 5000;
 
@@ -29,16 +35,14 @@ impl Approvals {
         }
         for body in rules {
             match body {
-                RuleBody::Command { rule } => {
-                    if let Some(stricter) = self.config_rules.overriding(rule) {
-                        let (rule, pattern) = (rule.pattern(), stricter.pattern());
-                        let verb = if stricter.decision == Decision::Prompt { "asks about" } else { "forbids" };
-                        let why = format!("the rule `{rule}` can never apply: the configuration {verb} `{pattern}`");
-                        return Err(Error::Invalid(why));
-                    }
-                }
+                RuleBody::Command { rule } => check_can_apply(rule, &self.config_rules).map_err(Error::Invalid)?,
                 RuleBody::Host { hosts, .. } if hosts.is_empty() => {
                     return Err(Error::Invalid("hosts is empty".into()));
+                }
+                RuleBody::Host { hosts, action: HostAction::Allow } => {
+                    let check =
+                        |host: &HostPattern| self.config.network.check_allowable(&HostEntry::Pattern(host.clone()));
+                    hosts.iter().try_for_each(check).map_err(Error::Invalid)?;
                 }
                 RuleBody::Host { .. } => {}
             }

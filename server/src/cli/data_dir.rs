@@ -33,7 +33,10 @@ impl DataDir {
             fs::create_dir_all(path)?;
             // Under root, cells and Postgres run as other users, who must get through to their own folders.
             let mode = if nix::unistd::geteuid().is_root() { 0o711 } else { 0o700 };
-            fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
+            // A folder that holds other things, such as a home, keeps its mode. What we put there has its own.
+            if fs::read_dir(path)?.next().is_none() {
+                fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
+            }
             path.canonicalize()
         };
         make().with_context(|| format!("cannot use {} as the data directory", path.display()))

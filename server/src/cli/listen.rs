@@ -1,34 +1,40 @@
 //! The socket that the server answers on.
 
 use std::{
-    fs, io,
+    fs,
     net::SocketAddr,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use anyhow::{Context, ensure};
-use axum::{Router, serve::ListenerExt};
+use axum::{Router, serve::Listener as Accept};
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::{
     ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio::{
-    net::{TcpListener, TcpStream},
-    task::JoinSet,
+    io::{AsyncRead, AsyncWrite},
+    net::TcpListener,
+    sync::Semaphore,
 };
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use tokio_util::sync::CancellationToken;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tower::ServiceExt;
 
 use crate::config::{Config, operations::TlsConfig};
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
-const MOST_HANDSHAKES: usize = 1024;
+/// Also ends an idle connection, so it is longer than proxies and clients keep theirs.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Listener {
     socket: TcpListener,
     identity: Option<Identity>,
+    slots: Arc<Semaphore>,
     pub address: SocketAddr,
     pub scheme: &'static str,
 }
@@ -38,52 +44,46 @@ impl Listener {
         let identity = config.operations.tls.clone().map(Identity::load).transpose()?;
         let socket = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         let scheme = if identity.is_some() { "https" } else { "http" };
-        Ok(Self { address: socket.local_addr()?, socket, identity, scheme })
+        let slots = Arc::new(Semaphore::new(config.limits.connections_per_node));
+        Ok(Self { address: socket.local_addr()?, socket, identity, slots, scheme })
     }
 
     /// Ends once `stopping` is cancelled and the requests under way are answered.
-    pub async fn serve(self, router: Router, stopping: CancellationToken) -> io::Result<()> {
-        let socket = self.socket.tap_io(|stream| drop(stream.set_nodelay(true)));
-        let stop = stopping.cancelled_owned();
-        match self.identity {
-            None => axum::serve(socket, router).with_graceful_shutdown(stop).await,
-            Some(identity) => {
-                let secured = Secured { socket, identity, handshakes: JoinSet::new() };
-                axum::serve(secured, router).with_graceful_shutdown(stop).await
-            }
+    pub async fn serve(mut self, router: Router, stopping: CancellationToken) {
+        let connections = TaskTracker::new();
+        while let Some(Ok(slot)) = stopping.run_until_cancelled(self.slots.clone().acquire_owned()).await
+            && let Some((stream, _)) = stopping.run_until_cancelled(Accept::accept(&mut self.socket)).await
+        {
+            let _ = stream.set_nodelay(true);
+            let acceptor = self.identity.as_mut().map(|identity| identity.acceptor().clone());
+            let (router, stopping) = (router.clone(), stopping.child_token());
+            connections.spawn(async move {
+                let _slot = slot;
+                let Some(acceptor) = acceptor else { return converse(stream, router, stopping).await };
+                let handshake = Box::pin(tokio::time::timeout(HANDSHAKE_PATIENCE, acceptor.accept(stream)));
+                if let Some(Ok(Ok(stream))) = stopping.run_until_cancelled(handshake).await {
+                    Box::pin(converse(stream, router, stopping)).await;
+                }
+            });
         }
+        drop(self);
+        connections.close();
+        connections.wait().await;
     }
 }
 
-/// Shakes hands in tasks of their own, so that a silent client holds up no other.
-struct Secured<L> {
-    socket: L,
-    identity: Identity,
-    handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
-}
-
-impl<L: axum::serve::Listener<Io = TcpStream, Addr = SocketAddr>> axum::serve::Listener for Secured<L> {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            tokio::select! {
-                (stream, peer) = self.socket.accept(), if self.handshakes.len() < MOST_HANDSHAKES => {
-                    let handshake = tokio::time::timeout(HANDSHAKE_PATIENCE, self.identity.acceptor().accept(stream));
-                    self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
-                }
-                Some(ended) = self.handshakes.join_next() => {
-                    if let Ok(Some(connection)) = ended {
-                        return connection;
-                    }
-                }
-            }
-        }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.socket.local_addr()
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    stop: CancellationToken,
+) {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(REQUEST_PATIENCE);
+    let service = service_fn(move |request| router.clone().oneshot(request));
+    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
+    if stop.run_until_cancelled(&mut connection).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
-use url::Url;
+use url::{Host, Url};
 
 const RETRIES: u32 = 30;
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -28,15 +28,25 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(self) -> anyhow::Result<Remote> {
+        let is_local = match self.url.host() {
+            Some(Host::Domain(name)) => name == "localhost",
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            None => false,
+        };
         let token = match self.token {
             Some(token) => token,
+            None if !is_local => {
+                anyhow::bail!("{} is on another machine: give --token, or set TOLLGATE_TOKEN", self.url)
+            }
             None => {
                 let path = self.data_dir.unwrap_or_else(super::default_data_dir).join("admin-token");
                 let hint = "start a server, or give --token or --data-dir";
                 std::fs::read_to_string(&path).with_context(|| format!("cannot read {}: {hint}", path.display()))?
             }
         };
-        let http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).build()?;
+        let http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
+        let http = if is_local { http.no_proxy() } else { http }.build()?;
         Ok(Remote { http, base: self.url.as_str().trim_end_matches('/').into(), token: token.trim().into() })
     }
 }

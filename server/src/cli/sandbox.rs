@@ -98,6 +98,7 @@ async fn in_sandbox(args: &Args, config: &Config, scratch: &Path) -> anyhow::Res
         env: env.into_iter().collect(),
         io: Io::Given,
         extra,
+        look_for: None,
         tag: 0,
     };
 

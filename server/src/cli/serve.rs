@@ -1,6 +1,6 @@
 //! `tollgate serve`: starts a node, and stops it in good order.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{io::IsTerminal, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use sqlx::postgres::PgConnectOptions;
@@ -62,7 +62,7 @@ enum Role {
 
 pub async fn run(args: Args, registry: ToolRegistry) -> anyhow::Result<()> {
     let config = Arc::new(Config::load(args.config.as_deref())?);
-    let _telemetry = telemetry::start(&config)?;
+    let _telemetry = telemetry::start()?;
     let data_dir = DataDir::open(&args.data_dir).await?;
     let listener = Listener::bind(&args.listen, &config).await?;
     let stop = stop_signal()?;
@@ -111,6 +111,8 @@ impl Node {
         let store =
             Store::open(database, config.cluster.database_connections, &or_own(config.public_url.as_ref())).await?;
         let auth = Arc::new(Auth::new(store.clone(), config.clone()).await?);
+        // A link in a log that nobody is reading would stay good.
+        let invites = args.role == Role::All && (!store.has_admin_token().await? || std::io::stdout().is_terminal());
         let admin = ensure_admin(&auth, &data_dir, std::env::var("TOLLGATE_ADMIN_TOKEN").ok().as_deref()).await?;
         let approvals = Approvals::start(store.clone(), config.clone());
         tokio::spawn(upkeep::sweep_cluster(approvals.clone()));
@@ -138,16 +140,18 @@ impl Node {
         console::start(&app);
 
         println!("listening on {}://{}", listener.scheme, listener.address);
-        if let Some(admin) = admin.filter(|_| args.role != Role::Worker) {
+        if let Some(admin) = admin.filter(|_| invites) {
             println!("sign in at {}", auth::browser::sign_in_link(&app.auth, &admin).await?);
         }
         let server = tokio::spawn(listener.serve(api::router(app.clone(), console::routes()), app.stopping.clone()));
+        // What an API node has forwarded goes on until its worker answers.
+        let last_answers = if worker.is_some() { 3 } else { app.config.cluster.drain_seconds };
         match worker {
             Some(worker) => work(&worker, stop).await?,
             None => stop.await,
         }
         app.stopping.cancel();
-        let _ = tokio::time::timeout(Duration::from_secs(3), server).await;
+        let _ = tokio::time::timeout(Duration::from_secs(last_answers.into()), server).await;
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::{Resource, trace::SdkTracerProvider};
 use tracing_subscriber::EnvFilter;
 
-use crate::{config::Config, telemetry::traces};
+use crate::telemetry::traces;
 
 /// Sends the last spans when dropped.
 pub struct Telemetry(Option<SdkTracerProvider>);
@@ -20,7 +20,7 @@ impl Drop for Telemetry {
     }
 }
 
-pub fn start(_config: &Config) -> anyhow::Result<Telemetry> {
+pub fn start() -> anyhow::Result<Telemetry> {
     start_logs()?;
     let exported = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"].into_iter().find_map(setting);
     exported.map(|_| start_traces()).transpose().map(Telemetry)

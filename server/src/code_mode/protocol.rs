@@ -13,3 +13,12 @@ pub(super) enum FromScript {
     Yield,
     Done { error: Option<String> },
 }
+
+/// Whether the line is text or an image, found without building any of it.
+pub(super) fn is_output(line: &[u8]) -> bool {
+    #[derive(Deserialize)]
+    struct Tagged<'a> {
+        r#type: &'a str,
+    }
+    matches!(serde_json::from_slice(line), Ok(Tagged { r#type: "text" | "image" }))
+}

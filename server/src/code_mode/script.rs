@@ -16,17 +16,9 @@ use tokio_util::sync::CancellationToken;
 use tollgate_sandbox::Stream;
 use tollgate_tools::{ContentItem, ToolCall, ToolOutput, ToolRegistryPlan, code_mode};
 
-use super::protocol::FromScript;
-use crate::worker::Process;
-
-const MAX_SCRIPTS: usize = 16;
-const MAX_OPEN_CALLS: usize = 16;
-const MAX_CALLS: u32 = 1000;
-const MAX_MESSAGE_BYTES: u64 = 16 << 20;
-const MAX_UNREAD_BYTES: usize = 16 << 20;
-const MAX_STORE_BYTES: usize = 4 << 20;
-/// Time spent waiting for nested calls does not count, since they may be waiting for a person.
-const MAX_OWN_TIME: Duration = Duration::from_secs(300);
+use super::protocol::{FromScript, is_output};
+use crate::config::extensions::ScriptLimits;
+use crate::worker::{LiveSession, Process};
 
 /// Takes a script's call through the orchestrator.
 #[async_trait]
@@ -73,28 +65,29 @@ impl Scripts {
     /// `runner` is this binary, started with [`super::RUNNER_FLAG`]. Returns the script's cell ID.
     pub fn start(
         &self,
+        session: &LiveSession,
         runner: Process,
         call_id: &str,
         source: &str,
         plan: &ToolRegistryPlan,
         caller: Arc<dyn NestedCaller>,
     ) -> Result<String, String> {
-        let mut running = self.running.lock();
-        if running.len() >= MAX_SCRIPTS {
+        let (limits, mut running) = (session.worker.config.extensions.scripts, self.running.lock());
+        if running.len() >= limits.per_session {
             // Those that have ended hold only output that nobody came for.
             running.retain(|_, script| !script.stop.is_cancelled());
         }
-        if running.len() >= MAX_SCRIPTS {
+        if running.len() >= limits.per_session {
             let ids = running.keys().cloned().collect::<Vec<_>>().join(", ");
-            return Err(format!("{MAX_SCRIPTS} scripts are running already; wait for one or terminate it: {ids}"));
+            return Err(format!("{} scripts are running already; wait for one or terminate it: {ids}", running.len()));
         }
         let tools = plan.callable().filter(|tool| code_mode::is_nestable(tool)).map(|tool| {
             json!({"name": tool.name, "identifier": code_mode::identifier(&tool.name), "description": tool.spec.description})
         });
         let opening = json!({"source": source, "tools": tools.collect::<Vec<_>>(), "store": self.store.lock().values});
-        let script = Arc::new(Script::default());
+        let script = Arc::new(Script { stop: session.until_interrupted(), ..Script::default() });
         let parent = call_id[..call_id.floor_char_boundary(200)].to_owned();
-        let driver = Driver { script: script.clone(), store: self.store.clone(), caller, parent };
+        let driver = Driver { script: script.clone(), store: self.store.clone(), caller, parent, limits };
         tokio::spawn(driver.run(runner, opening));
         let id = format!("{:08x}", rand::random::<u32>());
         running.insert(id.clone(), script);
@@ -149,6 +142,7 @@ struct Driver {
     caller: Arc<dyn NestedCaller>,
     /// The `exec` call's id, which the nested calls' ids start with.
     parent: String,
+    limits: ScriptLimits,
 }
 
 impl Driver {
@@ -158,7 +152,7 @@ impl Driver {
                 let (inbound, messages) = mpsc::channel(1);
                 tokio::select! {
                     end = self.converse(stdin, opening, messages) => end.map_or_else(End::Failed, |()| End::Completed),
-                    end = read_messages(stdout, inbound) => end,
+                    end = read_messages(stdout, inbound, self.limits) => end,
                     () = self.script.stop.cancelled() => End::Terminated,
                 }
             }
@@ -179,22 +173,23 @@ impl Driver {
         // A runner that has gone is reported by the reader, with whatever it said last.
         let mut tell = async |line: Value| drop(stdin.write_all(format!("{line}\n").as_bytes()).await);
         tell(opening).await;
-        let (mut calls, mut count, mut time_left) = (JoinSet::new(), 0, MAX_OWN_TIME);
+        let limits = self.limits;
+        let (mut calls, mut count, mut time_left) = (JoinSet::new(), 0, Duration::from_secs(limits.seconds));
         loop {
             let (is_on_its_own, since) = (calls.is_empty(), Instant::now());
             let message = tokio::select! {
-                message = messages.recv(), if calls.len() < MAX_OPEN_CALLS => message.ok_or("the script's process died")?,
+                message = messages.recv(), if calls.len() < limits.open_calls => message.ok_or("the script's process died")?,
                 Some(reply) = calls.join_next() => {
                     tell(reply.map_err(|error| error.to_string())?).await;
                     continue;
                 }
-                () = sleep(time_left), if is_on_its_own => return Err(format!("it ran for over {} seconds", MAX_OWN_TIME.as_secs())),
+                () = sleep(time_left), if is_on_its_own => return Err(format!("it ran for over {} seconds", limits.seconds)),
             };
             if is_on_its_own {
                 time_left = time_left.saturating_sub(since.elapsed());
             }
             match message {
-                FromScript::Call { .. } if count == MAX_CALLS => return Err(format!("it made over {MAX_CALLS} calls")),
+                FromScript::Call { .. } if count == limits.calls => return Err(format!("it made over {count} calls")),
                 FromScript::Call { name, .. } if name == "exec" || name == "wait" => {
                     return Err("scripts do not nest".to_owned());
                 }
@@ -212,7 +207,7 @@ impl Driver {
                 FromScript::Image { url } => {
                     self.emit(url.len(), ContentItem::from_data_url(&url).ok_or("not a data URL")?)?
                 }
-                FromScript::Store { key, value } => self.store.lock().put(key, value)?,
+                FromScript::Store { key, value } => self.store.lock().put(key, value, limits.store_bytes)?,
                 FromScript::Yield => self.script.news.notify_one(),
                 FromScript::Done { error } => return error.map_or(Ok(()), Err),
             }
@@ -222,8 +217,8 @@ impl Driver {
     fn emit(&self, bytes: usize, item: ContentItem) -> Result<(), String> {
         let mut unread = self.script.unread.lock();
         unread.bytes += bytes + 1;
-        if unread.bytes > MAX_UNREAD_BYTES {
-            return Err(format!("it wrote over {} MiB of output", MAX_UNREAD_BYTES >> 20));
+        if unread.bytes > self.limits.output_bytes {
+            return Err(format!("it wrote over {} bytes of output", self.limits.output_bytes));
         }
         match (unread.items.last_mut(), item) {
             (Some(ContentItem::Text { text }), ContentItem::Text { text: more }) => text.extend(["\n", &more]),
@@ -234,13 +229,17 @@ impl Driver {
 }
 
 /// Returns only on a message that makes no sense. At the end of the stream, the receiver finds its channel closed.
-async fn read_messages(stdout: Stream, inbound: mpsc::Sender<FromScript>) -> End {
+async fn read_messages(stdout: Stream, inbound: mpsc::Sender<FromScript>, limits: ScriptLimits) -> End {
     let (mut stdout, mut line) = (BufReader::new(stdout), Vec::new());
-    while let Ok(1..) = (&mut stdout).take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line).await {
+    while let Ok(1..) = (&mut stdout).take(limits.output_bytes as u64).read_until(b'\n', &mut line).await {
+        // Parsed JSON takes many times the room of its text.
+        if line.len() > limits.value_bytes && line.ends_with(b"\n") && !is_output(&line) {
+            return End::Failed(format!("a call or a stored value was over {} bytes", limits.value_bytes));
+        }
         match serde_json::from_slice(&line) {
             Ok(message) => drop(inbound.send(message).await),
             Err(_) if !line.ends_with(b"\n") => {
-                return End::Failed(format!("a value was over {} MiB", MAX_MESSAGE_BYTES >> 20));
+                return End::Failed(format!("a value was over {} bytes", limits.output_bytes));
             }
             Err(error) => return End::Failed(format!("a value cannot be sent as JSON: {error}")),
         }
@@ -251,11 +250,11 @@ async fn read_messages(stdout: Stream, inbound: mpsc::Sender<FromScript>) -> End
 }
 
 impl Store {
-    fn put(&mut self, key: String, value: Value) -> Result<(), String> {
+    fn put(&mut self, key: String, value: Value, most: usize) -> Result<(), String> {
         let size = |value: &Value| key.len() + value.to_string().len();
         let bytes = self.bytes + size(&value) - self.values.get(&key).map_or(0, size);
-        if bytes > MAX_STORE_BYTES {
-            return Err(format!("store() holds at most {} MiB", MAX_STORE_BYTES >> 20));
+        if bytes > most {
+            return Err(format!("store() holds at most {most} bytes"));
         }
         self.bytes = bytes;
         self.values.insert(key, value);

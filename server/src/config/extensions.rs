@@ -149,6 +149,7 @@ pub struct ExtensionsConfig {
     pub webhook_urls: Vec<Url>,
     /// How many tools a backend may register on one session.
     pub max_dynamic_tools: usize,
+    pub scripts: ScriptLimits,
     /// The tools in that file, which every session has.
     #[serde(skip)]
     pub tools: Vec<Arc<DynamicTool>>,
@@ -156,7 +157,35 @@ pub struct ExtensionsConfig {
 
 impl Default for ExtensionsConfig {
     fn default() -> Self {
-        Self { dynamic_tools_file: None, webhook_urls: Vec::new(), max_dynamic_tools: 4096, tools: Vec::new() }
+        Self {
+            dynamic_tools_file: None,
+            webhook_urls: Vec::new(),
+            max_dynamic_tools: 4096,
+            scripts: ScriptLimits::default(),
+            tools: Vec::new(),
+        }
+    }
+}
+
+/// Bounds on code mode.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ScriptLimits {
+    pub per_session: usize,
+    pub calls: u32,
+    pub open_calls: usize,
+    /// Time spent waiting for nested calls does not count, since they may be waiting for a person.
+    pub seconds: u64,
+    /// One call's arguments, or one stored value.
+    pub value_bytes: usize,
+    pub output_bytes: usize,
+    pub store_bytes: usize,
+}
+
+impl Default for ScriptLimits {
+    fn default() -> Self {
+        let (value_bytes, output_bytes, store_bytes) = (256 << 10, 16 << 20, 4 << 20);
+        Self { per_session: 16, calls: 1000, open_calls: 16, seconds: 300, value_bytes, output_bytes, store_bytes }
     }
 }
 

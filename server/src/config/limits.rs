@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::model::{Error, Result};
+
 const MIB: usize = 1 << 20;
 
 #[derive(Debug, Deserialize)]
@@ -9,6 +11,8 @@ const MIB: usize = 1 << 20;
 pub struct ServiceLimits {
     /// A JSON request.
     pub body_bytes: usize,
+    /// A command's words, or its script.
+    pub command_bytes: usize,
     /// A file, or an archive once unpacked.
     pub upload_bytes: u64,
     pub upload_entries: u64,
@@ -35,18 +39,22 @@ pub struct ServiceLimits {
     pub sessions_per_node: usize,
     /// Sessions that are not suspended.
     pub live_sessions_per_node: usize,
+    /// Open HTTP connections. Further ones wait.
+    pub connections_per_node: usize,
     /// Open event streams and WebSockets.
     pub streams_per_node: usize,
     pub agents_per_session: usize,
     pub agent_depth: usize,
     /// Unread messages.
     pub messages_per_agent: i64,
+    pub message_bytes: usize,
 }
 
 impl Default for ServiceLimits {
     fn default() -> Self {
         Self {
             body_bytes: 16 * MIB,
+            command_bytes: 2 * MIB,
             upload_bytes: 4096 * MIB as u64,
             upload_entries: 1_000_000,
             result_bytes: MIB,
@@ -63,10 +71,29 @@ impl Default for ServiceLimits {
             terminals_per_session: 64,
             sessions_per_node: 100_000,
             live_sessions_per_node: 2000,
+            connections_per_node: 16_384,
             streams_per_node: 4096,
             agents_per_session: 6,
             agent_depth: 1,
             messages_per_agent: 1000,
+            message_bytes: MIB / 16,
         }
     }
+}
+
+impl ServiceLimits {
+    pub fn check_command(&self, words: &[String]) -> Result<()> {
+        at_most(words.iter().map(String::len).sum(), self.command_bytes, "command")
+    }
+
+    pub fn check_message(&self, text: &str) -> Result<()> {
+        at_most(text.len(), self.message_bytes, "message")
+    }
+}
+
+fn at_most(bytes: usize, most: usize, what: &str) -> Result<()> {
+    if bytes > most {
+        return Err(Error::TooLarge(format!("a {what} is at most {most} bytes long (limits.{what}_bytes)")));
+    }
+    Ok(())
 }

@@ -8,6 +8,7 @@ pub mod network;
 pub mod operations;
 pub mod profiles;
 pub mod review;
+mod rules;
 mod sessions;
 
 use std::{
@@ -17,6 +18,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 pub use limits::ServiceLimits;
+pub use rules::check_can_apply;
 use serde::Deserialize;
 use tollgate_policy::Rule;
 use tollgate_sandbox::{SandboxType, limits::NodeLimits};
@@ -124,7 +126,9 @@ impl Config {
     pub fn load(path: Option<&Path>) -> anyhow::Result<Self> {
         let Some(path) = path else { return Ok(Self::default()) };
         let read = || {
-            let mut config: Self = toml::from_str(&std::fs::read_to_string(path)?)?;
+            let text = std::fs::read_to_string(path)?;
+            let mut config: Self = toml::from_str(&text)?;
+            rules::check(&text, &config)?;
             config.path = Some(path.canonicalize()?);
             config.resolve_folders()?;
             config.extensions.load(path.parent().unwrap_or(path))?;

@@ -105,11 +105,11 @@ fn likeness(approval: &Approval) -> Option<(String, Value)> {
             )
         }
         Question::Network(network) => (document(&network.host_key), json!([network.host_key, network.hosts])),
-        Question::Tool(tool) => (document(&tool.arguments), json!([tool.tool, tool.server, tool.arguments])),
+        Question::Tool(tool) => (document(&tool.arguments), json!([tool.tool, tool.server, tool.runs, tool.arguments])),
         Question::Permissions(asked) => (document(&asked.rights), json!(asked.rights)),
         Question::Patch(_) | Question::Effect(_) | Question::Input(_) => return None,
     };
-    Some((needle, json!([shared, approval.reviewers, approval.needs_admin])))
+    Some((needle, json!([shared, approval.reviewers, approval.needs_admin, granted(approval, None).ok()])))
 }
 
 /// The other pending approvals that ask exactly the same.

@@ -17,6 +17,8 @@ static UNSEEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"[\p{Cc}\p{Cf}\p{Co}\p{Z}\p{Default_Ignorable_Code_Point}\u{2800}--[\n\t ]]").expect("a valid pattern")
 });
 
+static GAP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:[ \t]*\n){5,}|[ \t]{200,}").expect("a valid pattern"));
+
 static COLOURS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*[mK]").expect("a valid pattern"));
 
 /// Passes the visible stretches of `text` to `seen`, and writes the name of each other character between two marks.
@@ -76,6 +78,20 @@ impl<T: AsRef<str>> Display for Code<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         reveal(f, self.0.as_ref(), ["<span class=\"unseen\">", "</span>"], escaped)
     }
+}
+
+/// A command, in which a gap that would push the rest out of sight gives way to a mark.
+pub fn script(text: &str) -> Safe<String> {
+    let (mut out, mut done) = (String::new(), 0);
+    for gap in GAP.find_iter(text) {
+        let (mark, end) = match gap.as_str().matches('\n').count() {
+            0 => (counted(gap.len(), "space"), ""),
+            lines => (counted(lines, "line break"), "\n"),
+        };
+        out += &format!("{}<span class=\"unseen\">{mark}</span>{end}", Code(&text[done..gap.start()]));
+        done = gap.end();
+    }
+    Safe(format!("{out}{}", Code(&text[done..])))
 }
 
 /// What a command printed, without its colour codes and the carriage returns that a terminal adds.

@@ -88,6 +88,11 @@ async fn checked_scope(session: &Arc<LiveSession>, turn: Option<&TurnId>) -> Res
     if !session.worker.config.effects.checkpoints {
         return Err(Error::Conflict("this server takes no checkpoints (effects.checkpoints)".into()));
     }
+    if let Some(turn) = turn
+        && let Some(reason) = session.worker.store.missed_checkpoint(root(session).id, turn).await?
+    {
+        return Err(Error::Conflict(format!("the changes of turn {turn} cannot be told from others: {reason}")));
+    }
     match &Tracker::of(session).lock().await.missed {
         Some((missed, error)) if turn.is_none_or(|turn| turn.as_str() == missed) => {
             Err(Error::Conflict(error.to_string()))

@@ -4,11 +4,11 @@ mod history;
 mod rehearsal;
 mod tracker;
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 pub use history::{diff, review_diff, turns, undo};
 pub use rehearsal::{Layer, Rehearsal, rehearse};
-use tollgate_effects::{ApplyLayer, Checkpoint, Diff, DropLayer, ListTurns, ReadLayer, Scope, Undo};
+use tollgate_effects::{ApplyLayer, Checkpoint, Diff, DropLayer, Keep, ListTurns, ReadLayer, Scope, Undo};
 use tollgate_files::Job;
 use tollgate_sandbox::{Access, ViewKind, normalize};
 pub use tracker::{Changing, before_change, before_upload};
@@ -27,10 +27,21 @@ pub const JOBS: &[(&str, Server)] = &[
     entry::<Checkpoint>(),
     entry::<Diff>(),
     entry::<DropLayer>(),
+    entry::<Keep>(),
     entry::<ListTurns>(),
     entry::<ReadLayer>(),
     entry::<Undo>(),
 ];
+
+/// Comes before a patch writes `paths`. As with a checkpoint, a failure does not stop the call.
+pub async fn before_patch(session: &Arc<LiveSession>, paths: &[PathBuf]) {
+    if session.worker.config.effects.checkpoints
+        && let Some(job) = Keep::needed(scope(session), paths)
+        && let Err(error) = run(session, job).await
+    {
+        tracing::warn!(session = %session.id, %error, "a patched file is left out of checkpoints");
+    }
+}
 
 /// The session that the workspace belongs to. Its sub-agents share its checkpoints and its turns.
 fn root(session: &Arc<LiveSession>) -> &Arc<LiveSession> {

@@ -129,16 +129,19 @@ impl Tracker {
         }
         let enabled = session.worker.config.effects.checkpoints;
         // Unknown meanwhile, in case this future is dropped.
-        let is_first_use =
-            state.owner.take().is_none() && self.note_first_use(if enabled { &next } else { &Owner::Outside });
+        let previous = state.owner.take();
+        let is_first_use = previous.is_none() && self.note_first_use(if enabled { &next } else { &Owner::Outside });
         let is_missed = matches!(&state.missed, Some((turn, _)) if Some(turn) == state.turn.as_ref());
         if enabled && !is_first_use && !is_missed {
             let started = Instant::now();
             match run(session, Checkpoint { scope: scope(session), next: next.clone() }).await {
                 Ok(scanned) => (state.paths, state.cost, state.missed) = (scanned.paths, started.elapsed(), None),
                 Err(error) => {
-                    let event =
-                        NewEvent::new("checkpoint.failed", json!({"turn_id": state.turn, "reason": error.to_string()}));
+                    // What follows will be counted to the previous turn, so neither can be trusted any more.
+                    let previous = if let Some(Owner::Turn(turn)) = previous { Some(turn) } else { None };
+                    let data =
+                        json!({"turn_id": state.turn, "previous_turn_id": previous, "reason": error.to_string()});
+                    let event = NewEvent::new("checkpoint.failed", data);
                     let _ = session.worker.store.append(session.id, &[event]).await;
                     state.missed = state.turn.clone().map(|turn| (turn, error));
                 }
@@ -163,11 +166,11 @@ impl Tracker {
     }
 
     /// After a change, gives the workspace to whoever may write next: the turn while it has processes, and else, in an
-    /// attached folder, the people on the host.
-    async fn settle(&self, session: &Arc<LiveSession>) {
+    /// attached folder, the people on the host. True if they have to wait for processes to end.
+    async fn settle(&self, session: &Arc<LiveSession>) -> bool {
         let mut state = self.state.lock().await;
         if self.uploads.load(SeqCst) > 0 || session.ended.is_cancelled() {
-            return;
+            return false;
         }
         let at_work = self.has_calls() || session.processes().await.is_ok_and(|processes| !processes.is_empty());
         match state.turn.clone() {
@@ -175,6 +178,7 @@ impl Tracker {
             _ if is_attached(session) => self.pass_to(session, &mut state, Owner::Outside).await,
             _ => {}
         }
+        at_work && is_attached(session)
     }
 }
 
@@ -210,8 +214,11 @@ impl Drop for Changing {
                 let idle = (10 * tracker.lock().await.cost).min(LONGEST_IDLE);
                 tokio::time::sleep(idle).await;
             }
-            if let Some(session) = session.upgrade().filter(|_| tracker.ended.load(SeqCst) == ended) {
-                tracker.settle(&session).await;
+            while let Some(session) = session.upgrade().filter(|_| tracker.ended.load(SeqCst) == ended)
+                && tracker.settle(&session).await
+            {
+                drop(session);
+                tokio::time::sleep(LONGEST_IDLE).await;
             }
         });
     }

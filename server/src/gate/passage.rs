@@ -114,9 +114,9 @@ impl<'a> Passage<'a> {
         }
     }
 
-    /// The verdict on the key as now understood, asking at most once for one connection.
+    /// The verdict on the key as now understood. "Once" holds for the connection, whatever it turns out to speak.
     async fn rule(&mut self, client: &TcpStream) -> Result<Basis, Stop> {
-        let earlier = self.basis.take().filter(|_| self.asked).map(Verdict::Allow);
+        let earlier = self.basis.take().filter(|basis| self.asked && *basis == Basis::Once).map(Verdict::Allow);
         self.gate.config.check_address(&self.key.host).map_err(Refusal::denied)?;
         self.judge.refresh().await;
         let verdict = match self.judge.standing(&self.key).or(earlier) {

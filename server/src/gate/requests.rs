@@ -3,10 +3,9 @@
 //! Only their boundaries are parsed. Every byte passes unchanged, and responses are not looked at.
 
 use std::sync::atomic::AtomicU64;
-use std::time::Duration;
 
 use tokio::net::TcpStream;
-use tollgate_policy::hosts::{Host, Protocol};
+use tollgate_policy::hosts::Host;
 
 use super::Refusal;
 use super::client::read_more;
@@ -45,11 +44,22 @@ pub async fn forward(
                 forward_chunks(&flow, pending).await?;
             }
         }
-        // If the server declined the upgrade, more requests follow.
-        if head.upgrades && opening::protocol(from, pending, Duration::MAX).await != Protocol::Http {
+        if head.upgrades && has_upgraded(from, pending).await? {
             return flow.pass(pending, u64::MAX).await;
         }
     }
+}
+
+/// The server may have declined, so only what it could not take for another request passes unchecked: a WebSocket's
+/// masked frame, or HTTP/2's preface.
+async fn has_upgraded(from: &TcpStream, pending: &mut Vec<u8>) -> Result<bool, Stop> {
+    const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
+    while pending.len() < 2 || pending.len() < PREFACE.len() && PREFACE.starts_with(pending) {
+        if !read_more(from, pending).await.map_err(|_| Stop::SourceFailed)? {
+            return Err(Stop::SourceEnded);
+        }
+    }
+    Ok(!pending[..2].is_ascii() || pending.starts_with(PREFACE))
 }
 
 async fn forward_chunks(flow: &Flow<'_>, pending: &mut Vec<u8>) -> Result<(), Stop> {

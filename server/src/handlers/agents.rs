@@ -81,6 +81,7 @@ async fn spawn(session: &LiveSession, family: &Family, request: args::SpawnAgent
         return Err(Error::Invalid("task_name must be 1 to 64 of a-z, 0-9 and _, and not `root`".into()));
     }
     let (parent, limits) = (session.standing().await?.session.clone(), &session.worker.config.limits);
+    limits.check_message(&message)?;
     if parent.ancestors.len() >= limits.agent_depth {
         return Err(Error::Forbidden(
             "agents cannot be nested deeper (limits.agent_depth); do this task yourself".into(),
@@ -111,6 +112,7 @@ async fn send(
     request: args::AgentMessage,
 ) -> Result<ToolOutput> {
     let (worker, target) = (&invocation.session.worker, family.find(&request.target)?);
+    worker.config.limits.check_message(&request.message)?;
     let is_task = kind == MessageKind::Task;
     if is_task && within(&family.own_path, &target.path) {
         return Err(Error::Invalid("a task cannot go to yourself or to an agent above you; use send_message".into()));

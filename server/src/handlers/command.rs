@@ -41,6 +41,7 @@ pub async fn resolve(invocation: &ToolInvocation, request: Request) -> Result<Ac
     if request.command.iter().chain(&request.workdir).chain(variables).any(|text| text.contains('\0')) {
         return Err(holds_nul());
     }
+    invocation.session.worker.config.limits.check_command(&request.command)?;
     let cwd = normalize(&invocation.session.workspace.paths.workspace.join(request.workdir.unwrap_or_default()));
     if let Some(InterceptedPatch { patch, cd }) = intercept_patch(&request.command) {
         return patch::resolve(invocation, Edit::Patch(patch), normalize(&cwd.join(cd.unwrap_or_default()))).await;
@@ -62,6 +63,7 @@ pub async fn resolve(invocation: &ToolInvocation, request: Request) -> Result<Ac
         interactive: request.interactive,
         inherited: false,
         rights,
+        asks_for_all: asked.sandbox_permissions == args::SandboxPermissions::RequireEscalated,
         justification: asked.justification,
         prefix_rule: asked.prefix_rule,
     }))

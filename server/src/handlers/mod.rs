@@ -112,6 +112,8 @@ impl ToolInvocation {
         Action::Tool(ToolAction {
             tool: self.tool.name.clone(),
             server: None,
+            runs: None,
+            reviewers: None,
             arguments: self.arguments.clone(),
             requirement: ExecApprovalRequirement::Skip,
             footprint,

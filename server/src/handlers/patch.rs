@@ -6,12 +6,14 @@ use std::{
 };
 
 use async_trait::async_trait;
+use serde_json::Value;
 use tollgate_files::{Apply, Edit, EditFiles, Edited, JobError, JobErrorKind, Preview};
 use tollgate_sandbox::{Access, FileSystemPolicy, ViewKind};
-use tollgate_tools::{FunctionCallError, ToolOutput, args};
+use tollgate_tools::{FunctionCallError, ToolCall, ToolOutput, ToolPayload, args};
 
 use super::{Cleared, HandlerError, ToolHandler, ToolInvocation, order};
 use crate::{
+    effects,
     model::{Action, CallStatus, Confinement, DeciderKind, Error, PatchAction, Result, Rights},
     worker::{LiveSession, jobs},
 };
@@ -32,8 +34,21 @@ impl ToolHandler for ApplyPatch {
 
 /// An edit that waits for a person holds up no other.
 pub(super) async fn after_earlier_edits(invocation: &ToolInvocation) {
-    let tools = ["apply_patch", "apply_patch_call", "str_replace_based_edit_tool"];
-    order::after_earlier(invocation, &tools, |status| status == CallStatus::AwaitingApproval).await;
+    order::after_earlier(invocation, is_edit, |status| status == CallStatus::AwaitingApproval).await;
+}
+
+fn is_edit(call: &ToolCall) -> bool {
+    let holds_patch = |arguments: &Value| {
+        let text = arguments.to_string();
+        text.contains("*** Begin Patch") && (text.contains("apply_patch") || text.contains("applypatch"))
+    };
+    match &call.payload {
+        _ if matches!(&*call.name, "apply_patch" | "apply_patch_call" | "str_replace_based_edit_tool") => true,
+        // A script waits for its own edits.
+        _ if call.name == "exec" => false,
+        ToolPayload::Function { arguments } | ToolPayload::LocalShell { params: arguments } => holds_patch(arguments),
+        _ => false,
+    }
 }
 
 pub(super) async fn resolve(
@@ -44,14 +59,19 @@ pub(super) async fn resolve(
     after_earlier_edits(invocation).await;
     let session = &invocation.session;
     let standing = session.standing().await?;
-    let preview = plan(session, &standing.policy, &edit, &cwd).await?.map_err(|error| refusal(&edit, &error))?;
+    let mut planned = plan(session, &standing.policy, &edit, &cwd).await?;
+    // It may build on an edit that it has passed.
+    if planned.is_err() && order::after_earlier(invocation, is_edit, |_| false).await {
+        planned = plan(session, &standing.policy, &edit, &cwd).await?;
+    }
+    let preview = planned.map_err(|error| refusal(&edit, &error))?;
     let rights = lacking(&standing.policy, &preview);
     let Preview { paths, diff, digest, .. } = preview;
     Ok(Action::Patch(PatchAction { edit: Some(edit), cwd, paths, diff, digest, rights }))
 }
 
 pub(super) async fn handle(invocation: &ToolInvocation, cleared: &Cleared) -> Result<ToolOutput, HandlerError> {
-    let Action::Patch(PatchAction { edit: Some(edit), cwd, digest, .. }) = &cleared.action else {
+    let Action::Patch(PatchAction { edit: Some(edit), cwd, digest, paths, .. }) = &cleared.action else {
         return Err(Error::internal("this is no patch").into());
     };
     let (session, started) = (&invocation.session, Instant::now());
@@ -65,6 +85,7 @@ pub(super) async fn handle(invocation: &ToolInvocation, cleared: &Cleared) -> Re
     let Some(_alone) = invocation.call.cancel.run_until_cancelled(session.workspace.edits.lock()).await else {
         return Ok(ToolOutput::cancelled(started.elapsed()));
     };
+    effects::before_patch(session, paths).await;
     match send(session, &cleared.confinement, edit, cwd, apply).await?.map_err(|error| refusal(edit, &error))? {
         Edited::Planned(_) => Err(HandlerError::Changed),
         Edited::Applied { summary, paths } => {

@@ -25,11 +25,11 @@ impl McpServer {
 
     /// The call is sent once. If the server dies meanwhile, the error says how.
     pub async fn call_tool(&self, call: &Arc<LiveCall>, tool: &str, arguments: &Value) -> Result<ToolOutput, String> {
-        let origin = self.workspace.upgrade().map(|workspace| workspace.attribute(self.tag, call, &self.name));
+        let attribution = self.workspace.upgrade().map(|workspace| workspace.attribute(self.tag, call, &self.name));
         let arguments = arguments.as_object().cloned().unwrap_or_default();
         let params = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
         let answer = self.request(Some(call), async move |peer| peer.call_tool_once(params).await).await;
-        for (fact, text) in origin.iter().flat_map(|origin| origin.take_denials()) {
+        for (fact, text) in attribution.iter().flat_map(|it| it.origin.take_denials()) {
             call.origin.deny(fact, text);
         }
         match answer? {

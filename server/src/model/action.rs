@@ -84,6 +84,9 @@ pub struct CommandAction {
     pub interactive: bool,
     /// What it asks for beyond the session's rights.
     pub rights: Rights,
+    /// It named no paths, so `rights` are all that can be granted.
+    #[serde(default)]
+    pub asks_for_all: bool,
     pub justification: Option<String>,
     /// The prefix that the model suggests remembering.
     pub prefix_rule: Option<Vec<String>>,
@@ -118,8 +121,12 @@ pub struct ToolAction {
     /// Grants are kept under this name.
     pub tool: String,
     pub server: Option<String>,
+    /// A dynamic tool's command or webhook. Its approvals and grants hold for that alone.
+    pub runs: Option<String>,
     pub arguments: Value,
     pub requirement: ExecApprovalRequirement,
+    /// How many people must approve, if a rule says.
+    pub reviewers: Option<u8>,
     pub footprint: Footprint,
 }
 

@@ -47,6 +47,7 @@ pub enum Covers {
     Tool {
         tool: String,
         server: Option<String>,
+        runs: Option<String>,
     },
     /// Lets patches change one file unasked.
     Patch {

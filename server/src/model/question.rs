@@ -69,6 +69,8 @@ pub struct PatchQuestion {
 pub struct ToolQuestion {
     pub tool: String,
     pub server: Option<String>,
+    /// A dynamic tool's command or webhook.
+    pub runs: Option<String>,
     pub arguments: Value,
 }
 

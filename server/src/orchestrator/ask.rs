@@ -49,14 +49,14 @@ impl Drive {
                     } else {
                         let approvals = self.session.worker.approvals.clone();
                         tokio::select! {
-                                                   biased;
-                                                   settled = approvals.wait(&approval) => {
-                                                       let settled = asked.insert(self.learn(settled?));
-                        self.approver(settled)?;
-                                                   }
-                                                   () = self.call.cancel.cancelled() => return Err(Stop::Cancelled),
-                                                   () = changes => {}
-                                               }
+                            biased;
+                            settled = approvals.wait(&approval) => {
+                                let settled = asked.insert(self.learn(settled?));
+                                self.approver(settled)?;
+                            }
+                            () = self.call.cancel.cancelled() => return Err(Stop::Cancelled),
+                            () = changes => {}
+                        }
                         continue;
                     }
                 }

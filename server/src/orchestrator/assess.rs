@@ -88,7 +88,7 @@ fn with_rights(
     let refusal = widening::refusal(standing, mode, granted.unwrap_or(&action.rights), "exec command rejected");
     Break(refusal.unwrap_or_else(|| match granted {
         Some(rights) => Assessment::Skip(Confinement::Widened(rights.clone()), by),
-        None => widening::ask(session, standing, action, verdict, first),
+        None => widening::ask(standing, action, verdict, first),
     }))
 }
 
@@ -168,8 +168,9 @@ fn tool(standing: &Standing, mode: AskForApproval, action: &ToolAction) -> Asses
         }
         ExecApprovalRequirement::NeedsApproval { reason } => reason,
     };
-    let wanted = Covers::Tool { tool: action.tool.clone(), server: action.server.clone() };
-    match (standing.grants.find(|covers| *covers == wanted), mode) {
+    let wanted = Covers::Tool { tool: action.tool.clone(), server: action.server.clone(), runs: action.runs.clone() };
+    let reviewers = action.reviewers.unwrap_or(1);
+    match (standing.grants.find(|covers| reviewers == 1 && *covers == wanted), mode) {
         (Some(grant), _) => skip(by_grant(grant)),
         // It is input to a process with wider rights, started under an earlier mode.
         (None, AskForApproval::Never) if action.server.is_none() && action.tool == TYPED_INPUT => {
@@ -178,9 +179,9 @@ fn tool(standing: &Standing, mode: AskForApproval, action: &ToolAction) -> Asses
         (None, AskForApproval::Never) => skip(Decider::new(DeciderKind::Mode, "approval_mode is never")),
         (None, AskForApproval::Always) => by_mode(mode, &format!("{} rejected", action.tool)),
         (None, _) => {
-            let ToolAction { tool, server, arguments, .. } = action.clone();
-            let question = Question::Tool(ToolQuestion { tool, server, arguments });
-            Assessment::Ask(Confinement::Normal, Ask::new(question, reason))
+            let ToolAction { tool, server, runs, arguments, .. } = action.clone();
+            let question = Question::Tool(ToolQuestion { tool, server, runs, arguments });
+            Assessment::Ask(Confinement::Normal, Box::new(Ask { reviewers, ..*Ask::new(question, reason) }))
         }
     }
 }

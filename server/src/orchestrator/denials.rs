@@ -82,16 +82,16 @@ pub(super) async fn confirm(
     }
     for named in named.iter_mut().filter(|named| named.symptom == Symptom::ReadOnly) {
         // `mkdir -p` stops at the first folder that the cell lacks, which can lie above the root that it was making for.
-
         let meant = roots
             .iter()
             .find(|root| root.starts_with(&named.path) && action.command_line.contains(&*root.to_string_lossy()));
         named.path = meant.unwrap_or(&named.path).clone();
     }
     let located = session.locate(named.iter().map(|named| named.path.clone()).collect()).await?;
-    let redirects = action.script().redirects_to_file();
+    let script = action.script();
     let mut denials: Vec<Denial> = Vec::new();
     for (named, located) in named.iter().zip(located) {
+        let redirects = script.redirects_to(&named.path.file_name().unwrap_or_default().to_string_lossy());
         let denial = located.and_then(|located| judge(standing, policy, named, located, redirects));
         denials.extend(denial.filter(|new| denials.iter().all(|known| known.path != new.path)));
     }

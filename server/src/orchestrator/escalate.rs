@@ -7,6 +7,7 @@ use super::{
     assess,
     denials::{self, Denial},
     drive::{Drive, Stop},
+    hooks,
 };
 use crate::{
     handlers::{ToolHandler, ToolInvocation},
@@ -39,10 +40,9 @@ pub(super) async fn if_denied(
         report(invocation, &denials);
         return Ok(output);
     }
-    let text = output.plain_text();
     let first = FirstAttempt {
         exit_code: failed.and_then(|run| run.outcome.shell_code()),
-        output: text[text.floor_char_boundary(text.len().saturating_sub(SHOWN_BYTES))..].to_owned(),
+        output: shown(&output),
         blocked: denials.iter().map(Denial::what).collect(),
     };
     let facts = invocation.session.facts().await?;
@@ -60,11 +60,17 @@ pub(super) async fn if_denied(
             for denial in &denials {
                 invocation.call.origin.deny(denial.fact(), format!("The sandbox blocked {}.", denial.what()));
             }
-            let text = format!("{refusal}\nIt had run once, in the sandbox, and failed with:\n{}", first.output);
+            let output = shown(&hooks::after(drive, invocation, output).await?);
+            let text = format!("{refusal}\nIt had run once, in the sandbox, and failed with:\n{output}");
             Err(Stop::Rejected(text, by))
         }
         Err(stop) => Err(stop),
     }
+}
+
+fn shown(output: &ToolOutput) -> String {
+    let text = output.plain_text();
+    text[text.floor_char_boundary(text.len().saturating_sub(SHOWN_BYTES))..].to_owned()
 }
 
 async fn try_again(

@@ -7,7 +7,7 @@ use crate::{
     model::{
         CommandAction, Confinement, Covers, Decider, DeciderKind, EscalationQuestion, FirstAttempt, Question, Rights,
     },
-    worker::{LiveSession, Standing},
+    worker::Standing,
 };
 
 const REPOSITORY_WARNING: &str = "Writing the repository covers its hooks and config, which git runs and obeys later, \
@@ -48,7 +48,6 @@ pub(super) fn describe(standing: &Standing, rights: &Rights) -> String {
 
 /// One question, for the rights and for the command itself.
 pub(super) fn ask(
-    session: &LiveSession,
     standing: &Standing,
     action: &CommandAction,
     verdict: Verdict,
@@ -74,7 +73,7 @@ pub(super) fn ask(
     reason.push_str(typed_later(action));
     // Whoever asks for everything has not said what the session needs, so that is remembered for this command alone.
     let beyond_workspace = rights.write.iter().any(|path| !standing.session.protected.contains(path));
-    let asks_for_all = first.is_none() && *rights == session.widest_rights(standing);
+    let asks_for_all = first.is_none() && action.asks_for_all;
     let question = Question::Escalation(EscalationQuestion {
         action: action.clone(),
         first_attempt: first.cloned(),

@@ -9,7 +9,7 @@ use sqlx::{
 };
 
 use super::{Store, bus::Hint, parsed};
-use crate::model::{Error, Event, NewEvent, Result, SessionId};
+use crate::model::{Error, Event, NewEvent, Result, SessionId, TurnId};
 
 /// A place in the log of all sessions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -83,6 +83,18 @@ impl Store {
     pub async fn session_events(&self, session: SessionId, after: i64, limit: i64) -> Result<Vec<Event>> {
         let query = sqlx::query_as("select * from events where session_id = $1 and seq > $2 order by seq limit $3");
         Ok(query.bind(session).bind(after).bind(limit).fetch_all(&self.pool).await?)
+    }
+
+    /// Why no checkpoint was taken at the start or the end of this turn, if none was.
+    pub async fn missed_checkpoint(&self, session: SessionId, turn: &TurnId) -> Result<Option<String>> {
+        let query = sqlx::query_as(
+            "select * from events where session_id = $1 and type = 'checkpoint.failed' and not starts_with(type, 'call.')",
+        );
+        let events: Vec<Event> = query.bind(session).fetch_all(&self.pool).await?;
+        let mut failures = events.iter().filter_map(|event| serde_json::to_value(&event.data).ok());
+        let failure =
+            failures.find(|data| data["turn_id"] == turn.as_str() || data["previous_turn_id"] == turn.as_str());
+        Ok(failure.map(|data| data["reason"].as_str().unwrap_or_default().to_owned()))
     }
 
     /// Stops short of the oldest running transaction, which may yet add events before later ones.

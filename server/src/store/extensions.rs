@@ -1,11 +1,9 @@
 //! Dynamic tools, their results and enabled connectors.
 
-use std::sync::Arc;
-
 use serde_json::json;
 
 use super::{Store, parsed};
-use crate::config::extensions::{DynamicTool, DynamicToolSpec};
+use crate::config::extensions::DynamicToolSpec;
 use crate::model::{CallId, Error, NewEvent, Result, SessionId, document};
 
 impl Store {
@@ -15,9 +13,13 @@ impl Store {
     }
 
     /// Each replaces the tool that has its name.
-    pub async fn put_dynamic_tools(&self, session: SessionId, tools: &[Arc<DynamicTool>], by: &str) -> Result<()> {
-        let (names, specs): (Vec<_>, Vec<_>) =
-            tools.iter().map(|tool| (tool.planned.name.as_str(), document(&tool.spec))).unzip();
+    pub async fn put_dynamic_tools(
+        &self,
+        session: SessionId,
+        tools: &[(&str, DynamicToolSpec)],
+        by: &str,
+    ) -> Result<()> {
+        let (names, specs): (Vec<_>, Vec<_>) = tools.iter().map(|(name, spec)| (*name, document(spec))).unzip();
         let mut transaction = self.begin().await?;
         transaction.lock(session).await?;
         sqlx::query(

@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io::{self, Write},
     os::unix::fs::FileExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -50,7 +50,7 @@ struct Stream {
     /// All of it, until it grows past `SPOOL_FROM`.
     start: Vec<u8>,
     is_spooled: bool,
-    file: Option<File>,
+    file: Option<(PathBuf, File)>,
 }
 
 impl LiveOutput {
@@ -78,7 +78,9 @@ impl LiveOutput {
         let room = limits.output_bytes.saturating_sub(before);
         let kept = &bytes[..bytes.len().min(usize::try_from(room).unwrap_or(usize::MAX))];
         // A spool that cannot be written ends there, which a reader sees as the cap.
-        stream.file.take_if(|file| kept.is_empty() || file.write_all(kept).is_err());
+        stream.file.take_if(|(path, file)| {
+            kept.is_empty() || !self.spool.make_room(path, kept.len() as u64) || file.write_all(kept).is_err()
+        });
     }
 
     pub(super) fn reset(&self) {
@@ -123,7 +125,7 @@ pub(super) struct Spool {
     files: Mutex<Option<Files>>,
 }
 
-/// Oldest first, each with its size once it is known to be complete.
+/// Oldest first, each with its size.
 #[derive(Default)]
 struct Files {
     list: VecDeque<(PathBuf, u64)>,
@@ -145,31 +147,36 @@ impl Spool {
         self.folder.join(format!("{}.{which}", hex::encode(Sha256::digest(call.as_str()))))
     }
 
-    fn create(&self, call: &CallId, which: OutputStream, start: &[u8]) -> io::Result<File> {
+    fn create(&self, call: &CallId, which: OutputStream, start: &[u8]) -> io::Result<(PathBuf, File)> {
         self.worker.check_disk().map_err(io::Error::other)?;
         let mut files = self.files.lock();
         let files = match &mut *files {
             Some(files) => files,
             unread => unread.insert(self.read_folder()?),
         };
-        let limits = &self.worker.config.limits;
-        // Only the newest files can have grown since they were counted.
-        for (path, size) in files.list.iter_mut().rev().take(8) {
-            let now = fs::metadata(&*path).map_or(0, |metadata| metadata.len());
-            files.bytes = files.bytes - *size + now;
-            *size = now;
-        }
-        while files.bytes + limits.output_bytes > limits.session_output_bytes
-            && let Some((oldest, size)) = files.list.pop_front()
+        let path = self.path(call, which);
+        let mut file = File::create(&path)?;
+        files.list.push_back((path.clone(), start.len() as u64));
+        files.bytes += start.len() as u64;
+        file.write_all(start)?;
+        Ok((path, file))
+    }
+
+    /// Counts `more` bytes to a file, and removes the oldest files to fit. False if it may not grow.
+    fn make_room(&self, path: &Path, more: u64) -> bool {
+        let mut files = self.files.lock();
+        let Some(files) = files.as_mut().filter(|_| self.worker.check_disk().is_ok()) else { return false };
+        while files.bytes + more > self.worker.config.limits.session_output_bytes
+            && let Some((oldest, size)) = files.list.pop_front_if(|(oldest, _)| oldest != path)
         {
             files.bytes -= size;
             let _ = fs::remove_file(oldest);
         }
-        let path = self.path(call, which);
-        let mut file = File::create(&path)?;
-        files.list.push_back((path, 0));
-        file.write_all(start)?;
-        Ok(file)
+        let fits = files.bytes + more <= self.worker.config.limits.session_output_bytes;
+        let Some((_, size)) = files.list.iter_mut().rfind(|(known, _)| fits && known == path) else { return false };
+        *size += more;
+        files.bytes += more;
+        true
     }
 
     fn make_folder(&self) -> io::Result<()> {

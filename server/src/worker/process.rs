@@ -13,7 +13,8 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tollgate_files::Recover;
-use tollgate_sandbox::{Child, Command, Exit, Io, Outcome, View};
+use tollgate_patch::{COMMAND_JOURNAL, JOURNAL_LOG};
+use tollgate_sandbox::{Child, Command, Exit, Io, View};
 
 use super::{LiveCall, LiveSession, Slots, Workspace, jobs};
 use crate::model::{CallId, CommandAction, Confinement, Error, Result, SessionId};
@@ -123,7 +124,7 @@ impl Process {
     /// Call it once the command has ended: a signal may have cut short an `apply_patch` within it.
     pub async fn mend_after(&self, exit: &Exit) {
         if self.in_normal_view
-            && matches!(exit.outcome, Outcome::Signalled(_) | Outcome::OutOfMemory)
+            && exit.found
             && let Some(workspace) = self.workspace.upgrade()
         {
             workspace.recover_command_patch(&self.view).await;
@@ -142,7 +143,7 @@ impl Drop for Process {
 impl Workspace {
     /// Commands can write this journal, so `view` must be a normal one: no wider than theirs.
     pub(super) async fn recover_command_patch(&self, view: &View) {
-        let journal = self.paths.home.join(tollgate_patch::COMMAND_JOURNAL);
+        let journal = self.paths.home.join(COMMAND_JOURNAL);
         if let Err(error) = jobs::run(view, Recover { journal }, Vec::new()).await {
             tracing::debug!(session = %self.id, %error, "cannot recover the apply_patch command's journal");
         }
@@ -178,9 +179,9 @@ impl LiveSession {
     ) -> Result<Process> {
         let inherited = self.workspace.env.iter().filter(|(name, _)| !action.env.contains_key(*name));
         let env = inherited.chain(&action.env).map(|(name, value)| (name.clone(), value.clone())).collect();
-        let command =
-            Command { argv: action.command.clone(), cwd: action.cwd.clone(), env, io, extra, tag: origin.tag };
-        let command = fitted(command)?;
+        let look_for = Some(self.workspace.paths.home.join(COMMAND_JOURNAL).join(JOURNAL_LOG));
+        let (argv, cwd) = (action.command.clone(), action.cwd.clone());
+        let command = fitted(Command { argv, cwd, env, io, extra, tag: origin.tag, look_for })?;
         action.command_line.clone_into(&mut origin.command_line.lock());
         // Before the spawn, since the process may connect at once.
         self.workspace.remember_origin(origin);

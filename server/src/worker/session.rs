@@ -38,6 +38,8 @@ pub struct LiveSession {
     pub(super) spool: Arc<Spool>,
     pub(super) provisioning: tokio::sync::Mutex<()>,
     pub(super) used_at: Mutex<Instant>,
+    /// Cancelled, and replaced, when the agent is told to stop.
+    uninterrupted: Mutex<CancellationToken>,
     turn: tokio::sync::Mutex<Option<TurnId>>,
     calls: Mutex<HashMap<CallId, Arc<LiveCall>>>,
     _end_on_drop: DropGuard,
@@ -69,6 +71,7 @@ impl LiveSession {
             provisioning: tokio::sync::Mutex::new(()),
             used_at: Mutex::new(Instant::now()),
             turn: record.turn_id.clone().into(),
+            uninterrupted: Mutex::default(),
             calls: Mutex::default(),
             _end_on_drop: ended.clone().drop_guard(),
             ended,
@@ -164,8 +167,18 @@ impl LiveSession {
         sessions
     }
 
+    /// For work that outlives its call, and must still stop when the agent is told to.
+    pub fn until_interrupted(&self) -> CancellationToken {
+        self.uninterrupted.lock().child_token()
+    }
+
+    fn interrupt(&self) {
+        std::mem::take(&mut *self.uninterrupted.lock()).cancel();
+    }
+
     /// Returns once they have ended, or have had ample time to.
     pub async fn cancel_calls(&self) {
+        self.interrupt();
         let (calls, deadline) = (self.calls(), Instant::now() + std::time::Duration::from_secs(30));
         calls.iter().for_each(|call| call.cancel.cancel());
         for call in calls {
@@ -176,6 +189,7 @@ impl LiveSession {
     /// Cancels the calls that were unfinished when a reviewer answered `abort`. The one that asked is rejected
     /// instead, unless it is running.
     pub fn abort(&self, approval: &Approval) {
+        self.interrupt();
         let running = approval.question.kind() == ApprovalKind::Network;
         for call in self.calls() {
             let earlier = approval.decided_at.is_none_or(|at| call.progress.borrow().call.created_at <= at);

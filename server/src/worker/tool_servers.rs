@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tollgate_sandbox::{Cell, CellSpec, Child, Command, FILES_DIR, Io, Preset, View, ViewKind, ViewSpec};
 
@@ -63,7 +64,7 @@ impl Workspace {
         env.extend(
             self.env
                 .iter()
-                .filter(|(_, value)| value.starts_with(FILES_DIR))
+                .filter(|(_, value)| value.contains(FILES_DIR))
                 .map(|(name, value)| (name.clone(), value.clone())),
         );
         env.extend(config.env.clone());
@@ -74,6 +75,7 @@ impl Workspace {
             io: Io::Pipes { stdin: true },
             extra: Vec::new(),
             tag,
+            look_for: None,
         };
         let view = ViewSpec { kind: ViewKind::Normal, policy: sandbox.policy(&spec, Preset::WorkspaceWrite) };
         let cell = sandbox.open_cell(spec).await?;
@@ -82,13 +84,37 @@ impl Workspace {
         Ok(ServerProcess { child: view.spawn(command).await?, view, cell })
     }
 
-    /// From now on, the connections of the server with this tag count as `call`'s.
-    pub fn attribute(&self, tag: u64, call: &Arc<LiveCall>, server: &str) -> Arc<Origin> {
+    /// The connections of the server with this tag count as those of its latest open call, or else as the session's.
+    pub fn attribute(self: &Arc<Self>, tag: u64, call: &Arc<LiveCall>, server: &str) -> Attribution {
         let by = call.origin.submitted_by.clone();
         let origin = Arc::new(Origin::new(tag, call.session_id, call.id.clone(), by, Arc::downgrade(call)));
         *origin.command_line.lock() = format!("the MCP server {server}");
+        let open = self.slots.get::<OpenCalls>();
+        let mut open = open.0.lock();
+        open.push(origin.clone());
         self.remember_origin(&origin);
-        origin
+        Attribution { workspace: self.clone(), origin }
+    }
+}
+
+/// The calls that a workspace's servers are working on, oldest first.
+#[derive(Default)]
+struct OpenCalls(Mutex<Vec<Arc<Origin>>>);
+
+pub struct Attribution {
+    workspace: Arc<Workspace>,
+    pub origin: Arc<Origin>,
+}
+
+impl Drop for Attribution {
+    fn drop(&mut self) {
+        let open = self.workspace.slots.get::<OpenCalls>();
+        let mut open = open.0.lock();
+        open.retain(|origin| !Arc::ptr_eq(origin, &self.origin));
+        match open.iter().rfind(|origin| origin.tag == self.origin.tag) {
+            Some(latest) => self.workspace.remember_origin(latest),
+            None => self.workspace.forget_origin(self.origin.tag, false),
+        }
     }
 }
 

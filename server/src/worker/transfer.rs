@@ -45,12 +45,11 @@ impl LiveSession {
         let paths = &self.workspace.paths;
         let may_protect =
             Path::new(&path).iter().any(|part| [".git", ".codex", ".agents"].iter().any(|it| part == *it));
-        let max_bytes = self.worker.config.limits.upload_bytes;
         let job = WriteFile {
             workspace: paths.workspace.clone(),
             journal: paths.journal(ViewKind::Service),
             path,
-            max_bytes,
+            max_bytes: self.most_uploaded(),
         };
         self.upload(job, body, may_protect).await
     }
@@ -60,10 +59,14 @@ impl LiveSession {
         let job = Unpack {
             workspace: paths.workspace.clone(),
             journal: paths.journal(ViewKind::Service),
-            max_bytes: limits.upload_bytes.min(self.settings.limits.disk_mb << 20),
+            max_bytes: self.most_uploaded(),
             max_entries: limits.upload_entries,
         };
         self.upload(job, body, true).await
+    }
+
+    fn most_uploaded(&self) -> u64 {
+        self.worker.config.limits.upload_bytes.min(self.settings.limits.disk_mb << 20)
     }
 
     async fn upload<J: Job>(&self, job: J, mut body: Upload, may_protect: bool) -> Result<J::Output> {

@@ -6,6 +6,8 @@ comes up in the middle of a command.
 
 import asyncio
 import dataclasses
+import hashlib
+import json
 import uuid
 from typing import Any
 
@@ -52,7 +54,8 @@ class PatchEditor:
     async def apply(self, operation: ApplyPatchOperation) -> ApplyPatchResult:
         fields = {name: getattr(operation, name) for name in ("type", "path", "diff", "move_to")}
         # One of the SDK's calls may hold several operations, so its id alone would make them conflict.
-        call_id = f"{operation.call_id or 'patch'}-{uuid.uuid4().hex[:12]}"
+        digest = hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:12]
+        call_id = f"{operation.call_id or uuid.uuid4().hex}-{digest}"
         answer = await _answer(self.session, {"type": "apply_patch_call", "call_id": call_id, "operation": fields})
         return ApplyPatchResult(answer["status"], answer["output"])
 

@@ -4,6 +4,7 @@ use std::{io::Read, os::fd::OwnedFd, path::PathBuf, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tollgate_files::{Job, JobError};
+use tollgate_patch::{COMMAND_JOURNAL, JOURNAL_LOG};
 
 use super::{
     Layer, Saved,
@@ -88,6 +89,9 @@ impl ReadLayer {
         for (index, (root, prefix)) in roots.into_iter().enumerate() {
             let (upper, lower) = (layer.upper(index)?, Tree::open(root)?);
             self.check_renames(&lower)?;
+            if root == &self.home {
+                check_journal(&upper)?;
+            }
             let came_with_it = |path: &RelPath, is_folder: bool| {
                 // Files that no checkpoint has sorted yet all came with the workspace, or with an upload.
                 let unsorted = |since| lower.stamp(path).is_ok_and(|it| it.is_some_and(|it| it.changed >= since));
@@ -142,4 +146,18 @@ impl ReadLayer {
         }
         Ok(())
     }
+}
+
+/// The `apply_patch` program's log is played back on the real files, and lies where changes need no question.
+fn check_journal(home: &Tree) -> Result<(), Stop> {
+    let mut path = RelPath::default();
+    for name in COMMAND_JOURNAL.split('/').chain([JOURNAL_LOG]) {
+        path = path.join(name.as_bytes());
+        match home.stamp(&path)? {
+            Some(stamp) if stamp.is_folder() => {}
+            Some(stamp) if !stamp.is_special() => return Err(Stop::Unfaithful(format!("it leaves ~/{path} behind"))),
+            _ => break,
+        }
+    }
+    Ok(())
 }

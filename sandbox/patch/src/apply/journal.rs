@@ -18,7 +18,8 @@ use serde::{Deserialize, Serialize};
 use super::ApplyError;
 use super::place::Place;
 
-const LOG: &str = "undo";
+/// The log's name in the journal folder. It is there only during a transaction, or after one was killed.
+pub const LOG: &str = "undo";
 const MAX_LOG_BYTES: u64 = 128 << 20;
 /// A command can take the lock too, and must not be able to hang a job for good.
 const LOCK_PATIENCE: Duration = Duration::from_secs(60);

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
+pub use journal::LOG as JOURNAL_LOG;
 use journal::{Journal, Sibling, Step};
 use place::{Place, permitted};
 pub use place::{open_file, resolve};

@@ -19,6 +19,7 @@ pub(super) fn recognises(text: &str) -> bool {
 pub(super) fn parse(text: &str) -> Result<Vec<Section<'_>>, PatchError> {
     let lines: Vec<&str> = text.split_terminator('\n').collect();
     let typed_in_crlf = lines.first().is_some_and(|line| line.ends_with('\r'));
+    let has_messages = lines.iter().any(|line| line.starts_with(GIT_HEADER));
     let mut parser = Parser { lines, next: 0, typed_in_crlf };
     let mut sections = Vec::new();
     // Anything may come before a file: a commit message, a diffstat. Stray hunk lines after one are a mistake.
@@ -28,6 +29,10 @@ pub(super) fn parse(text: &str) -> Result<Vec<Section<'_>>, PatchError> {
             sections.push(parser.section()?);
             in_preamble = false;
             continue;
+        }
+        let is_skipped = line.starts_with("Only in ") && line.contains(": ") || line.starts_with("Binary files ");
+        if is_skipped && !has_messages {
+            return Err(parser.error(format!("'{}' names a change that the diff does not hold", excerpt(line))));
         }
         in_preamble |= line == "-- " || line.starts_with("From ");
         if !in_preamble && (line.starts_with(['+', '-']) || line.starts_with("@@")) {

@@ -110,8 +110,12 @@ impl Plan {
 
     /// The directory entry that `path` names: a final symlink is not followed.
     fn entry(&self, path: &str) -> io::Result<PathBuf> {
+        let is_gone = |folder: &Path| self.tree.is_changed(folder) && folder.is_symlink();
         match (Path::new(path).parent(), Path::new(path).file_name()) {
             _ if path.contains('\0') => Err(io::Error::new(io::ErrorKind::InvalidFilename, "it contains a NUL byte")),
+            (Some(parent), _) if self.cwd.join(parent).ancestors().any(is_gone) => {
+                Err(io::Error::other("it leads through a link that this patch changes; use a second patch"))
+            }
             (Some(parent), Some(name)) if !path.ends_with('/') => Ok(resolve(&self.cwd, parent)?.join(name)),
             _ => Err(Errno::ISDIR.into()),
         }

@@ -176,3 +176,17 @@ fn editor_edits_follow_the_files_line_endings() {
     assert_eq!(edit("a\n", &|plan| plan.insert("f", 0, "top")).unwrap(), "top\na\n");
     assert!(edit("a\n", &|plan| plan.insert("f", 2, "x")).unwrap_err().contains("[0, 1]"));
 }
+
+#[test]
+fn a_patch_that_could_be_applied_only_in_part_or_elsewhere_is_refused() {
+    let through_link = envelope("*** Delete File: vendor\n*** Add File: vendor/x\n+1\n");
+    let hunk = "--- a/f\n+++ b/f\n@@ -1 +1 @@\n-1\n+2\n";
+    for patch in
+        [through_link, format!("{hunk}Only in b: new.txt\n"), format!("Binary files a/x and b/x differ\n{hunk}")]
+    {
+        let site = Site::new();
+        site.sh("mkdir shared; ln -s shared vendor; echo 1 >f");
+        let before = site.snapshot();
+        assert!(site.apply(&patch).is_err() && site.snapshot() == before, "{patch}");
+    }
+}

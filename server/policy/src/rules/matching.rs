@@ -93,8 +93,9 @@ fn has_operands(program: &str, args: &[Word], operands: &[&Token], guess: bool) 
             // Only git's table of options is known. Elsewhere any option may have taken this word as its value.
             let is_value = option.is_some_and(|option| program != "git" || seen > 0 || listed(GIT_VALUED, option));
             let skippable = is_value || word.text.starts_with(['-', '+']) || guess && word.may_hide_option();
-            next |=
-                u128::from(reached && skippable) << seen | u128::from(reached && is(token, word, guess)) << (seen + 1);
+            let is_gits_own = program == "git" && seen == 0 && is_value && word.shape != Shape::AnyWords;
+            let advances = !is_gits_own && is(token, word, guess);
+            next |= u128::from(reached && skippable) << seen | u128::from(reached && advances) << (seen + 1);
         }
         state = next;
         option = (word.is_option() && !word.text.contains('=')).then_some(word.text.as_str());

@@ -95,9 +95,11 @@ impl Script {
         self.reads_commands
     }
 
-    /// Whether it redirects output into a file.
-    pub fn redirects_to_file(&self) -> bool {
-        self.parts.iter().any(|part| part.writes.is_some())
+    /// Whether it may redirect output into a file of this name.
+    pub fn redirects_to(&self, name: &str) -> bool {
+        let fits =
+            |target: &String| word::file_name(target) == name || word::file_name(target).contains(['$', '`', '…']);
+        self.parts.iter().filter_map(|part| part.writes.as_ref()).any(fits)
     }
 
     pub(crate) fn plain_words(&self) -> Option<&[Word]> {

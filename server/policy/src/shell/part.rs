@@ -49,6 +49,20 @@ impl Part {
         self.innermost().first().map_or("", |word| system_name(&word.text))
     }
 
+    /// Whether it moves the shell, or runs something in another folder.
+    pub fn changes_folder(&self) -> bool {
+        let moves = |layer: &[Word]| {
+            let mut options = layer[1..].iter().map(|word| word.text.as_str());
+            match system_name(&layer[0].text) {
+                "cd" | "pushd" | "popd" => true,
+                "env" => options.any(|text| text.starts_with("--ch") || text.starts_with('-') && text.contains('C')),
+                "find" => options.any(|text| text == "-execdir" || text == "-okdir"),
+                _ => false,
+            }
+        };
+        self.layers().filter(|layer| !layer.is_empty()).any(moves)
+    }
+
     /// Keeps allow rules from seeing past the layers found so far.
     pub fn obstruct(&mut self, why: impl FnOnce() -> String) {
         let layer = self.starts.len();

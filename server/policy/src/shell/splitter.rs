@@ -9,6 +9,9 @@ use super::{syntax, variables, walk, wrappers};
 
 /// How deep scripts, substitutions and wrappers may nest. It keeps the work linear in the script's length.
 const MAX_DEPTH: usize = 24;
+/// The most commands in a script, and words in them all.
+const MAX_PARTS: usize = 20_000;
+const MAX_WORDS: usize = 1_000_000;
 /// Beyond `MAX_DEPTH` times the script's length, so that a short script can nest to the full depth.
 const SPARE_BYTES: usize = 4096;
 
@@ -44,6 +47,7 @@ pub(super) struct Splitter {
     printed: Option<String>,
     /// How many more bytes of nested text may be read.
     budget: usize,
+    words: usize,
 }
 
 impl Splitter {
@@ -68,7 +72,9 @@ impl Splitter {
         let span = 0..source.len();
         self.obstacle(&span, source, "it cannot be split into commands with certainty".to_owned(), place);
         let place = place.inside(&span, true);
-        for guess in syntax::guess_commands(source) {
+        let guesses = syntax::guess_commands(source, MAX_PARTS);
+        self.too_deep |= guesses.is_none();
+        for guess in guesses.into_iter().flatten() {
             let words = guess.iter().map(|text| Word::literal(text));
             let words =
                 words.skip_while(|word| variables::assignment(word).is_some() || word.text.contains(['<', '>']));
@@ -87,7 +93,9 @@ impl Splitter {
         if place.watched {
             part.role = Role::Watched;
         }
-        self.parts.push(part);
+        self.words += part.words.len();
+        self.too_deep |= self.parts.len() >= MAX_PARTS || self.words > MAX_WORDS;
+        self.parts.extend((!self.too_deep).then_some(part));
     }
 
     /// Adds a simple command, given its words and redirections, and whatever it runs in turn.

@@ -119,21 +119,26 @@ fn starts_a_word(before: &str) -> bool {
 }
 
 /// Splits text that could not be parsed into whatever might be a command, erring towards too many: quoted text may
-/// be a script, so a command may start at any opening quote.
-pub(super) fn guess_commands(source: &str) -> Vec<Vec<String>> {
+/// be a script, so a command may start at any opening quote. `None` if there are too many.
+pub(super) fn guess_commands(source: &str, most: usize) -> Option<Vec<Vec<String>>> {
     let mut commands = Vec::new();
-    for piece in source.replace("\\\n", "").split(|c| "\n;&|()`".contains(c)) {
+    for piece in source.replace("\\\n", "").split(|c| "\n;&|()`".contains(c)).filter(|piece| !piece.trim().is_empty()) {
         commands.extend(shlex::split(piece));
         let quotes = piece.match_indices(['\'', '"']).map(|(at, _)| at);
         for start in quotes.filter(|at| piece[..*at].ends_with([' ', '\t', '=', '<'])).chain([0]) {
             let guess = piece[start..].trim_start();
             let guess = &guess[..guess.floor_char_boundary(GUESS_BYTES)];
             let unquoted = guess.replace(['\'', '"', '\\'], "").replace(['{', ',', '}', '<', '>'], " ");
-            commands.push(unquoted.split_whitespace().take(GUESS_WORDS).map(str::to_owned).collect());
+            let guess: Vec<_> = unquoted.split_whitespace().take(GUESS_WORDS).map(str::to_owned).collect();
+            if commands.last() != Some(&guess) {
+                commands.push(guess);
+            }
+            if commands.len() > most {
+                return None;
+            }
         }
     }
-    commands.dedup();
-    commands
+    Some(commands)
 }
 
 /// How many of these nodes make up the first word. The grammar splits a word at a line continuation.

@@ -79,7 +79,7 @@ fn nesting_beyond_the_limit_is_refused_and_length_is_not() {
 fn typing_a_forbidden_command_is_refused_however_it_is_split() {
     let rules = RuleSet::numbered(Origin::Team, policy().rule("forbidden", "git tag").rules);
     let accepted = |writes: &[&str]| {
-        let mut input = TypedInput::default();
+        let mut input = TypedInput::new(true);
         writes.iter().all(|chars| input.feed(chars, &[&rules]).is_ok())
     };
     assert!(!accepted(&["git tag v1\n"]));

@@ -32,6 +32,23 @@ fn an_exact_grant_covers_a_whole_script_but_nothing_forbidden() {
 }
 
 #[test]
+fn an_exact_grant_stays_in_its_folder_and_feeds_no_interpreter() {
+    let cleaning = policy().grant_exact("git clean -fdx");
+    cleaning.expect(Asks, &["env -C .. sh -c 'git clean -fdx'", r"find .. -execdir git clean -fdx \;"]);
+    policy().grant_exact("sh").expect(Runs, &["sh"]).expect(Asks, &["echo 'touch x' | sh", "sh <<EOF\ntouch x\nEOF"]);
+    policy().grant_exact("python3").expect(Asks, &["python3 <<EOF\n1\nEOF"]);
+    policy().grant_exact("python3 -c 'print(1)'").expect(Runs, &["python3 -c 'print(1)' | tail"]);
+}
+
+#[test]
+fn a_script_of_too_many_commands_is_refused() {
+    let policy = policy().mode(AskForApproval::Never);
+    let unparsed: String = (0..30_000).map(|number| format!(" 'a{number}")).collect();
+    let sources = ["a;".repeat(10_000), "a;".repeat(30_000), format!("({unparsed}")];
+    assert_eq!(sources.map(|source| policy.outcome(&script(&source))), [Runs, Refused, Refused]);
+}
+
+#[test]
 fn a_prefix_grant_covers_new_arguments_until_it_is_removed() {
     let mut policy = policy().mode(AskForApproval::Always).grant_prefix("pytest");
     policy.expect(Runs, &["pytest t/b.py -q", "cd t && pytest | tail"]).expect(Refused, &["pytest; ./x"]);
@@ -46,6 +63,8 @@ fn only_a_grant_as_specific_as_a_prompt_rule_answers_it() {
     prompting().grant_prefix("git push").expect(Runs, &["git push origin"]);
     prompting().grant_exact("git push origin").expect(Runs, &["git push origin"]).expect(Asks, &["git push"]);
     policy().grant_prefix("git push").expect(Asks, &["git push --force"]);
+    prompting().grant_prefix("git push").expect(Asks, &["git push --force origin main"]);
+    prompting().expect(ReadOnly, &[r#"for d in */; do git -C "$d" log -1; done"#]).expect(Asks, &["git -C $d log"]);
 }
 
 #[test]
@@ -75,6 +94,7 @@ fn the_offered_prefix_names_what_runs() {
         ("env touch a", Some("env"), Some("touch")),
         ("bash", Some("bash"), None),
         ("rm -rf build", Some("rm -rf"), None),
+        ("rm -rf build", Some("rm -rf build"), None),
         ("echo a > f", None, None),
         ("PATH=bin make test", None, None),
     ] {

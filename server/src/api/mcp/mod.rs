@@ -6,12 +6,10 @@ mod service;
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Router,
     body::Body,
     extract::{FromRequestParts, State},
     http::{HeaderValue, Method, Request, Uri, header, request::Parts},
     response::Response,
-    routing::post,
 };
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
@@ -24,6 +22,7 @@ use self::service::Endpoint;
 use super::{
     App,
     extract::{Caller, InSession, Live, Query, parse_json, read_body},
+    problem::problem,
     routing, sessions,
 };
 use crate::{
@@ -44,14 +43,6 @@ const SMALL_MESSAGE: usize = 64 << 10;
 #[openapi(paths(of_session, standing))]
 pub(super) struct Doc;
 
-pub(super) fn routes() -> Router<App> {
-    Router::new().route("/v1/mcp", post(standing))
-}
-
-pub(super) fn worker_routes() -> Router<App> {
-    Router::new().route("/v1/sessions/{id}/mcp", post(of_session))
-}
-
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 struct Holding {
@@ -63,7 +54,7 @@ struct Holding {
 #[utoipa::path(post, path = "/v1/sessions/{id}/mcp", operation_id = "session_mcp", params(("id" = SessionId, Path), Holding),
     request_body(content = Object, description = "A JSON-RPC message"),
     responses((status = 200, description = "Its answer, as JSON or as server-sent events"), (status = 202, description = "A notification was taken")))]
-async fn of_session(
+pub(super) async fn of_session(
     State(app): State<App>,
     Caller(caller): Caller,
     Live(session): Live,
@@ -80,7 +71,12 @@ async fn of_session(
 #[utoipa::path(post, path = "/v1/mcp", operation_id = "standing_mcp", params(Holding),
     request_body(content = Object, description = "A JSON-RPC message"),
     responses((status = 200, description = "Its answer, as JSON or as server-sent events"), (status = 202, description = "A notification was taken")))]
-async fn standing(State(app): State<App>, Caller(caller): Caller, parts: Parts, body: Body) -> Result<Response> {
+pub(super) async fn standing(
+    State(app): State<App>,
+    Caller(caller): Caller,
+    parts: Parts,
+    body: Body,
+) -> Result<Response> {
     admit(&app, &caller, &parts)?;
     match app.cluster.locate(standing_session(&app, &caller).await?, &caller).await? {
         Location::Here(session) => serve(app, caller, session?, parts, body).await,
@@ -147,6 +143,12 @@ async fn serve(
     let service =
         StreamableHttpService::new(move || Ok(endpoint.clone()), Arc::new(NeverSessionManager::default()), config);
     let mut response = service.handle(Request::from_parts(parts, Body::from(body))).await.map(Body::new);
+    // Some of the transport's refusals are bare text.
+    if response.status().is_client_error() && !response.headers().contains_key(header::CONTENT_TYPE) {
+        let status = response.status();
+        let text = axum::body::to_bytes(response.into_body(), SMALL_MESSAGE).await.map_err(Error::internal)?;
+        return Ok(problem(status, String::from_utf8_lossy(&text).into_owned()));
+    }
     if message["method"] == "initialize" {
         response.headers_mut().insert(CLIENT_ID, random_secret().try_into().map_err(Error::internal)?);
     }

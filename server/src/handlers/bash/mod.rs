@@ -37,12 +37,12 @@ pub struct Bash;
 #[async_trait]
 impl ToolHandler for Bash {
     async fn resolve(&self, invocation: &ToolInvocation) -> Result<Action, FunctionCallError> {
-        order::after_earlier(invocation, &["bash"], |_| false).await;
+        order::after_earlier(invocation, |call| call.name == "bash", |_| false).await;
         let args::Bash { command: Some(text), .. } = invocation.args()? else {
             return Ok(invocation.unasked(Footprint::Outside));
         };
         let state = found_by(invocation)?;
-        let (command, env) = (vec!["bash".into(), "-c".into(), text], state.environment());
+        let (env, command) = (state.environment(&text), vec!["bash".into(), "-c".into(), text]);
         let request = Request { command, workdir: state.cwd.clone(), env, ..Request::default() };
         Ok(match command::resolve(invocation, request).await? {
             Action::Command(action) => Action::Command(CommandAction { inherited: true, ..action }),

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Environment;
 
-/// The name under which a reviewer is shown the functions and aliases that a command will find.
+/// The name under which a reviewer is shown the functions, aliases and unexported variables that a command will find.
 pub(super) const DEFINITIONS: &str = "BASH_DEFINITIONS";
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,6 +14,8 @@ pub(super) struct ShellState {
     pub cwd: Option<String>,
     /// The exported variables that differ from a new shell's.
     exported: Environment,
+    /// Shell text for each other changed variable, and whether a new shell has it, so that it may act unnamed.
+    unexported: BTreeMap<String, (String, bool)>,
     /// Shell text that restores the options and every variable.
     settings: Vec<u8>,
     /// Shell text that restores the functions and aliases.
@@ -22,9 +24,11 @@ pub(super) struct ShellState {
 
 impl ShellState {
     /// What makes the same command line do something else than it would in a new shell.
-    pub fn environment(&self) -> Environment {
-        let definitions = (!self.definitions.is_empty()).then(|| (DEFINITIONS.to_owned(), lossy(&self.definitions)));
-        self.exported.clone().into_iter().chain(definitions).collect()
+    pub fn environment(&self, command: &str) -> Environment {
+        let is_named = |name| command.contains(&format!("${name}")) || command.contains(&format!("${{{name}"));
+        let felt = self.unexported.iter().filter(|(name, (_, is_the_shells))| *is_the_shells || is_named(*name));
+        let text: String = felt.map(|(_, (text, _))| text.clone()).chain([lossy(&self.definitions)]).collect();
+        self.exported.clone().into_iter().chain((!text.is_empty()).then(|| (DEFINITIONS.to_owned(), text))).collect()
     }
 
     pub fn script(&self) -> Vec<u8> {
@@ -36,16 +40,22 @@ impl ShellState {
         let mut fields = written.split_inclusive(|byte| *byte == 0).map_while(|field| field.strip_suffix(&[0]));
         let (before, after) = (variables(&mut fields)?, variables(&mut fields)?);
         let (cwd, options, definitions) = (fields.next()?, fields.next()?, fields.next()?);
-        let (mut settings, mut exported) = (options.to_vec(), Environment::new());
+        let (mut settings, mut exported, mut unexported) = (options.to_vec(), Environment::new(), BTreeMap::new());
         for name in before.keys().filter(|name| !after.contains_key(*name)) {
-            settings.extend([b"unset ", *name, b"\n"].concat());
+            let text = [b"unset ", *name, b"\n"].concat();
+            unexported.insert(lossy(name), (lossy(&text), true));
+            settings.extend(text);
         }
         for (name, variable) in after.iter().filter(|(name, variable)| before.get(*name) != Some(variable)) {
             settings.extend(variable.declaration);
             // Every `cd` changes OLDPWD, which is no reason to treat the next command differently.
-            exported.extend(variable.exported.filter(|_| *name != b"OLDPWD").map(|value| (lossy(name), lossy(value))));
+            match variable.exported {
+                _ if *name == b"OLDPWD" => {}
+                Some(value) => drop(exported.insert(lossy(name), lossy(value))),
+                None => drop(unexported.insert(lossy(name), (lossy(variable.declaration), before.contains_key(name)))),
+            }
         }
-        Some(Self { cwd: Some(lossy(cwd)), exported, settings, definitions: definitions.to_vec() })
+        Some(Self { cwd: Some(lossy(cwd)), exported, unexported, settings, definitions: definitions.to_vec() })
     }
 }
 

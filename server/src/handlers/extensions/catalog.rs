@@ -108,6 +108,8 @@ impl<'a> Catalog<'a> {
     }
 
     pub fn dynamic_tool(&self, name: &str) -> Result<&Arc<DynamicTool>> {
+        // The operator's settings may have changed since it was registered.
+        self.stored.tools.get(name).map(|tool| self.check_rights(&tool.spec)).transpose()?;
         self.dynamic_tools().find(|tool| tool.planned.name == name).ok_or_else(|| Error::no_such("tool", name))
     }
 
@@ -164,7 +166,9 @@ impl<'a> Catalog<'a> {
             stored.tools.extend(tools.iter().map(|tool| (tool.planned.name.clone(), tool.clone())));
             if stored.tools.len() > config.max_dynamic_tools { Err(too_many()) } else { Ok(()) }
         };
-        self.change(add, worker.store.put_dynamic_tools(self.owner.id, &tools, by)).await
+        let stored = tools.iter().map(|tool| Ok((tool.planned.name.as_str(), sealed(self.owner, tool.spec.clone())?)));
+        let stored = stored.collect::<Result<Vec<_>>>()?;
+        self.change(add, worker.store.put_dynamic_tools(self.owner.id, &stored, by)).await
     }
 
     /// A backend's tool gets no more than the backend has: its profile may forbid unasked work, and the server's
@@ -214,8 +218,28 @@ async fn load(owner: &LiveSession, copy: &mut Option<Arc<Stored>>) -> Result<Arc
     }
     let store = &owner.worker.store;
     let (specs, connectors) = tokio::try_join!(store.dynamic_tools(owner.id), store.connectors(owner.id))?;
+    let specs = specs.into_iter().filter_map(|spec| unsealed(owner, spec)).collect();
     let tools = compile(specs).await?.into_iter().map(|tool| (tool.planned.name.clone(), tool)).collect();
     Ok(copy.insert(Arc::new(Stored { tools, connectors })).clone())
+}
+
+fn secret(spec: &mut DynamicToolSpec) -> Option<&mut String> {
+    spec.webhook.as_mut()?.secret.as_mut()
+}
+
+fn sealed(owner: &LiveSession, mut spec: DynamicToolSpec) -> Result<DynamicToolSpec> {
+    if let Some(secret) = secret(&mut spec) {
+        *secret = hex::encode(owner.worker.network.vault.seal(owner.id, secret.clone())?);
+    }
+    Ok(spec)
+}
+
+/// A tool whose secret does not open is left out.
+fn unsealed(owner: &LiveSession, mut spec: DynamicToolSpec) -> Option<DynamicToolSpec> {
+    if let Some(secret) = secret(&mut spec) {
+        *secret = owner.worker.network.vault.unseal(owner.id, hex::decode(&secret).ok()?)?;
+    }
+    Some(spec)
 }
 
 /// Thousands of schemas take too long for a thread that serves requests.

@@ -53,6 +53,8 @@ impl ToolHandler for ToolSuggest {
         Ok(Action::Tool(ToolAction {
             tool: invocation.tool.name.clone(),
             server: Some(tool_id),
+            runs: None,
+            reviewers: None,
             arguments: invocation.arguments.clone(),
             requirement: requirement(invocation, Some(rule)),
             footprint: Footprint::Outside,

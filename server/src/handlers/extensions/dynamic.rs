@@ -14,7 +14,7 @@ use tollgate_sandbox::Io;
 use tollgate_tools::{FunctionCallError, ToolOutput};
 
 use super::{Catalog, ToolResult, client, failed, requirement};
-use crate::config::extensions::WebhookTarget;
+use crate::config::extensions::{DynamicToolSpec, WebhookTarget};
 use crate::handlers::{Cleared, HandlerError, ToolHandler, ToolInvocation, command};
 use crate::model::{Action, CommandAction, Confinement, Footprint, ToolAction};
 use crate::webhook;
@@ -32,30 +32,28 @@ impl ToolHandler for Dynamic {
     async fn resolve(&self, invocation: &ToolInvocation) -> Result<Action, FunctionCallError> {
         let catalog = Catalog::of(&invocation.session).await?;
         let spec = &catalog.dynamic_tool(&invocation.tool.name)?.spec;
-        let (footprint, is_prompted) = match (&spec.command, &spec.webhook) {
+        let (footprint, prompt) = match (&spec.command, &spec.webhook) {
             (Some(argv), _) => (Footprint::Workspace, judged(invocation, argv).await?.1),
-            (None, Some(_)) => (Footprint::Outside, false),
-            (None, None) => (Footprint::Client, false),
+            (None, Some(_)) => (Footprint::Outside, None),
+            (None, None) => (Footprint::Client, None),
         };
-        let rule = if is_prompted && spec.approval != Some(Decision::Forbidden) {
-            Some(Decision::Prompt)
-        } else {
-            spec.approval
-        };
+        let rule = prompt.map(|_| Decision::Prompt).max(spec.approval);
         Ok(Action::Tool(ToolAction {
             tool: invocation.tool.name.clone(),
             server: None,
+            runs: target(spec),
             arguments: invocation.arguments.clone(),
             requirement: requirement(invocation, rule),
+            reviewers: prompt,
             footprint,
         }))
     }
 
-    async fn handle(&self, invocation: &ToolInvocation, _: &Cleared) -> Result<ToolOutput, HandlerError> {
+    async fn handle(&self, invocation: &ToolInvocation, cleared: &Cleared) -> Result<ToolOutput, HandlerError> {
         let catalog = Catalog::of(&invocation.session).await?;
         let tool = catalog.dynamic_tool(&invocation.tool.name)?;
-        if !std::sync::Arc::ptr_eq(&tool.planned, &invocation.tool) {
-            return Err(failed(format!("`{}` was replaced while this call waited; call it again", tool.planned.name)));
+        if !matches!(&cleared.action, Action::Tool(action) if action.runs == target(&tool.spec)) {
+            return Err(HandlerError::Changed);
         }
         let timeout = tool.spec.timeout_sec.map(|seconds| Duration::from_secs(seconds.into()));
         match (&tool.spec.command, &tool.spec.webhook) {
@@ -69,8 +67,17 @@ impl ToolHandler for Dynamic {
     }
 }
 
-/// The command, unless a rule forbids it, and whether a rule asks about it.
-async fn judged(invocation: &ToolInvocation, argv: &[String]) -> Result<(CommandAction, bool), FunctionCallError> {
+/// The command, or the webhook's address without what could be a credential.
+fn target(spec: &DynamicToolSpec) -> Option<String> {
+    let address = |hook: &WebhookTarget| format!("POST {}{}", hook.url.origin().ascii_serialization(), hook.url.path());
+    spec.command.as_deref().map(tollgate_policy::display).or(spec.webhook.as_ref().map(address))
+}
+
+/// The command, unless a rule forbids it, and how many reviewers a rule wants for it.
+async fn judged(
+    invocation: &ToolInvocation,
+    argv: &[String],
+) -> Result<(CommandAction, Option<u8>), FunctionCallError> {
     let session = &invocation.session;
     let action = CommandAction {
         command: argv.to_vec(),
@@ -81,7 +88,7 @@ async fn judged(invocation: &ToolInvocation, argv: &[String]) -> Result<(Command
     let verdict = session.facts().await?.verdict(session, AskForApproval::OnRequest, &action);
     match verdict.requirement {
         ExecApprovalRequirement::Forbidden { reason } => Err(FunctionCallError::Rejected(reason)),
-        _ => Ok((action, verdict.prompted)),
+        _ => Ok((action, verdict.prompted.then_some(verdict.reviewers))),
     }
 }
 

@@ -100,7 +100,7 @@ impl ToolHandler for ExecCommand {
         let io = if tty { Io::Terminal { rows: 24, columns: 80 } } else { Io::Merged { stdin } };
         let process = session.spawn(&call.origin, action, &cleared.confinement, io, Vec::new()).await?;
         let started = Instant::now();
-        let running = Running::start(session, call, action, &cleared.confinement, process, tty, permit);
+        let running = Running::start(session, call, action, cleared, process, tty, permit);
 
         let yielded = running.ends_by(deadline(started, yield_time_ms.unwrap_or(10_000), 250..=30_000));
         if call.cancel.run_until_cancelled(yielded).await.is_none() {

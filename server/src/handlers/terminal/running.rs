@@ -14,8 +14,9 @@ use tollgate_sandbox::{Control, Stream};
 use tollgate_tools::{CaptureBuffer, Captured, CommandRun, FunctionCallError, Outcome, ToolOutput};
 
 use crate::{
+    handlers::Cleared,
     handlers::{command::outcome_of, pipe::Pipe},
-    model::{CommandAction, Confinement, OutputStream},
+    model::{CommandAction, Confinement, DeciderKind, OutputStream},
     worker::{LiveCall, LiveSession, Origin, Process},
 };
 
@@ -40,7 +41,7 @@ pub(super) struct Running {
 
 struct Input {
     stream: Option<Stream>,
-    /// For a shell: the rules that forbid commands also hold for what is typed into it.
+    /// For a shell: rules also hold for what is typed into it.
     typed: Option<TypedInput>,
 }
 
@@ -58,16 +59,18 @@ impl Running {
         session: &LiveSession,
         call: &Arc<LiveCall>,
         action: &CommandAction,
-        confinement: &Confinement,
+        cleared: &Cleared,
         mut process: Process,
         tty: bool,
         permit: OwnedSemaphorePermit,
     ) -> Arc<Self> {
         let capacity = session.worker.config.limits.result_bytes;
-        let typed = (action.interactive && Script::parse(&action.command).reads_commands()).then(TypedInput::default);
+        let is_approved = matches!(cleared.by.kind, DeciderKind::Reviewer | DeciderKind::Grant);
+        let is_shell = action.interactive && Script::parse(&action.command).reads_commands();
+        let typed = is_shell.then(|| TypedInput::new(is_approved));
         let unread = CaptureBuffer::new(capacity);
         let running = Arc::new(Self {
-            is_widened: matches!(confinement, Confinement::Widened(_)),
+            is_widened: matches!(cleared.confinement, Confinement::Widened(_)),
             tty,
             control: process.child.control(),
             origin: process.origin.clone(),

@@ -103,14 +103,21 @@ impl Case {
             denial(key, "pending", "its approval is still pending; try again once a reviewer has answered");
         self.origin.deny(fact.clone(), text);
         self.unheard.lock().take();
-        let answer = inquiry::join(&self.session, &self.origin, key, gap).await;
+        let verdict = self.await_answer(key, gap).await;
         self.origin.retract(&fact);
-        // What holds now wins: a rule may have come, or the grant may have gone, since the answer.
-        self.read_facts().await?;
-        Ok(match (self.standing(key), answer?) {
-            (Some(verdict), _) | (None, Some(verdict)) => verdict,
-            (None, None) => Verdict::Deny(REVOKED.into()),
-        })
+        verdict
+    }
+
+    async fn await_answer(&self, key: &HostApprovalKey, gap: String) -> Result<Verdict> {
+        // A rule for another host of the same group ends the shared question, and leaves this host to ask anew.
+        loop {
+            let answer = inquiry::join(&self.session, &self.origin, key, gap.clone()).await;
+            // What holds now wins: a rule may have come, or the grant may have gone, since the answer.
+            self.read_facts().await?;
+            if let Some(verdict) = self.standing(key).or(answer?) {
+                return Ok(verdict);
+            }
+        }
     }
 }
 

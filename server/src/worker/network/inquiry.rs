@@ -138,7 +138,8 @@ impl Inquiry {
                 return Ok((None, None));
             }
             let approval = self.answered(&first, reason).await?;
-            let verdict = verdict(&approval);
+            let overtaken = approval.status == ApprovalStatus::Withdrawn && self.listed().await?.0.is_some();
+            let verdict = verdict(&approval).filter(|_| !overtaken);
             // With nobody left to use it, "once" stays in the store for the next call to try.
             if verdict == Some(Verdict::Allow(Basis::Once)) && self.is_wanted() {
                 persistently(|| self.worker.store.spend_approval(approval.id)).await?;

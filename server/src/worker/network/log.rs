@@ -48,7 +48,7 @@ pub fn record(session: &LiveSession, call: &CallId, record: &ConnectionRecord) {
     });
     let (id, unwritten) = (session.id, session.slots.get::<Unwritten>());
     let mut events = unwritten.events.lock();
-    if events.len() == MOST_UNWRITTEN {
+    if events.len() == MOST_UNWRITTEN || record.basis.is_none() && session.worker.check_disk().is_err() {
         return tracing::warn!(session = %id, %data, "a connection is missing from the session's events");
     }
     events.push(NewEvent::new("network.connection", data));

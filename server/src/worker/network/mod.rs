@@ -29,7 +29,7 @@ const MOST_ENTRIES: usize = 1024;
 
 pub struct Network {
     gate: Gate,
-    vault: Vault,
+    pub vault: Vault,
 }
 
 impl Network {

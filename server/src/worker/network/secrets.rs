@@ -130,25 +130,33 @@ impl Vault {
     }
 
     async fn store(&self, session: &LiveSession, supplied: &SuppliedSecret) -> Result<()> {
-        let (owner, nonce) = (session.workspace.id, rand::random::<[u8; NONCE_LEN]>());
-        let mut sealed = document(supplied).into_bytes();
-        let sealing =
-            self.key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), bound_to(owner), &mut sealed);
-        sealing.map_err(Error::internal)?;
-        sealed.extend(nonce);
+        let owner = session.workspace.id;
+        let sealed = self.seal(owner, document(supplied))?;
         persistently(|| session.worker.store.put_sealed_secret(owner, &supplied.name, &sealed)).await
     }
 
     /// One that cannot be opened is left out, and the requests that need it fail at their host.
     async fn supplied(&self, session: &LiveSession) -> Result<Vec<SuppliedSecret>> {
         let owner = session.workspace.id;
-        let open = |mut sealed: Vec<u8>| {
-            let (sealed, nonce) = sealed.split_last_chunk_mut()?;
-            let opened = self.key.open_in_place(Nonce::assume_unique_for_key(*nonce), bound_to(owner), sealed);
-            let opened = opened.inspect_err(|_| tracing::warn!(session = %owner, "{KEY_FILE} does not open a secret"));
-            serde_json::from_slice(opened.ok()?).ok()
-        };
+        let open = |sealed| serde_json::from_str(&self.unseal(owner, sealed)?).ok();
         Ok(persistently(|| session.worker.store.sealed_secrets(owner)).await?.into_iter().filter_map(open).collect())
+    }
+
+    /// For the database. Only this node can open it, and only for that session.
+    pub fn seal(&self, owner: SessionId, text: String) -> Result<Vec<u8>> {
+        let (mut sealed, nonce) = (text.into_bytes(), rand::random::<[u8; NONCE_LEN]>());
+        let sealing =
+            self.key.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), bound_to(owner), &mut sealed);
+        sealing.map_err(Error::internal)?;
+        sealed.extend(nonce);
+        Ok(sealed)
+    }
+
+    pub fn unseal(&self, owner: SessionId, mut sealed: Vec<u8>) -> Option<String> {
+        let (sealed, nonce) = sealed.split_last_chunk_mut()?;
+        let opened = self.key.open_in_place(Nonce::assume_unique_for_key(*nonce), bound_to(owner), sealed);
+        let opened = opened.inspect_err(|_| tracing::warn!(session = %owner, "{KEY_FILE} does not open a secret"));
+        String::from_utf8(opened.ok()?.to_vec()).ok()
     }
 }
 
