@@ -98,7 +98,9 @@ create table calls (
     primary key (session_id, call_id)
 );
 create index calls_by_number on calls (number);
-create index calls_by_session on calls (session_id, number);
+-- The condition always holds. It keeps a look-up by `call_id` off this index, which a plan made on a nearly empty table
+-- would otherwise take, and then read the session's every call.
+create index calls_by_session on calls (session_id, number) where number > 0;
 create index calls_unfinished on calls (number) where finished_at is null;
 
 create table attempts (
@@ -108,11 +110,11 @@ create table attempts (
     node_id uuid not null,
     lease uuid not null,
     started_at timestamptz not null default now(),
+    -- Both are kept only when the call goes on after this attempt; otherwise the call has its end and its result.
     finished_at timestamptz,
-    -- Kept only when the call goes on after this attempt; otherwise the call has the result.
     output text,
     primary key (session_id, call_id, number)
-) with (fillfactor = 80);
+);
 
 create table approvals (
     id uuid primary key,
@@ -186,24 +188,31 @@ returns bytea language sql stable as $$
         || convert_to(type || E'\n' || data, 'UTF8'))
 $$;
 
-create function append_events(p_session uuid, p_types text[], p_data text[]) returns void language plpgsql as $$
+create function next_position(last bigint, position_offset bigint) returns bigint language sql as $$
+    select greatest(last, pg_current_xact_id()::text::bigint + position_offset)
+$$;
+
+-- Adds events after the head that the caller has locked and read.
+create function chain_events(
+    p_session uuid, p_seq bigint, p_hash bytea, p_position bigint, p_types text[], p_data text[]
+) returns bigint language plpgsql as $$
+begin
+    for i in 1 .. cardinality(p_types) loop
+        p_seq := p_seq + 1;
+        p_hash := event_hash(p_hash, p_session, p_seq, now(), p_types[i], p_data[i]);
+        insert into events values (p_session, p_seq, p_position, now(), p_types[i], p_data[i], p_hash);
+    end loop;
+    update heads set seq = p_seq, hash = p_hash, position = p_position, active_at = now() where session_id = p_session;
+    return p_seq;
+end $$;
+
+create function append_events(p_session uuid, p_types text[], p_data text[]) returns bigint language plpgsql as $$
 declare
     head record;
-    v_seq bigint;
-    v_hash bytea;
 begin
-    select seq, hash,
-           greatest(position, pg_current_xact_id()::text::bigint + (select position_offset from team)) as position
-      into strict head from heads where session_id = p_session for no key update;
-    v_seq := head.seq;
-    v_hash := head.hash;
-    for i in 1 .. cardinality(p_types) loop
-        v_seq := v_seq + 1;
-        v_hash := event_hash(v_hash, p_session, v_seq, now(), p_types[i], p_data[i]);
-        insert into events values (p_session, v_seq, head.position, now(), p_types[i], p_data[i], v_hash);
-    end loop;
-    update heads set seq = v_seq, hash = v_hash, position = head.position, active_at = now()
-     where session_id = p_session;
+    select seq, hash, next_position(position, position_offset) as position
+      into strict head from heads, team where session_id = p_session and singleton for no key update of heads;
+    return chain_events(p_session, head.seq, head.hash, head.position, p_types, p_data);
 end $$;
 
 -- Every change in a call's life, as one round trip and one commit. `p_request` is given with the first step only,
@@ -215,43 +224,55 @@ create function step_call(
     p_node uuid, p_lease uuid, p_version bigint, p_rules_version bigint,
     p_starts integer, p_ends integer, p_output text,
     p_item text, p_result text, p_created timestamptz, p_finished timestamptz, p_types text[], p_data text[]
-) returns text language plpgsql as $$
+) returns text language plpgsql
+-- Plans are kept, and one made while a table was small must not scan it once it has grown.
+set enable_seqscan = off as $$
 declare
-    v_version bigint;
+    head record;
     known record;
+    refusal text;
 begin
-    select version into v_version from heads where session_id = p_session for no key update;
-    select step, finished_at into known from calls where session_id = p_session and call_id = p_call;
-    if found then
-        if known.step = p_step then return 'done'; end if;
-        if p_request is not null or known.finished_at is not null then return 'taken'; end if;
-    end if;
-    if v_version is null and (p_request is not null or p_item is null) then return 'deleted'; end if;
-    if p_version is not null then
-        if p_version <> v_version or p_rules_version <> (select rules_version from team) then return 'stale'; end if;
+    select version, rules_version, seq, hash, next_position(position, position_offset) as position
+      into head from heads, team where session_id = p_session and singleton for no key update of heads;
+    if head.version is null and (p_request is not null or p_item is null) then
+        refusal := 'deleted';
+    elsif p_version <> head.version or p_rules_version <> head.rules_version then
+        refusal := 'stale';
+    elsif p_version is not null then
         perform from nodes where id = p_node and lease = p_lease and lease_until > clock_timestamp();
-        if not found then return 'no_lease'; end if;
+        if not found then refusal := 'no_lease'; end if;
     end if;
 
-    if p_request is not null then
+    if refusal is null and p_request is not null then
         insert into calls (session_id, call_id, turn_id, parent_call_id, submitted_by, approval_mode, tool, summary,
                            request, status, step, action, decided_by, item, result, created_at, finished_at)
         values (p_session, p_call, p_turn, p_parent, p_submitted_by, p_mode, p_tool, coalesce(p_summary, ''),
-                p_request, p_status, p_step, p_action, p_decided_by, p_item, p_result, p_created, p_finished);
-    else
+                p_request, p_status, p_step, p_action, p_decided_by, p_item, p_result, p_created, p_finished)
+        on conflict do nothing;
+    elsif refusal is null then
+        -- Not `is null`, which would let the planner read the index of all unfinished calls.
         update calls set status = p_status, step = p_step, summary = coalesce(p_summary, summary),
                          action = coalesce(p_action, action), decided_by = coalesce(p_decided_by, decided_by),
                          item = p_item, result = p_result, finished_at = p_finished
-         where session_id = p_session and call_id = p_call;
+         where session_id = p_session and call_id = p_call and step <> p_step and num_nulls(finished_at) = 1;
     end if;
+    if refusal is not null or not found then
+        select step, finished_at into known from calls where session_id = p_session and call_id = p_call;
+        return case when known.step = p_step then 'done'
+                    when found and (p_request is not null or known.finished_at is not null) then 'taken'
+                    else coalesce(refusal, 'deleted') end;
+    end if;
+
     if p_starts is not null then
         insert into attempts (session_id, call_id, number, node_id, lease, finished_at)
         values (p_session, p_call, p_starts, p_node, p_lease, case when p_ends = p_starts then now() end);
-    elsif p_ends is not null then
+    elsif p_ends is not null and p_finished is null then
         update attempts set finished_at = now(), output = p_output
          where session_id = p_session and call_id = p_call and number = p_ends;
     end if;
-    if cardinality(p_types) > 0 then perform append_events(p_session, p_types, p_data); end if;
+    if cardinality(p_types) > 0 then
+        head.seq := chain_events(p_session, head.seq, head.hash, head.position, p_types, p_data);
+    end if;
     return 'done';
 end $$;
 

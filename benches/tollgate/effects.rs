@@ -11,7 +11,9 @@ use tollgate_testkit::*;
 use crate::measure::{Scale, Table, median, timed};
 
 /// Not known-safe, so it is rehearsed and counts as a call that may write.
-const IDLE: &[&str] = &["sleep", "0"];
+const IDLE: &[&str] = &["touch", "-c", "absent"];
+/// Its change is applied unasked.
+const WRITING: &[&str] = &["cp", "/etc/passwd", "/tmp/copy"];
 
 const COMPILE: &str = "seq 300 | sed 's/.*/int f&(int x) { return x * &; }/' > a.c; touch started
     while true; do cc -O2 -c a.c; done";
@@ -24,12 +26,13 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
     let rounds = scale.pick(100, 3);
     let mut table = Table::new("Effects");
 
-    rehearsal(&app, &small, "", rounds, &mut table).await;
-    rehearsal(&app, &large, "", rounds, &mut table).await;
+    rehearsal(&app, &small, IDLE, "", rounds, &mut table).await;
+    rehearsal(&app, &large, IDLE, "", rounds, &mut table).await;
+    rehearsal(&app, &large, WRITING, ", applying a file", rounds, &mut table).await;
     let busy = app.unasked_session().await;
     busy.submit(sh(COMPILE)).await;
     busy.wait_for_file("a.o").await;
-    rehearsal(&app, &large, ", another session compiling", rounds, &mut table).await;
+    rehearsal(&app, &large, IDLE, ", another session compiling", rounds, &mut table).await;
     busy.delete().await;
 
     checkpoint(&app, &large, scale.pick(21, 3), &mut table).await?;
@@ -66,15 +69,15 @@ fn tree(root: &Path, files: usize) -> anyhow::Result<Tree> {
     Ok(tree)
 }
 
-async fn idle_call(session: &Session) {
-    session.call(shell(IDLE)).await.assert_success();
+async fn call(session: &Session, command: &[&str]) {
+    assert_ne!(session.call(shell(command)).await.assert_success()["decided_by"]["type"], "known_safe");
 }
 
 /// The baseline is the same call in an empty workspace, where no checkpoint slows it.
-async fn rehearsal(app: &TestApp, tree: &Tree, note: &str, rounds: usize, table: &mut Table) {
+async fn rehearsal(app: &TestApp, tree: &Tree, command: &[&str], note: &str, rounds: usize, table: &mut Table) {
     let (direct, rehearsed) = (app.unasked_session().await, tree.session(app, "on_change").await);
-    let baseline = median(rounds, async || idle_call(&direct).await).await;
-    let ours = median(rounds, async || idle_call(&rehearsed).await).await;
+    let baseline = median(rounds, async || call(&direct, command).await).await;
+    let ours = median(rounds, async || call(&rehearsed, command).await).await;
     let added = ours.saturating_sub(baseline);
     table.time(format!("rehearsal, {} files{note}: adds {added:.1?}", tree.files), ours, "direct call", baseline);
     rehearsed.delete().await;
@@ -87,13 +90,13 @@ async fn checkpoint(app: &TestApp, tree: &Tree, rounds: usize, table: &mut Table
     let identity = ["-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "gc.auto=0"];
     tree.git(&[&identity[..], &["commit", "-qm", "start"]].concat()).await;
     let session = tree.session(app, "never").await;
-    idle_call(&session).await;
+    call(&session, IDLE).await;
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for round in 0..rounds {
         for number in (0..tree.files).step_by(tree.files / 10) {
             fs::write(tree.file(number), format!("round {round}, file {number}\n"))?;
         }
-        ours.push(timed(idle_call(&session.in_turn(&format!("turn-{round}")))).await);
+        ours.push(timed(call(&session.in_turn(&format!("turn-{round}")), IDLE)).await);
         // The checkpoint that follows a call must not compete with git.
         tokio::time::sleep(Duration::from_millis(1500)).await;
         theirs.push(timed(async { assert_eq!(tree.git(&["status", "--short"]).await.lines().count(), 10) }).await);

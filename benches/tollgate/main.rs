@@ -3,6 +3,7 @@
 mod calls;
 mod console;
 mod effects;
+mod interfaces;
 mod mcp;
 mod measure;
 mod network;
@@ -17,10 +18,11 @@ use measure::Scale;
 
 type Area = fn(Scale) -> LocalBoxFuture<'static, anyhow::Result<()>>;
 
-const AREAS: [(&str, Area); 9] = [
+const AREAS: [(&str, Area); 10] = [
     ("calls", |scale| Box::pin(calls::run(scale))),
     ("scale", |scale| Box::pin(scale::run(scale))),
     ("tools", |scale| Box::pin(tools::run(scale))),
+    ("interfaces", |scale| Box::pin(interfaces::run(scale))),
     ("policy", |scale| Box::pin(policy::run(scale))),
     ("network", |scale| Box::pin(network::run(scale))),
     ("sandbox", |scale| Box::pin(sandbox::run(scale))),

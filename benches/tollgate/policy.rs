@@ -36,7 +36,7 @@ impl Policy {
         let (mode, rules) = (AskForApproval::OnRequest, &[&self.rules]);
         let context = Context { mode, rules, grants: &self.grants, cwd: "/workspace", prefix_rule: None };
         let verdict = || check(&Script::parse(black_box(&argv)), &context);
-        ensure!(verdict().requirement == ExecApprovalRequirement::Skip, "{script} is not covered");
+        ensure!(verdict().requirement == ExecApprovalRequirement::Skip, "{script:.80} is not covered");
         Ok(median(runs, async || black_box(verdict())).await)
     }
 }
@@ -59,7 +59,7 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
         anyhow::Ok(many.time(&script, scale.pick(15, 1)).await? / lines)
     };
     let short = per_line(10).await?;
-    for lines in scale.pick([100, 1000, 10_000], [20, 40, 80]) {
+    for lines in scale.pick([50, 500, 5000], [20, 40, 80]) {
         row(format!("each line of {lines}"), per_line(lines).await?, "each line of 10", short);
     }
     table.print();

@@ -29,6 +29,18 @@ pub enum Edit {
     },
 }
 
+impl Edit {
+    /// The paths that it names, as written, unless it is malformed.
+    pub fn names(&self) -> Option<Vec<String>> {
+        match self {
+            Self::Patch(text) => Some(Patch::parse(text).ok()?.paths().map(str::to_owned).collect()),
+            Self::Create { path, .. } | Self::Replace { path, .. } | Self::Insert { path, .. } => {
+                Some(vec![path.clone()])
+            }
+        }
+    }
+}
+
 /// When the plan is carried out rather than returned.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Apply {

@@ -1,7 +1,7 @@
 //! The server's end of a command's pipe or terminal.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -41,21 +41,29 @@ impl Stream {
 
     /// Always asks the kernel, so after a command's exit it finds all that the command printed.
     pub fn try_read(&self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut asked = false;
+        let (mut buffer, mut asked) = (ReadBuf::new(buffer), false);
         let read_now = |fd: &OwnedFd| {
             asked = true;
-            read(fd, buffer)
+            read_into(fd, &mut buffer)
         };
         let result = self.fd.try_io(Interest::READABLE, read_now);
-        if asked { result } else { read(self.fd.get_ref(), buffer) }
+        if asked { result } else { read_into(self.fd.get_ref(), &mut buffer) }
     }
 }
 
-fn read(fd: &OwnedFd, buffer: &mut [u8]) -> io::Result<usize> {
-    match nix::unistd::read(fd, buffer) {
-        // A terminal's way of saying that the other side has closed.
-        Err(Errno::EIO) => Ok(0),
-        result => Ok(result?),
+/// Does not zero the buffer first, which for a command that prints little would cost more than the read.
+fn read_into(fd: &OwnedFd, buffer: &mut ReadBuf<'_>) -> io::Result<usize> {
+    // SAFETY: the kernel writes at most `room.len()` bytes, and what it reports as written is initialised.
+    unsafe {
+        let room = buffer.unfilled_mut();
+        let count = match Errno::result(libc::read(fd.as_raw_fd(), room.as_mut_ptr().cast(), room.len())) {
+            // A terminal's way of saying that the other side has closed.
+            Err(Errno::EIO) => 0,
+            result => result?.cast_unsigned(),
+        };
+        buffer.assume_init(count);
+        buffer.advance(count);
+        Ok(count)
     }
 }
 
@@ -73,14 +81,13 @@ impl AsyncRead for Stream {
     ) -> Poll<io::Result<()>> {
         loop {
             let mut guard = ready!(self.fd.poll_read_ready(context))?;
-            if let Ok(result) = guard.try_io(|fd| read(fd.get_ref(), buffer.initialize_unfilled())) {
+            if let Ok(result) = guard.try_io(|fd| read_into(fd.get_ref(), buffer)) {
                 let count = result?;
                 // A command that fills its pipe gets a larger one, and so waits for us less often. Pipes count against
                 // a quota, so the others stay small; and if this fails, only speed is lost.
                 if count >= FIRST_CAPACITY && !std::mem::replace(&mut self.enlarged, true) {
                     let _ = fcntl(&self.fd, FcntlArg::F_SETPIPE_SZ(LARGE_CAPACITY));
                 }
-                buffer.advance(count);
                 return Poll::Ready(Ok(()));
             }
         }

@@ -29,7 +29,7 @@ pub(super) fn start(
     server: &Channel,
 ) -> Reply<()> {
     let (own, expected) = view::plan(&cell, view)?;
-    let mut plan = system::mounts(&cell).step("list the system's files")?;
+    let mut plan = system::mounts(&cell, &system::host_mounts()).step("list the system's files")?;
     plan.extend(own.into_iter().chain([What::Seal.at("/")]));
 
     let mut command = Command::new(bwrap);

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::CloneFlags;
@@ -14,7 +15,7 @@ use nix::unistd::{Pid, chdir, getegid, geteuid, pivot_root, sethostname};
 use super::{mounts, overlay, zygote};
 use crate::blocker::Blocker;
 use crate::error::Step;
-use crate::plan::{CellPlan, HOST_NAME, INSIDE_ID, Root, RootKind, What, system};
+use crate::plan::{CellPlan, HOST_NAME, INSIDE_ID, Mount, Root, RootKind, What, system};
 use crate::sys::mount::{attach, clone_tree, identify_fd, locate, map_owners, mount_point};
 use crate::sys::process::{become_user, fork};
 use crate::wire::Reply;
@@ -23,6 +24,8 @@ use crate::wire::Reply;
 pub(super) const STAGE: &str = "/run/tollgate/stage";
 /// The new root is assembled over this folder, in the cell's own mount namespace.
 const BUILD_SITE: &str = "/dev";
+/// Cells that start within this time share one look at the host's system.
+const HOST_LASTS: Duration = Duration::from_secs(1);
 const NAMESPACES: CloneFlags = CloneFlags::CLONE_NEWUSER
     .union(CloneFlags::CLONE_NEWNS)
     .union(CloneFlags::CLONE_NEWPID)
@@ -35,11 +38,17 @@ pub(super) struct Launcher {
     may_mount: bool,
     /// A user namespace per (owner, group, cell user), for showing that owner's folders as the cell's own.
     owners: HashMap<(u32, u32, u32), OwnedFd>,
+    /// The host's system, and when it was looked at.
+    host: (Vec<Mount>, Instant),
 }
 
 impl Launcher {
     pub(super) fn new() -> Self {
-        Self { may_mount: locate(Path::new("/dev/null")).and_then(clone_tree).is_ok(), owners: HashMap::new() }
+        Self {
+            may_mount: locate(Path::new("/dev/null")).and_then(clone_tree).is_ok(),
+            owners: HashMap::new(),
+            host: (system::host_mounts(), Instant::now()),
+        }
     }
 
     /// Runs `init` as process 1 of a new cell, with the plan's roots moved to the stage.
@@ -53,11 +62,14 @@ impl Launcher {
         let (mut mapped, mut tell_mapped) = io::pipe().step("make a pipe")?;
         let inherited = trees.iter().flatten().map(AsRawFd::as_raw_fd).chain([mapped.as_raw_fd()]);
         let keep: Vec<_> = inherited.chain(keep.iter().copied()).collect();
-        let user = cell.user;
+        if self.host.1.elapsed() > HOST_LASTS {
+            self.host = (system::host_mounts(), Instant::now());
+        }
+        let (user, host) = (cell.user, &self.host.0);
         let pid = fork(NAMESPACES, &keep, move || {
             if mapped.read_exact(&mut [0]).is_ok() {
                 drop(mapped);
-                init(build(cell, trees));
+                init(build(cell, trees, host));
             }
         })
         .blocked(Blocker::UserNamespace)?;
@@ -100,12 +112,12 @@ fn write_maps(pid: Pid, user: (u32, u32), group: (u32, u32)) -> io::Result<()> {
     fs::write(format!("/proc/{pid}/gid_map"), format!("{} {} 1", group.0, group.1))
 }
 
-fn build(mut cell: CellPlan, trees: Option<Vec<OwnedFd>>) -> Reply<CellPlan> {
+fn build(mut cell: CellPlan, trees: Option<Vec<OwnedFd>>, host: &[Mount]) -> Reply<CellPlan> {
     let none = None::<&str>;
     mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none).blocked(Blocker::Mount)?;
     let open = |root: &Root| mounts::open(&root.source, root.kind != RootKind::Readable);
     let trees = trees.map_or_else(|| cell.roots.iter().map(open).collect(), Ok)?;
-    let plan = system::mounts(&cell).step("read the root filesystem")?;
+    let plan = system::mounts(&cell, host).step("read the root filesystem")?;
     let system = mounts::Opened::new(&plan)?;
     // Until here a root server's id still opens its own closed folders, such as /root.
     if cell.user.is_some() {

@@ -93,13 +93,13 @@ impl CellPlan {
 }
 
 /// One step of the plan. Missing targets are made as they are needed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Mount {
     pub target: PathBuf,
     pub what: What,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum What {
     Bind {
         source: PathBuf,

@@ -72,7 +72,12 @@ pub(crate) fn host_paths() -> Vec<PathBuf> {
     PROGRAMS.into_iter().chain([PROCESSORS]).map(PathBuf::from).chain(settings).collect()
 }
 
-pub(crate) fn mounts(cell: &CellPlan) -> io::Result<Vec<Mount>> {
+pub(crate) fn host_mounts() -> Vec<Mount> {
+    host_paths().iter().filter_map(|path| host_mount(path)).collect()
+}
+
+/// `host` is what [`host_mounts`] gives.
+pub(crate) fn mounts(cell: &CellPlan, host: &[Mount]) -> io::Result<Vec<Mount>> {
     let own = own_mounts(cell);
     let mut mounts = Vec::new();
     if let Some(rootfs) = &cell.rootfs {
@@ -81,7 +86,7 @@ pub(crate) fn mounts(cell: &CellPlan) -> io::Result<Vec<Mount>> {
         graft(rootfs, Path::new("/"), &taken, &mut mounts)?;
         mounts.extend(host_mount(Path::new(PROCESSORS)));
     } else {
-        mounts.extend(host_paths().iter().filter_map(|path| host_mount(path)));
+        mounts.extend_from_slice(host);
     }
     mounts.extend(own);
     Ok(mounts)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tollgate_policy::hosts::{Host, HostApprovalKey, Protocol};
@@ -149,6 +150,8 @@ impl<'a> Passage<'a> {
             };
             return;
         }
+        // The client's side is loopback, where the pacing of the host's default, such as BBR, only slows a download.
+        let _ = setsockopt(&client, sockopt::TcpCongestion, &"reno".into());
         let upload = async {
             match key.protocol {
                 Protocol::Http => requests::forward(&client, &server, pending, &key.host, &traffic.sent).await,

@@ -1,14 +1,17 @@
 //! `apply_patch`, and the planning and applying that every edit to files shares.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
+    sync::atomic::{AtomicBool, Ordering},
     time::Instant,
 };
 
 use async_trait::async_trait;
 use serde_json::Value;
 use tollgate_files::{Apply, Edit, EditFiles, Edited, JobError, JobErrorKind, Preview};
-use tollgate_sandbox::{Access, FileSystemPolicy, ViewKind};
+use tollgate_policy::AskForApproval;
+use tollgate_sandbox::{Access, FileSystemPolicy, ViewKind, normalize};
 use tollgate_tools::{FunctionCallError, ToolCall, ToolOutput, ToolPayload, args};
 
 use super::{Cleared, HandlerError, ToolHandler, ToolInvocation, order};
@@ -59,6 +62,11 @@ pub(super) async fn resolve(
     after_earlier_edits(invocation).await;
     let session = &invocation.session;
     let standing = session.standing().await?;
+    if let Some(paths) = plainly_inside(invocation, &standing.policy, &edit, &cwd) {
+        let diff = if let Edit::Patch(text) = &edit { text.clone() } else { String::new() };
+        let (digest, rights) = Default::default();
+        return Ok(Action::Patch(PatchAction { edit: Some(edit), cwd, paths, diff, digest, rights }));
+    }
     let mut planned = plan(session, &standing.policy, &edit, &cwd).await?;
     // It may build on an edit that it has passed.
     if planned.is_err() && order::after_earlier(invocation, is_edit, |_| false).await {
@@ -68,6 +76,28 @@ pub(super) async fn resolve(
     let rights = lacking(&standing.policy, &preview);
     let Preview { paths, diff, digest, .. } = preview;
     Ok(Action::Patch(PatchAction { edit: Some(edit), cwd, paths, diff, digest, rights }))
+}
+
+/// Set once an edit has been tried without a plan.
+#[derive(Default)]
+struct Tried(AtomicBool);
+
+/// The paths of an edit that nobody will be asked about if they are what they seem. It is then planned only as it is
+/// applied, and where that finds a link or a mistake, the call starts over with a plan.
+fn plainly_inside(
+    invocation: &ToolInvocation,
+    policy: &FileSystemPolicy,
+    edit: &Edit,
+    cwd: &Path,
+) -> Option<Vec<PathBuf>> {
+    let call = &invocation.call;
+    let has_asked = !call.progress.borrow().call.approval_ids.is_empty();
+    let asks = matches!(call.mode, AskForApproval::OnChange | AskForApproval::Always);
+    if asks || has_asked || call.slots.get::<Tried>().0.swap(true, Ordering::Relaxed) {
+        return None;
+    }
+    let paths: BTreeSet<_> = edit.names()?.into_iter().map(|name| normalize(&cwd.join(name))).collect();
+    paths.iter().all(|path| policy.access(path) == Access::Write).then(|| paths.into_iter().collect())
 }
 
 pub(super) async fn handle(invocation: &ToolInvocation, cleared: &Cleared) -> Result<ToolOutput, HandlerError> {
@@ -86,9 +116,10 @@ pub(super) async fn handle(invocation: &ToolInvocation, cleared: &Cleared) -> Re
         return Ok(ToolOutput::cancelled(started.elapsed()));
     };
     effects::before_patch(session, paths).await;
-    match send(session, &cleared.confinement, edit, cwd, apply).await?.map_err(|error| refusal(edit, &error))? {
-        Edited::Planned(_) => Err(HandlerError::Changed),
-        Edited::Applied { summary, paths } => {
+    match send(session, &cleared.confinement, edit, cwd, apply).await? {
+        Err(error) if !digest.is_empty() => Err(refusal(edit, &error).into()),
+        Err(_) | Ok(Edited::Planned(_)) => Err(HandlerError::Changed),
+        Ok(Edited::Applied { summary, paths }) => {
             let output = match edit {
                 Edit::Patch(_) => ToolOutput::patched(summary, started.elapsed()),
                 _ => ToolOutput::text(summary),

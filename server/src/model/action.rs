@@ -108,8 +108,9 @@ pub struct PatchAction {
     pub edit: Option<Edit>,
     pub cwd: PathBuf,
     pub paths: Vec<PathBuf>,
+    /// Without a plan, the patch as it was sent.
     pub diff: String,
-    /// Names the diff: the patch is applied only while it still gives this one.
+    /// Names the diff: the patch is applied only while it still gives this one. Empty without a plan.
     pub digest: String,
     /// The folders that it must write in and the session may not.
     pub rights: Rights,

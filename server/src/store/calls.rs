@@ -96,10 +96,13 @@ impl Store {
     /// By `number`, oldest or newest first.
     pub async fn calls(&self, session: SessionId, page: Page<i64>, newest_first: bool) -> Result<Vec<Call>> {
         let (sql, start) = match newest_first {
-            true => {
-                (select_calls!("", "where session_id = $1 and number < $2 order by number desc limit $3"), i64::MAX)
+            true => (
+                select_calls!("", "where session_id = $1 and number > 0 and number < $2 order by number desc limit $3"),
+                i64::MAX,
+            ),
+            false => {
+                (select_calls!("", "where session_id = $1 and number > 0 and number > $2 order by number limit $3"), 0)
             }
-            false => (select_calls!("", "where session_id = $1 and number > $2 order by number limit $3"), 0),
         };
         let query = sqlx::query_as(sql).bind(session).bind(page.after.unwrap_or(start)).bind(page.limit);
         Ok(query.fetch_all(&self.pool).await?)

@@ -95,6 +95,8 @@ impl Worker {
         self.network.open(&session, request).await?;
         if record.status == SessionStatus::Provisioning {
             tokio::spawn(async move { session.provision().await });
+        } else {
+            tokio::spawn(async move { session.workspace.warm().await });
         }
         Ok(Some(record))
     }

@@ -139,6 +139,11 @@ impl Workspace {
         self.state.lock().await.cell.clone().filter(Cell::is_alive)
     }
 
+    /// Starts the cell ahead of the first call, which reports any failure.
+    pub(super) async fn warm(&self) {
+        let _ = self.open(&mut *self.state.lock().await).await;
+    }
+
     async fn open(&self, state: &mut State) -> Result<Cell> {
         if state.deleted {
             return Err(Error::no_such("session", self.id));

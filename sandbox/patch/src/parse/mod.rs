@@ -63,6 +63,16 @@ pub(crate) enum Role {
     Added,
 }
 
+impl Patch<'_> {
+    /// Every path that it names, as written.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.sections.iter().flat_map(|section| {
+            let moved = if let Change::Update { move_to, .. } = &section.change { move_to.as_deref() } else { None };
+            [&*section.path].into_iter().chain(moved)
+        })
+    }
+}
+
 impl<'a> Line<'a> {
     /// Editors and models drop the space of an empty context line, so an empty line counts as one.
     fn parse(line: &'a str, crlf: bool) -> Option<Self> {

@@ -61,7 +61,7 @@ impl Store {
         let query = sqlx::query_as(
             r#"select number, call_id, turn_id, tool, summary, status, created_at, substr(result, 1, 60) as result_start,
                       starts_with(coalesce(action, ''), '{"kind":"command"') as runs_command
-                 from calls where session_id = $1 and (session_id, number) < ($1, $2)
+                 from calls where session_id = $1 and number > 0 and (session_id, number) < ($1, $2)
                 order by session_id desc, number desc limit $3"#,
         );
         Ok(query.bind(session).bind(page.after.unwrap_or(i64::MAX)).bind(page.limit).fetch_all(&self.pool).await?)
@@ -73,7 +73,8 @@ impl Store {
             "select s.*, h.active_at,
                     (select count(*) from approvals where session_id = s.id and status = 'pending') as pending,
                     s.id in (select session_id from calls where finished_at is null) as busy,
-                    (select summary from calls where session_id = s.id order by number desc limit 1) as last_call
+                    (select summary from calls where session_id = s.id and number > 0
+                      order by number desc limit 1) as last_call
                from (select id, name, labels, owner, status from sessions
                       where deleted_at is null and ($1::uuid is null or id < $1)
                         and ($2::uuid is null or (ancestors <> '{}' and ancestors @> array[$2]))
@@ -93,7 +94,7 @@ impl Store {
         let row = row.ok_or_else(|| Error::no_such("call", call))?;
         Ok(match parsed(&row, "action")? {
             Some(Action::Command(command)) => command.command_line,
-            Some(Action::Patch(patch)) => patch.diff,
+            Some(Action::Patch(patch)) if !patch.diff.is_empty() => patch.diff,
             Some(Action::Tool(tool)) => format!("{:#}", tool.arguments),
             _ => format!("{:#}", parsed::<serde_json::Value>(&row, "request")?),
         })
