@@ -175,6 +175,16 @@ create table events (
 );
 create index events_by_position on events (position);
 
+-- The default method takes longer over a large result than the command did.
+do $$ begin
+    alter table calls alter request set compression lz4, alter action set compression lz4,
+        alter item set compression lz4, alter result set compression lz4;
+    alter table attempts alter output set compression lz4;
+    alter table approvals alter question set compression lz4;
+    alter table events alter data set compression lz4;
+exception when feature_not_supported then null;
+end $$;
+
 create function refuse_change() returns trigger language plpgsql as $$
 begin
     raise exception 'the event log is append-only';
@@ -232,15 +242,16 @@ declare
     known record;
     refusal text;
 begin
-    select version, rules_version, seq, hash, next_position(position, position_offset) as position
+    select version, rules_version, seq, hash, next_position(position, position_offset) as position,
+           case when p_version is not null then (select lease_until from nodes where id = p_node and lease = p_lease) end
+               as lease_until
       into head from heads, team where session_id = p_session and singleton for no key update of heads;
     if head.version is null and (p_request is not null or p_item is null) then
         refusal := 'deleted';
     elsif p_version <> head.version or p_rules_version <> head.rules_version then
         refusal := 'stale';
-    elsif p_version is not null then
-        perform from nodes where id = p_node and lease = p_lease and lease_until > clock_timestamp();
-        if not found then refusal := 'no_lease'; end if;
+    elsif p_version is not null and (head.lease_until > clock_timestamp()) is not true then
+        refusal := 'no_lease';
     end if;
 
     if refusal is null and p_request is not null then

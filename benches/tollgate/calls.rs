@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use tollgate_testkit::{Session, TestApp, json, shell};
 
 use crate::measure::{Scale, Table, median, middle, millis, server, timed};
-use crate::peers::{self, BARE, BUBBLEWRAP, CLIENTS};
+use crate::peers::{self, BARE, BUBBLEWRAP, CLIENTS, Speed};
+use crate::wire::Wire;
+
+const ROUNDS: usize = 10;
 
 /// `/bin/true` under a name that is not known to be safe, so that it takes the path of a call that may write.
 pub const MAY_WRITE: &str = "./true";
@@ -30,11 +33,19 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
     let (runs, few) = scale.pick((2000, 200), (20, 4));
     let app = server().await;
     let session = prepared_session(&app).await;
+    let mut wire = Wire::to(&app, &session).await?;
 
-    let bare = peers::spawned(BARE, runs).await;
-    let ours = median(runs, async || call(&session).await).await;
-    let known_safe = median(runs, async || succeed(&session, &["true"]).await).await;
-    let rate = rate(&app, runs / 2).await;
+    // In turns, so that a change in the machine's speed falls on all alike.
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        let bare = median(runs / ROUNDS, async || peers::spawn(BARE)).await;
+        let ours = median(runs / ROUNDS, async || wire.run(MAY_WRITE).await).await;
+        rounds.push([bare, ours, median(runs / ROUNDS, async || wire.run("true").await).await]);
+    }
+    let [bare, ours, known_safe] = [0, 1, 2].map(|at| middle(rounds.iter().map(|round| round[at]).collect()));
+    let bare = Speed { median: bare, ..peers::spawned(BARE, runs).await };
+    let rate = rate(&app, runs / 2).await?;
+    let first_call = first_call(&app, few).await;
     let nono = peers::nono(runs / 2).await?;
     let bubblewrap = peers::spawned(BUBBLEWRAP, few).await;
     let runtime = peers::from_npm("sandbox-runtime", few / 2).await?;
@@ -58,7 +69,7 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
         nono.median.saturating_sub(bare.median),
     );
     table.time("A known-safe call", known_safe, "bare spawn", bare.median);
-    table.time("A new session and its first call", first_call(&app, few).await, "bubblewrap", bubblewrap.median);
+    table.time("A new session and its first call", first_call, "bubblewrap", bubblewrap.median);
     let decided = decision_to_result(&app, few).await;
     let over = format!("{:+.2} ms", (decided.as_secs_f64() - ours.as_secs_f64()) * 1e3);
     table.row("From a decision to the result", millis(decided), format!("{} (unasked)", millis(ours)), over);
@@ -76,14 +87,14 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn rate(app: &TestApp, calls_each: usize) -> f64 {
-    let sessions = join_all((0..CLIENTS).map(|_| prepared_session(app))).await;
-    let clients = sessions.iter().map(async |session| {
+async fn rate(app: &TestApp, calls_each: usize) -> anyhow::Result<f64> {
+    let mut wires = try_join_all((0..CLIENTS).map(async |_| Wire::to(app, &prepared_session(app).await).await)).await?;
+    let clients = wires.iter_mut().map(async |wire| {
         for _ in 0..calls_each {
-            call(session).await;
+            wire.run(MAY_WRITE).await;
         }
     });
-    (calls_each * CLIENTS) as f64 / timed(join_all(clients)).await.as_secs_f64()
+    Ok((calls_each * CLIENTS) as f64 / timed(join_all(clients)).await.as_secs_f64())
 }
 
 async fn first_call(app: &TestApp, runs: usize) -> Duration {

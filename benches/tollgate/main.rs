@@ -12,6 +12,7 @@ mod policy;
 mod sandbox;
 mod scale;
 mod tools;
+mod wire;
 
 use futures_util::future::LocalBoxFuture;
 use measure::Scale;

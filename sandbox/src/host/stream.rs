@@ -34,6 +34,14 @@ impl Stream {
         Ok(Self { fd: crate::sys::watch(fd, Interest::READABLE | Interest::WRITABLE)?, enlarged: false })
     }
 
+    /// A pipe that fills gets larger, so that its ends wait for each other less often. Pipes count against a quota, so
+    /// the others stay small; and if this fails, only speed is lost.
+    fn moved(&mut self, count: usize) {
+        if count >= FIRST_CAPACITY && !std::mem::replace(&mut self.enlarged, true) {
+            let _ = fcntl(&self.fd, FcntlArg::F_SETPIPE_SZ(LARGE_CAPACITY));
+        }
+    }
+
     /// Waits until [`Self::try_read`] may have something to give.
     pub async fn readable(&self) -> io::Result<()> {
         self.fd.readable().await.map(drop)
@@ -83,11 +91,7 @@ impl AsyncRead for Stream {
             let mut guard = ready!(self.fd.poll_read_ready(context))?;
             if let Ok(result) = guard.try_io(|fd| read_into(fd.get_ref(), buffer)) {
                 let count = result?;
-                // A command that fills its pipe gets a larger one, and so waits for us less often. Pipes count against
-                // a quota, so the others stay small; and if this fails, only speed is lost.
-                if count >= FIRST_CAPACITY && !std::mem::replace(&mut self.enlarged, true) {
-                    let _ = fcntl(&self.fd, FcntlArg::F_SETPIPE_SZ(LARGE_CAPACITY));
-                }
+                self.moved(count);
                 return Poll::Ready(Ok(()));
             }
         }
@@ -95,12 +99,12 @@ impl AsyncRead for Stream {
 }
 
 impl AsyncWrite for Stream {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         loop {
             let mut guard = ready!(self.fd.poll_write_ready(context))?;
             let closed = guard.ready().is_write_closed();
             match guard.try_io(|fd| Ok(nix::unistd::write(fd, bytes)?)) {
-                Ok(result) => return Poll::Ready(result),
+                Ok(result) => return Poll::Ready(result.inspect(|count| self.moved(*count))),
                 // A full terminal whose other side has closed stays ready, and never takes another byte.
                 Err(_) if closed => return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into())),
                 Err(_) => {}

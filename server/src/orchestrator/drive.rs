@@ -120,6 +120,10 @@ impl Drive {
                 }
             }
         };
-        tokio::spawn(Box::pin(drive).instrument(span));
+        // Begun here, so that its first commit is on its way before another thread is woken for it.
+        let mut drive = Box::pin(drive.instrument(span));
+        if (&mut drive).now_or_never().is_none() {
+            tokio::spawn(drive);
+        }
     }
 }

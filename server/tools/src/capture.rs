@@ -123,8 +123,6 @@ fn decode(bytes: Vec<u8>) -> String {
     String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
-/// Summing in bytes, a block at a time, lets the compiler use whole vector registers.
 pub(crate) fn count_newlines(bytes: &[u8]) -> u64 {
-    let in_block = |block: &[u8]| block.iter().fold(0_u8, |sum, byte| sum.wrapping_add(u8::from(*byte == b'\n')));
-    bytes.chunks(128).map(|block| u64::from(in_block(block))).sum()
+    memchr::memchr_iter(b'\n', bytes).count() as u64
 }

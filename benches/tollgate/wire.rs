@@ -1,0 +1,52 @@
+//! A lean HTTP client for one session. It shares the cores with what it measures, and the peers need no client at all.
+
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, body::Bytes, client::conn::http1};
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use tokio::net::TcpStream;
+use tollgate_testkit::{Session, TestApp, unique};
+
+pub struct Wire {
+    sender: http1::SendRequest<Full<Bytes>>,
+    path: String,
+    authorization: String,
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    result: Ended,
+}
+
+#[derive(Deserialize)]
+struct Ended {
+    exit_code: i32,
+}
+
+impl Wire {
+    pub async fn to(app: &TestApp, session: &Session) -> anyhow::Result<Self> {
+        let socket = TcpStream::connect(("127.0.0.1", app.port())).await?;
+        socket.set_nodelay(true)?;
+        let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+        tokio::spawn(connection);
+        Ok(Self { sender, path: session.path("/calls"), authorization: format!("Bearer {}", session.agent.token()) })
+    }
+
+    /// Runs a program through the `shell` tool, and checks that it succeeds.
+    pub async fn run(&mut self, program: &str) {
+        let arguments = format!(r#"{{\"command\":[\"{program}\"]}}"#);
+        let body = format!(
+            r#"{{"type":"function_call","call_id":"{}","name":"shell","arguments":"{arguments}"}}"#,
+            unique("call")
+        );
+        assert_eq!(self.post(body).await.expect("a finished command").result.exit_code, 0);
+    }
+
+    async fn post(&mut self, body: String) -> anyhow::Result<Answer> {
+        let request =
+            Request::post(&self.path).header("host", "localhost").header("authorization", &self.authorization);
+        self.sender.ready().await?;
+        let response = self.sender.send_request(request.body(body.into())?).await?;
+        Ok(serde_json::from_slice(&response.collect().await?.to_bytes())?)
+    }
+}
