@@ -151,6 +151,8 @@ pub struct Command {
     pub tag: u64,
     /// A path that is looked for, with the command's own rights, when it ends.
     pub look_for: Option<PathBuf>,
+    /// A pipe. The process is made ready, and executes once a byte comes; if the pipe ends instead, it never does.
+    pub wait_for: Option<OwnedFd>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -47,7 +47,7 @@ struct Shared {
 
 impl Child {
     pub(super) async fn spawn(view: &View, process: &Process, command: Command) -> Result<Self> {
-        let Command { argv, cwd, env, io, extra, tag, look_for } = command;
+        let Command { argv, cwd, env, io, extra, tag, look_for, wait_for } = command;
         let runner = Arc::new(process.take_line().await?);
         let mut child = Self {
             stdin: None,
@@ -64,8 +64,11 @@ impl Child {
         // With no terminals of its own, a cell is kept away from the host's altogether.
         let terminal_given = !view.cell().plan().backend.has_mounts();
         let mut fds = child.connect(io, terminal_given)?;
-        fds.extend(extra);
-        match runner.send(&RunnerOrder::Spawn(Spawn { argv, cwd, env, io, terminal_given, tag, look_for }), &fds).await
+        let waits = wait_for.is_some();
+        fds.extend(extra.into_iter().chain(wait_for));
+        match runner
+            .send(&RunnerOrder::Spawn(Spawn { argv, cwd, env, io, terminal_given, tag, look_for, waits }), &fds)
+            .await
         {
             // A runner that could not be started has said why before hanging up.
             Ok(()) | Err(Error::Gone) => drop(fds),

@@ -94,7 +94,7 @@ impl Runner<'_> {
     fn start(&self, order: &Spawn, fds: &mut Vec<OwnedFd>) -> Result<Pid, Outcome> {
         let name = order.argv.first().map_or("", String::as_str);
         let fail = |stage, error: io::Error| not_started(stage, &error, name, &order.cwd);
-        let mut master = None;
+        let (mut master, wait_for) = (None, fds.pop_if(|_| order.waits));
         if let (Io::Terminal { rows, columns }, false) = (order.io, order.terminal_given) {
             let (ours, theirs) = terminal::open(rows, columns).map_err(|error| fail(Stage::Prepare, error))?;
             master = Some(ours);
@@ -118,7 +118,8 @@ impl Runner<'_> {
             reason: "an argument, a variable or the folder contains a NUL byte".into(),
         })?;
         crate::net::mark(order.tag).map_err(|error| fail(Stage::Prepare, error))?;
-        let pid = spawn(&program).map_err(|(stage, error)| fail(stage, error))?;
+        let pid = spawn(&Program { wait_for: wait_for.as_ref().map(AsFd::as_fd), ..program })
+            .map_err(|(stage, error)| fail(stage, error))?;
         fds.truncate(errors + 1);
         if let Some(master) = master {
             self.server.answer(&RunnerReport::Terminal, &[master.as_fd()]);
@@ -145,6 +146,7 @@ impl Runner<'_> {
             fds,
             terminal: matches!(order.io, Io::Terminal { .. }),
             filter: self.settings.filter.as_ref(),
+            wait_for: None,
         })
     }
 

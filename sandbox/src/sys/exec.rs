@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::RawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::sys::signal::SigSet;
@@ -22,6 +22,8 @@ pub(crate) struct Program<'a> {
     pub fds: &'a [RawFd],
     pub terminal: bool,
     pub filter: Option<&'a Filter>,
+    /// It executes only once it has read a byte from this.
+    pub wait_for: Option<BorrowedFd<'a>>,
 }
 
 #[derive(Clone, Copy)]
@@ -76,6 +78,8 @@ fn prepare(shared: &mut Shared) -> Result<(), (Stage, Errno)> {
     // SAFETY: the descriptor table is the child's own copy, and every pointer is to memory that `spawn` keeps alive.
     unsafe {
         check(libc::setsid())?;
+        let keep = |fd: BorrowedFd| check(libc::fcntl(fd.as_raw_fd(), libc::F_DUPFD_CLOEXEC, count));
+        let wait_for = program.wait_for.map(keep).transpose()?;
         for fd in shared.spare.iter_mut().filter(|fd| **fd < count) {
             *fd = check(libc::fcntl(*fd, libc::F_DUPFD_CLOEXEC, count))?;
         }
@@ -87,6 +91,12 @@ fn prepare(shared: &mut Shared) -> Result<(), (Stage, Errno)> {
         }
         if let Some(filter) = program.filter {
             filter.install().map_err(|_| (Stage::Prepare, Errno::last()))?;
+        }
+        // Before the folder is entered, since another call may make or replace it meanwhile.
+        if let Some(fd) = wait_for
+            && libc::read(fd, [0_u8].as_mut_ptr().cast(), 1) != 1
+        {
+            return Err((Stage::Prepare, Errno::ECANCELED));
         }
         Errno::result(libc::chdir(program.cwd.as_ptr())).map_err(|error| (Stage::Folder, error))?;
     }

@@ -82,6 +82,8 @@ pub(crate) struct Spawn {
     pub terminal_given: bool,
     pub tag: u64,
     pub look_for: Option<PathBuf>,
+    /// The last descriptor is the pipe to wait for.
+    pub waits: bool,
 }
 
 #[derive(Serialize, Deserialize)]

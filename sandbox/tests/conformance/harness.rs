@@ -161,6 +161,7 @@ impl Session {
             extra: Vec::new(),
             tag: 7,
             look_for: None,
+            wait_for: None,
         }
     }
 

@@ -1,7 +1,8 @@
 //! One execution of a call. If it may change something, it is committed before it starts.
 
-use std::time::Duration;
+use std::{future::pending, pin::pin, time::Duration};
 
+use futures_util::{FutureExt, future::maybe_done};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tollgate_tools::ToolOutput;
@@ -12,6 +13,7 @@ use crate::{
     handlers::{Cleared, ToolHandler, ToolInvocation},
     model::{Action, CallStatus, Confinement, Footprint, NewEvent},
     store::steps::Versions,
+    worker::HoldBack,
 };
 
 /// An attempt that changes nothing and ends sooner than this is stored in one commit, with its result.
@@ -42,7 +44,10 @@ impl Drive {
                 _ => Ok(invocation.call.cancel.run_until_cancelled(handled).await.ok_or(Stop::Cancelled)??),
             }
         };
-        self.attempt(footprint, versions, work).await
+        // Such a handler does nothing but start a process, so that can be made ready while the attempt is committed.
+        let is_plain = matches!((&cleared.action, &cleared.confinement), (Action::Command(_), Confinement::Normal));
+        let hold = (is_plain && handler.is_stateless()).then(|| invocation.call.origin.hold_back());
+        self.attempt_holding(hold, footprint, versions, work).await
     }
 
     /// `work` starts only if `versions` are still current and this node holds its lease.
@@ -52,20 +57,41 @@ impl Drive {
         versions: Versions,
         work: impl Future<Output = Result<T, Stop>>,
     ) -> Result<T, Stop> {
+        self.attempt_holding(None, footprint, versions, work).await
+    }
+
+    /// With a `hold`, `work` gets as far ahead as that lets it.
+    async fn attempt_holding<T>(
+        &mut self,
+        hold: Option<HoldBack>,
+        footprint: Footprint,
+        versions: Versions,
+        work: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop> {
         let (session, call) = (self.session.clone(), self.call.clone());
         if footprint == Footprint::Workspace {
             session.worker.check_disk()?;
         }
-        self.begin(footprint, versions).await?;
+        let begin = async {
+            self.begin(footprint, versions).await?;
+            Ok::<_, Stop>(match footprint {
+                Footprint::Workspace => Some(effects::before_change(&session, call.turn_id.as_ref()).await?),
+                _ => None,
+            })
+        };
+        let mut work = pin!(maybe_done(work));
+        let changing = tokio::select! {
+            biased;
+            begun = begin => begun?,
+            never = work.as_mut().then(|()| pending()), if hold.is_some() => never,
+        };
+        hold.into_iter().for_each(HoldBack::release);
 
         let (done, failed) = (CancellationToken::new(), CancellationToken::new());
         let work = async {
             let _done = done.drop_guard_ref();
-            let changing = match footprint {
-                Footprint::Workspace => Some(effects::before_change(&session, call.turn_id.as_ref()).await?),
-                _ => None,
-            };
-            let output = failed.run_until_cancelled(work).await.unwrap_or(Err(Stop::Cancelled));
+            failed.run_until_cancelled(work.as_mut()).await;
+            let output = work.take_output().unwrap_or(Err(Stop::Cancelled));
             if let Some(changing) = changing {
                 changing.end().await;
             }
@@ -85,8 +111,7 @@ impl Drive {
             drop(token);
             self.store().await?;
             // On a draining node the call stays as it is stored, for the next run to take up.
-            let held =
-                async { if lease.draining.is_cancelled() { std::future::pending().await } else { lease.held().await } };
+            let held = async { if lease.draining.is_cancelled() { pending().await } else { lease.held().await } };
             self.call.cancel.run_until_cancelled(held).await.ok_or(Stop::Cancelled)?;
             return Err(Stop::Again);
         }

@@ -29,7 +29,7 @@ pub use call::{Hold, LiveCall, Progress};
 pub use lease::Lease;
 pub use output::Slice;
 use parking_lot::Mutex;
-pub use process::{Origin, Process, memory_file};
+pub use process::{HoldBack, Origin, Process, memory_file};
 use serde_json::value::RawValue;
 pub use session::LiveSession;
 pub use slots::Slots;

@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    io::Write,
     os::{fd::OwnedFd, unix::fs::FileExt},
     sync::{
         Arc, Weak,
@@ -12,6 +13,7 @@ use std::{
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 use tollgate_files::Recover;
 use tollgate_patch::{COMMAND_JOURNAL, JOURNAL_LOG};
 use tollgate_sandbox::{Child, Command, Exit, Io, View};
@@ -35,6 +37,8 @@ pub struct Origin {
     pub rehearsal: Mutex<Option<Arc<View>>>,
     /// What higher layers keep for as long as the call's processes last.
     pub slots: Slots,
+    /// Until it is cancelled, the call's next command is made ready but not executed.
+    held_back: Mutex<Option<CancellationToken>>,
     running: Arc<AtomicUsize>,
     call: Weak<LiveCall>,
     denials: Mutex<Vec<(Value, String)>>,
@@ -50,10 +54,15 @@ impl Origin {
             command_line: Mutex::default(),
             rehearsal: Mutex::default(),
             slots: Slots::default(),
+            held_back: Mutex::default(),
             running: Arc::default(),
             call,
             denials: Mutex::default(),
         }
+    }
+
+    pub fn hold_back(self: &Arc<Self>) -> HoldBack {
+        HoldBack(self.clone(), self.held_back.lock().insert(CancellationToken::new()).clone())
     }
 
     /// The call, unless it has ended.
@@ -81,6 +90,21 @@ impl Origin {
 
     pub fn take_denials(&self) -> Vec<(Value, String)> {
         std::mem::take(&mut self.denials.lock())
+    }
+}
+
+/// Dropped without a release, the command that it held back never runs.
+pub struct HoldBack(Arc<Origin>, CancellationToken);
+
+impl HoldBack {
+    pub fn release(self) {
+        self.1.cancel();
+    }
+}
+
+impl Drop for HoldBack {
+    fn drop(&mut self) {
+        self.0.held_back.lock().take();
     }
 }
 
@@ -159,12 +183,38 @@ impl LiveSession {
         io: Io,
         extra: Vec<OwnedFd>,
     ) -> Result<Process> {
+        let held_back = origin.held_back.lock().take();
+        if let Some(released) = held_back {
+            debug_assert!(extra.is_empty(), "a command that is held back may have to be started twice");
+            let (ready, go) = std::io::pipe().map_err(Error::internal)?;
+            let process = self.start(origin, action, confinement, io, Vec::new(), Some(ready.into())).await?;
+            released.cancelled().await;
+            // A right may have ended meanwhile, or a carve-out been replaced.
+            if process.view.is_current() {
+                // If the process has failed already, it says so itself.
+                let _ = (&go).write(&[0]);
+                return Ok(process);
+            }
+        }
+        self.start(origin, action, confinement, io, extra, None).await
+    }
+
+    async fn start(
+        &self,
+        origin: &Arc<Origin>,
+        action: &CommandAction,
+        confinement: &Confinement,
+        io: Io,
+        extra: Vec<OwnedFd>,
+        wait_for: Option<OwnedFd>,
+    ) -> Result<Process> {
         let rehearsal = origin.rehearsal.lock().clone();
         let view = match rehearsal {
             Some(view) => view,
             None => self.view(confinement).await?,
         };
-        let mut process = self.spawn_in(view, origin, action, io, extra).await?;
+        let command = Command { wait_for, ..self.command(origin, action, io, extra)? };
+        let mut process = self.launch(view, origin, command).await?;
         process.in_normal_view = *confinement == Confinement::Normal;
         Ok(process)
     }
@@ -177,12 +227,19 @@ impl LiveSession {
         io: Io,
         extra: Vec<OwnedFd>,
     ) -> Result<Process> {
+        self.launch(view, origin, self.command(origin, action, io, extra)?).await
+    }
+
+    fn command(&self, origin: &Origin, action: &CommandAction, io: Io, extra: Vec<OwnedFd>) -> Result<Command> {
         let inherited = self.workspace.env.iter().filter(|(name, _)| !action.env.contains_key(*name));
         let env = inherited.chain(&action.env).map(|(name, value)| (name.clone(), value.clone())).collect();
         let look_for = Some(self.workspace.paths.home.join(COMMAND_JOURNAL).join(JOURNAL_LOG));
         let (argv, cwd) = (action.command.clone(), action.cwd.clone());
-        let command = fitted(Command { argv, cwd, env, io, extra, tag: origin.tag, look_for })?;
         action.command_line.clone_into(&mut origin.command_line.lock());
+        fitted(Command { argv, cwd, env, io, extra, tag: origin.tag, look_for, wait_for: None })
+    }
+
+    async fn launch(&self, view: Arc<View>, origin: &Arc<Origin>, command: Command) -> Result<Process> {
         // Before the spawn, since the process may connect at once.
         self.workspace.remember_origin(origin);
         let running = Some(Counted::new(&origin.running));
