@@ -2,11 +2,12 @@
 """Photographs the real console: `web/screenshot.py BINARY [FOLDER]`.
 
 It starts a server, plays a few agents through the API and writes docs/console.png. Given a folder, it also writes
-every card and page there, in light, in dark and on a phone.
+the main cards and pages there, in light, in dark and on a phone.
 """
 
 import base64
 import json
+import os
 import re
 import subprocess
 import sys
@@ -34,7 +35,7 @@ PATCH = """*** Begin Patch
 +  const response = await retry(3, () => post("/charges", order, headers));
 +  if (!response.ok) throw new ChargeError(response.status);
 *** End Patch"""
-LOOKS = {"light": (1280, 760, "light"), "dark": (1280, 760, "dark"), "phone": (390, 800, "light")}
+LOOKS = {"light": (1366, 768, "light"), "dark": (1366, 768, "dark"), "phone": (390, 800, "light")}
 
 
 def http(method: str, url: str, body: object = None, token: str = "") -> Any:
@@ -138,18 +139,16 @@ def main(binary: str, gallery: Path | None, scratch: Path) -> None:
         link, base = server.groups()
         admin = (data / "admin-token").read_text().strip()
         session = stage(f"{base}/v1", admin)
-        flags = [
-            "--headless",
-            "--no-sandbox",
-            "--hide-scrollbars",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        ]
+        flags = ["--headless", "--hide-scrollbars", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        if os.geteuid() == 0:
+            flags.append("--no-sandbox")
         wanted = {"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}}
         sessions = f"http://127.0.0.1:{driver[1]}/session"
         browser = f"{sessions}/{http('POST', sessions, wanted)['value']['sessionId']}"
         try:
             photograph(browser, link, "light", Path(__file__).parent.parent / "docs/console.png")
             if gallery:
+                gallery.mkdir(parents=True, exist_ok=True)
                 pages = {name: f"/{name}" for name in ("sessions", "audit", "overview", "team", "sign-in")}
                 pages |= {
                     "inbox": "/",

@@ -14,6 +14,9 @@ config: ""
 # More variables for every node, such as OTEL_EXPORTER_OTLP_ENDPOINT.
 env: {}
 
+# Keep this at least 10 above cluster.drain_seconds, which is 25 unless `config` sets it.
+terminationGracePeriodSeconds: 60
+
 api:
   replicas: 2
   resources:

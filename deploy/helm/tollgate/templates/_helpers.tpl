@@ -24,7 +24,7 @@ spec:
   automountServiceAccountToken: false
   # A Service named tollgate would otherwise set TOLLGATE_* variables.
   enableServiceLinks: false
-  terminationGracePeriodSeconds: 60
+  terminationGracePeriodSeconds: {{ $.Values.terminationGracePeriodSeconds }}
   imagePullSecrets: {{ toJson $.Values.imagePullSecrets }}
   {{- if eq $role "worker" }}
   hostUsers: false
@@ -72,6 +72,12 @@ spec:
         httpGet: { path: /readyz, port: http }
         periodSeconds: 3
         timeoutSeconds: 3
+      {{- if eq $role "api" }}
+      # An API node stops accepting at SIGTERM, so the Service must first have time to stop sending it requests.
+      lifecycle:
+        preStop:
+          sleep: { seconds: 5 }
+      {{- end }}
       resources: {{ toJson $values.resources }}
       securityContext:
         allowPrivilegeEscalation: false
