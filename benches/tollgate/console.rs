@@ -10,6 +10,7 @@ use tollgate_testkit::{Session, TestApp, json, sh, wait_until};
 
 use crate::measure::{Scale, Table, median, millis, server};
 
+#[expect(clippy::unwrap_used, reason = "it is the tests' own")]
 #[path = "../../tests/console/visitor.rs"]
 mod visitor;
 use visitor::Visitor;

@@ -35,6 +35,32 @@ async fn a_command_waits_appears_is_approved_in_the_browser_and_runs() {
 }
 
 #[tokio::test]
+async fn a_note_typed_while_its_card_is_locked_or_goes_never_acts_as_shortcuts() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    let (_, first) = session.ask(sh("mkdir first")).await;
+    let (_, second) = session.ask(sh("rm -rf src")).await;
+    let browser = Browser::reviewer(&app, "dana").await;
+    let type_slowly = async |text: &str| {
+        for key in text.chars() {
+            browser.press(&key.to_string()).await;
+            tokio::time::sleep(Duration::from_millis(120)).await;
+        }
+    };
+    browser.ready(&first).await;
+    browser.press("jn").await;
+    type_slowly("use make, as ever").await;
+    browser.ready(&second).await;
+    assert_eq!(browser.eval("document.querySelector('[name=reason]').value").await, "use make, as ever");
+
+    session.decide(&second, "denied").await;
+    type_slowly(" just ask").await;
+    browser.find("#outcome").await;
+    type_slowly(" okay, as said").await;
+    assert_eq!(session.pending().await.len(), 1);
+}
+
+#[tokio::test]
 async fn keys_move_approve_deny_and_edit_the_prefix() {
     let app = TestApp::start().await;
     let session = app.session(json!({})).await;

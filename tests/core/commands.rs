@@ -90,3 +90,10 @@ async fn any_bytes_are_stored_and_returned() {
     app.restart().await;
     assert_eq!(session.get(call.id()).await["result"], call["result"]);
 }
+
+#[tokio::test]
+async fn git_commits_in_a_new_session_with_no_settings() {
+    let app = TestApp::start().await;
+    let script = "git init -q && git commit -q --allow-empty -m first && git log --format='%an <%ae>'";
+    assert_eq!(app.unasked_session().await.stdout(script).await, "Tollgate agent <agent@tollgate.invalid>\n");
+}

@@ -66,3 +66,20 @@ async fn a_configuration_saved_on_windows_is_read() {
     let (_, approval) = app.session(json!({})).await.ask(shell(&["touch", "x"])).await;
     assert!(approval["url"].as_str().unwrap().starts_with("https://tollgate.example.com/"), "{approval}");
 }
+
+#[tokio::test]
+async fn a_setting_that_would_not_do_what_it_says_stops_the_start() {
+    let tools = host_dir().join("tools.toml");
+    let misplaced = "[[tools]]\nname = 'a'\ndescription = ''\n[tools.input_schema]\napproval = 'forbidden'";
+    std::fs::write(&tools, misplaced).unwrap();
+    for (config, cause) in [
+        ("[defaults]\ntools = {disable = ['shel']}".to_owned(), "shel"),
+        ("[limits]\nconnections_per_node = 0".into(), "limits.connections_per_node"),
+        ("[profiles.a]\nallowable_hosts = ['@nope']".into(), "profiles.a"),
+        ("[[rules]]\nprefix = ['git', 'tag -d']\ndecision = 'forbidden'".into(), "each word separately"),
+        (format!("[extensions]\ndynamic_tools_file = {tools:?}"), "`approval` is inside its input_schema"),
+    ] {
+        let log = TestApp::builder().config(config).start_failure().await;
+        assert!(log.contains(cause), "{log}");
+    }
+}

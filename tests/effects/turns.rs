@@ -176,3 +176,12 @@ async fn a_turn_that_a_failed_checkpoint_ran_into_the_next_is_not_undone() {
     undo(&session, "3", false).await.expect(200);
     assert_eq!(session.stdout("ls").await, "9\nlater\n");
 }
+
+#[tokio::test]
+async fn a_file_that_came_in_a_scratch_folder_is_followed_when_it_moves() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await.in_turn("1");
+    session.write("build/old.sh", "kept\n").await;
+    session.stdout("mv build/old.sh build/new.sh").await;
+    assert!(diff(&session, None).await.text().contains("rename to build/new.sh"));
+}

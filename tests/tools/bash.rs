@@ -99,3 +99,9 @@ async fn an_unexported_variable_that_bears_on_a_command_is_shown_and_voids_a_rul
     session.call_deciding(command("export -n PATH; PATH=./bin:$PATH; mkdir more"), approve).await;
     session.ask(command("touch again")).await;
 }
+
+#[tokio::test]
+async fn an_error_names_the_commands_own_line() {
+    let app = TestApp::start().await;
+    assert!(bash(&app.unasked_session().await, "true\nnosuch").await.contains("line 2: nosuch"));
+}

@@ -34,7 +34,9 @@ async fn folders_are_listed_and_searched() {
     let listing = session.tool("list_dir", json!({"dir_path": session.cwd, "offset": 2, "limit": 2})).await;
     let expected = format!("Absolute path: {}\nout/\n  user_controller.o\nMore than 2 entries found", session.cwd);
     assert_eq!(listing.output(), expected);
-    assert_failed(&session.tool("list_dir", json!({"dir_path": "src"})).await, "dir_path must be an absolute path");
+    assert!(
+        session.tool("list_dir", json!({"dir_path": "."})).await.output().starts_with("Absolute path: /workspace\n")
+    );
 
     let search = async |arguments| session.tool("file_search", arguments).await.output().to_owned();
     assert_eq!(search(json!({"query": "usr ctrl"})).await, "src/user_controller.rs");

@@ -213,3 +213,15 @@ async fn patches_in_one_batch_apply_in_order_through_a_shell_and_behind_a_questi
         assert_eq!(session.read_text("f").await, "3\n", "{mode}");
     }
 }
+
+#[tokio::test]
+async fn a_command_sees_the_edit_that_comes_before_it_in_a_batch() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    for name in 0..20 {
+        let patch =
+            custom_tool_call("apply_patch", &format!("*** Begin Patch\n*** Add File: {name}\n+ok\n*** End Patch"));
+        let calls = session.agent.post(&session.path("/batches"), json!([patch, sh(&format!("cat {name}"))])).await;
+        assert_eq!(calls.expect(200)["data"][1]["result"]["stdout"], "ok\n");
+    }
+}

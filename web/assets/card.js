@@ -1,6 +1,7 @@
 // The card on show. Only its reader replaces it, and a card that has just appeared takes no answer.
 
 import { $, coalesced, fragment, Refused, report, request, toast } from "./dom.js";
+import * as typing from "./typing.js";
 
 /** Longer than a double click, and than the time to hold back a key that was meant for the card before. */
 const ARMING = 500;
@@ -8,7 +9,7 @@ const ARMING = 500;
 const detail = $("#detail");
 const query = $("#inbox").dataset.query;
 
-/** Dispatches `answered` when this reader has answered the card. */
+/** Dispatches `answered` when this reader has answered the card. Its detail holds the ids answered with it. */
 export const cards = new EventTarget();
 
 /** The approval that is on show or on its way. */
@@ -19,6 +20,7 @@ export const isPending = () => $("#shown")?.dataset.status === "pending";
 
 function lock(locked) {
   if ($("#answers")) $("#answers").disabled = locked;
+  if (!locked) typing.resume();
 }
 
 function arm(card) {
@@ -53,6 +55,7 @@ export const refresh = coalesced(50, async () => {
     const same = $(`input[name="${input.name}"]`, card);
     if (same) same.value = input.value;
   }
+  if (old.contains(document.activeElement)) typing.suspend();
   old.replaceWith(card);
   explainPrefix();
   arm(card);
@@ -72,13 +75,16 @@ detail.addEventListener("submit", async (event) => {
   const id = currentId;
   const body = new URLSearchParams(new FormData(form, submitter));
   answering = true;
+  typing.suspend();
   lock(true);
   try {
     await request(form.action, { method: "POST", body });
     const denied = /^(deny|abort)/.test(submitter.value);
     toast(denied ? "Denied" : $("#votes") ? "Your approval is counted" : "Approved");
     answering = false;
-    if (id === currentId) cards.dispatchEvent(new Event("answered"));
+    typing.forget();
+    const together = body.getAll("like").join(" ");
+    if (id === currentId) cards.dispatchEvent(new CustomEvent("answered", { detail: together }));
     else lock(false);
   } catch (error) {
     answering = false;

@@ -2,6 +2,7 @@
 
 import { $, $$, toast } from "./dom.js";
 import { connect, live } from "./live.js";
+import { isTextField, takes, typeInto } from "./typing.js";
 
 const title = document.title.replace(/^\(\d+\) /, "");
 const notifications = new Map();
@@ -67,14 +68,14 @@ function showTimes() {
 
 // A key presses or focuses the element that names it, so it can do nothing that the page does not offer.
 addEventListener("keydown", (event) => {
-  const typing = event.target.matches("select, textarea, input:not([type=checkbox], [type=radio])");
+  const typing = isTextField(event.target);
   if (event.key === "Escape" && typing) event.target.blur();
-  if (typing || event.ctrlKey || event.metaKey || event.altKey || $("dialog[open]")) return;
+  if (typing || event.ctrlKey || event.metaKey || event.altKey || $("dialog[open]") || takes(event)) return;
   const key = event.key.toLowerCase();
   const target = $$("[data-key]").find((element) => element.dataset.key === key && element.checkVisibility());
   if (target) {
     event.preventDefault();
-    if (target.matches("input:not([type=checkbox])")) target.focus();
+    if (isTextField(target)) typeInto(target);
     else if (!event.repeat) target.click();
   } else {
     document.dispatchEvent(new CustomEvent("shortcut", { detail: key }));

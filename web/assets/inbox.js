@@ -34,16 +34,17 @@ function select(row) {
 }
 
 /** The nearest open row after the card, or before it. Ids sort by age, so the card's own row may be gone. */
-function neighbour(step) {
+function neighbour(step, isAnswered = () => false) {
   const rows = $$(".row", list);
   const at = rows.indexOf(rowOf(card.currentId));
   const beyond = (row, index) =>
     at < 0 ? row.dataset.id > (card.currentId ?? "") === step > 0 : (index - at) * step > 0;
-  return rows.filter((row, index) => beyond(row, index) && !row.matches(".ended")).at(step > 0 ? 0 : -1);
+  const open = rows.filter((row, index) => beyond(row, index) && !row.matches(".ended") && !isAnswered(row));
+  return open.at(step > 0 ? 0 : -1);
 }
 
-function advance() {
-  const next = neighbour(1) ?? neighbour(-1);
+function advance(isAnswered) {
+  const next = neighbour(1, isAnswered) ?? neighbour(-1, isAnswered);
   select(next);
   if (!next) inbox.classList.remove("opened");
   history.replaceState(null, "", `/${query}`);
@@ -109,7 +110,9 @@ live.addEventListener("approval", ({ detail }) => {
   offer();
 });
 
-card.cards.addEventListener("answered", advance);
+card.cards.addEventListener("answered", ({ detail: together }) => {
+  advance((row) => together.includes(row.dataset.id));
+});
 
 document.addEventListener("shortcut", ({ detail: key }) => {
   const step = { j: 1, k: -1 }[key];

@@ -112,11 +112,23 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
     let now = nanos(SystemTime::now());
     let tree = Tree::open(&scope.workspace)?;
     let adopted = store.arrivals_since().map(|since| arrivals(scope, scratch, &tree, since)).transpose()?;
-    let adopted = adopted.unwrap_or_default();
-    if !adopted.is_empty() {
-        store.state.index.forget_listings();
+    let mut adopted = adopted.unwrap_or_default();
+    let scan_with = |store: &mut Store, adopted: &HashSet<RelPath>| {
+        if !adopted.is_empty() {
+            store.state.index.forget_listings();
+        }
+        Scanner { scope, scratch, tree: &tree, state: &store.state, adopted, seen: 0.into() }.run()
+    };
+    let mut scan = scan_with(store, &adopted)?;
+
+    // A file that came in a scratch folder and is gone may have been moved, so what is new in that folder is kept too.
+    let gone = scan.differing.iter().filter(|(path, found)| found.is_none() && store.state.kept.contains(path));
+    let folders: HashSet<_> = gone.filter_map(|(path, _)| path.parents().find(|it| scratch.covers(it, true))).collect();
+    if !folders.is_empty() {
+        let arrived = arrivals(scope, scratch, &tree, store.state.since - TICK.as_nanos() as i64)?.into_iter();
+        adopted.extend(arrived.filter(|path| path.parents().any(|parent| folders.contains(&parent))));
+        scan = scan_with(store, &adopted)?;
     }
-    let scan = Scanner { scope, scratch, tree: &tree, state: &store.state, adopted: &adopted, seen: 0.into() }.run()?;
 
     let still_uploading = next == Owner::Upload && store.state.owner == Owner::Upload;
     let at = if still_uploading { store.state.since } else { now };

@@ -26,9 +26,6 @@ impl Job for ListDir {
     type Output = String;
 
     fn run(self, _: Vec<OwnedFd>) -> Result<String, JobError> {
-        if !self.path.is_absolute() {
-            return Err(JobError::invalid("dir_path must be an absolute path"));
-        }
         let walk = Walk::new(&self.path, self.depth, |_| true);
         let mut rest =
             walk.map_err(|error| JobError::io("failed to read directory", &error))?.skip(self.offset.saturating_sub(1));

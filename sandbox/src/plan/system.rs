@@ -122,7 +122,7 @@ fn graft(source: &Path, target: &Path, taken: &[&Path], mounts: &mut Vec<Mount>)
 fn own_mounts(cell: &CellPlan) -> Vec<Mount> {
     let (home, id) = (cell.paths.home.display(), INSIDE_ID);
     let text = |path: &str, text: &str| What::File(text.as_bytes().into()).at(path);
-    let users = format!("root:x:0:0::/root:/bin/sh\n{USER_NAME}:x:{id}:{id}::{home}:/bin/bash\n");
+    let users = format!("root:x:0:0::/root:/bin/sh\n{USER_NAME}:x:{id}:{id}:Tollgate agent:{home}:/bin/bash\n");
     let mut mounts = vec![
         text("/etc/passwd", &(users + "nobody:x:65534:65534::/:/bin/false\n")),
         text("/etc/group", &format!("root:x:0:\n{USER_NAME}:x:{id}:\nnogroup:x:65534:\n")),

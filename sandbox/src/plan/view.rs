@@ -149,7 +149,9 @@ fn layers<'a>(cell: &'a CellPlan, policy: &FileSystemPolicy) -> Reply<Layers<'a>
         let identity = match locate(&source).and_then(identify_fd) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 let path = path.display();
-                return Err(Failure::Refused(format!("the filesystem policy names {path}, which does not exist")));
+                return Err(Failure::Refused(format!(
+                    "the filesystem policy names {path}, which does not exist; upload it first"
+                )));
             }
             found => found.step(format_args!("look at {}", path.display()))?,
         };

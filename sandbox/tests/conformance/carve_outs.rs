@@ -60,7 +60,7 @@ on_every_backend! {
     async fn a_missing_carve_out_is_named_and_no_placeholder_is_made(host: Host) {
         let Some(session) = carved(&host, "true", &[("gone/key", Hidden)]).await else { return };
         let refusal = session.spawn("true").await.err().unwrap().to_string();
-        assert_eq!(refusal, "the filesystem policy names /workspace/gone/key, which does not exist");
+        assert_eq!(refusal, "the filesystem policy names /workspace/gone/key, which does not exist; upload it first");
         assert_eq!(fs::read_dir(host.held_workspace()).unwrap().count(), 0);
     }
 

@@ -56,7 +56,8 @@ impl Drop for Group {
 pub async fn run(program: &str, arguments: &[String], input: &Value) -> Result<Finished> {
     let mut command = tokio::process::Command::new(program);
     command.args(arguments).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().context("it cannot be started")?;
+    let mut child =
+        command.spawn().map_err(|error| anyhow::anyhow!("{program} cannot be started: {}", error.kind()))?;
     let mut group = Group(child.id().map(|id| Pid::from_raw(id.cast_signed())));
     let stdin = child.stdin.take();
     let feed = async {

@@ -23,7 +23,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let diagnosis = tollgate_sandbox::doctor(config.sandbox_config(&data_dir)).await;
     for finding in &diagnosis.findings {
         let verdict = if finding.ok { "ok" } else { "BLOCKED" };
-        println!("{verdict:8}{:12}{}", finding.name, finding.detail.replace('\n', &format!("\n{:20}", "")));
+        println!("{verdict:8}{:20}{}", finding.name, finding.detail.replace('\n', &format!("\n{:28}", "")));
     }
     let Some(report) = diagnosis.report else {
         let wanted =

@@ -170,7 +170,10 @@ impl Cluster {
         let log = BufReader::new(child.stderr.take().context("PostgreSQL has no standard error")?);
         for line in log.split(b'\n').map_while(Result::ok) {
             let line = String::from_utf8_lossy(&line).into_owned();
-            tracing::warn!(target: "postgres", "{line}");
+            // Its word for a query that we gave up on, since the request behind it went away.
+            if !line.ends_with("connection to client lost") {
+                tracing::warn!(target: "postgres", "{line}");
+            }
             if last_lines.len() == LOG_LINES_KEPT {
                 last_lines.pop_front();
             }

@@ -64,7 +64,7 @@ pub enum SessionAction {
 pub struct NewSession {
     #[arg(long)]
     name: Option<String>,
-    /// on_request, on_escalation, on_change, never (approve everything) or always (always reject)
+    /// on_request, on_escalation, on_change, never (never ask) or always (always reject)
     #[arg(long)]
     approval_mode: Option<String>,
     /// Work in this folder of the server's machine, in place

@@ -28,7 +28,7 @@ use crate::{
     handlers::ToolRegistry,
     orchestrator::ToolOrchestrator,
     store::{Store, nodes::Holder},
-    worker::{Slots, Worker},
+    worker::{Slots, Worker, network::Network},
 };
 
 #[derive(clap::Args)]
@@ -62,6 +62,7 @@ enum Role {
 
 pub async fn run(args: Args, registry: ToolRegistry) -> anyhow::Result<()> {
     let config = Arc::new(Config::load(args.config.as_deref())?);
+    registry.check_profiles(&config).context("cannot use a profile of the configuration")?;
     let _telemetry = telemetry::start()?;
     let data_dir = DataDir::open(&args.data_dir).await?;
     let listener = Listener::bind(&args.listen, &config).await?;
@@ -70,9 +71,13 @@ pub async fn run(args: Args, registry: ToolRegistry) -> anyhow::Result<()> {
     // Before Postgres, since under cgroup v2 the server moves while it has no children.
     let sandbox = match args.role {
         Role::Api => None,
-        _ => Some(Sandbox::start(config.sandbox_config(&data_dir.path)).await.context("cannot start the sandbox")?),
+        _ => {
+            let network = Network::new(&config, &data_dir.path)?;
+            let sandbox = Sandbox::start(config.sandbox_config(&data_dir.path)).await;
+            Some((sandbox.context("cannot start the sandbox")?, network))
+        }
     };
-    if let Some(notice) = sandbox.as_ref().and_then(|sandbox| sandbox.report().notice.as_ref()) {
+    if let Some(notice) = sandbox.as_ref().and_then(|(sandbox, _)| sandbox.report().notice.as_ref()) {
         tracing::warn!("{notice}");
     }
     let (private, database) = match args.database_url.as_deref().filter(|url| !url.is_empty()) {
@@ -97,7 +102,7 @@ struct Node {
     config: Arc<Config>,
     data_dir: DataDir,
     listener: Listener,
-    sandbox: Option<Sandbox>,
+    sandbox: Option<(Sandbox, Network)>,
     database: PgConnectOptions,
     registry: ToolRegistry,
 }
@@ -118,9 +123,9 @@ impl Node {
         tokio::spawn(upkeep::sweep_cluster(approvals.clone()));
 
         let mut orchestrator = None;
-        if let Some(sandbox) = sandbox {
+        if let Some((sandbox, network)) = sandbox {
             let holder = Holder { id: data_dir.node_id()?, lease: uuid::Uuid::new_v4() };
-            let worker = Worker::new(approvals.clone(), sandbox, holder, data_dir.path.clone()).await?;
+            let worker = Worker::new(approvals.clone(), sandbox, network, holder, data_dir.path.clone()).await?;
             store.claim_node(holder, &or_own(args.advertise.as_ref()), worker.report.get()).await?;
             upkeep::renew(&worker).await?;
             orchestrator = Some(ToolOrchestrator::start(worker.clone(), registry).await?);

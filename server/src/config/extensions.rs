@@ -286,6 +286,11 @@ impl TryFrom<DynamicToolSpec> for DynamicTool {
         if let Some(timeout) = spec.timeout_sec {
             duration(timeout.into()).map_err(|error| of_tool(&error))?;
         }
+        // In TOML, a key below `[tools.input_schema]` belongs to the schema.
+        let own = ["command", "webhook", "approval", "timeout_sec", "defer_loading"];
+        if let Some(key) = own.into_iter().find(|key| spec.input_schema.get(key).is_some()) {
+            return Err(of_tool(&format!("`{key}` is inside its input_schema; put it before that table")));
+        }
         let schema = JsonSchema::new(spec.input_schema.clone()).map_err(|error| of_tool(&error))?;
         let planned =
             PlannedTool::dynamic(spec.namespace.as_deref(), &spec.name, &spec.description, schema, spec.defer_loading)?;

@@ -82,6 +82,25 @@ impl Default for ServiceLimits {
 }
 
 impl ServiceLimits {
+    pub(super) fn validate(&self) -> anyhow::Result<()> {
+        let needed = [
+            ("body_bytes", self.body_bytes as u64),
+            ("command_bytes", self.command_bytes as u64),
+            ("default_timeout_seconds", self.default_timeout_seconds),
+            ("max_timeout_seconds", self.max_timeout_seconds),
+            ("provision_seconds", self.provision_seconds),
+            ("calls_per_session", self.calls_per_session as u64),
+            ("calls_per_node", self.calls_per_node as u64),
+            ("approvals_per_session", self.approvals_per_session.max(0).cast_unsigned()),
+            ("live_sessions_per_node", self.live_sessions_per_node as u64),
+            ("connections_per_node", self.connections_per_node as u64),
+        ];
+        needed.into_iter().try_for_each(|(name, value)| {
+            anyhow::ensure!((1..1 << 48).contains(&value), "limits.{name} must be at least 1, and below 2^48");
+            Ok(())
+        })
+    }
+
     pub fn check_command(&self, words: &[String]) -> Result<()> {
         at_most(words.iter().map(String::len).sum(), self.command_bytes, "command")
     }

@@ -150,6 +150,7 @@ impl Config {
         for (key, path) in roots.chain(images.map(|path| ("environments.*.rootfs", path))) {
             ensure!(path.is_absolute(), "{key}: {} must be an absolute path", path.display());
             *path = path.canonicalize().with_context(|| format!("{key}: cannot find {}", path.display()))?;
+            ensure!(path.is_dir() || !key.ends_with("rootfs"), "{key}: {} is not a folder", path.display());
         }
         Ok(())
     }
@@ -167,6 +168,7 @@ impl Config {
         ensure!(self.workspaces.retention_seconds != Some(0), "workspaces.retention_seconds must be at least 1");
         ensure!(self.cluster.lease_seconds > 0, "cluster.lease_seconds must be at least 1");
         ensure!(self.cluster.database_connections >= 4, "cluster.database_connections must be at least 4");
+        self.limits.validate()?;
         self.network.validate().map_err(anyhow::Error::msg)?;
         profiles::validate(self)
     }

@@ -116,6 +116,7 @@ pub(super) fn validate(config: &Config) -> anyhow::Result<()> {
         if let Some(environment) = &profile.environment {
             ensure!(config.environments.contains_key(environment), "{table}: there is no environment {environment:?}");
         }
+        config.network.groups.expand(profile.allowable_hosts.as_deref().unwrap_or_default()).context(table.clone())?;
         for secret in profile.secrets.iter().flatten() {
             ensure!(config.secrets.contains_key(secret), "{table}: there is no secret {secret:?}");
         }

@@ -24,6 +24,7 @@ const ASSETS: &[(&str, &str)] = &[
     asset!("console.js"),
     asset!("dom.js"),
     asset!("live.js"),
+    asset!("typing.js"),
     asset!("inbox.js"),
     asset!("card.js"),
     asset!("session.js"),

@@ -53,6 +53,7 @@ pub async fn resolve(invocation: &ToolInvocation, request: Request) -> Result<Ac
                 .into(),
         ));
     }
+    patch::after_earlier_edits(invocation).await;
     let asked = request.rights.unwrap_or_default();
     let rights = super::request_permissions::rights_for(invocation, &asked, &cwd).await?;
     Ok(Action::Command(CommandAction {

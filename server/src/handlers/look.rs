@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 use tollgate_files::{self as files, Job};
+use tollgate_sandbox::normalize;
 use tollgate_tools::{FunctionCallError, ToolOutput, args};
 
 use super::{Cleared, HandlerError, ToolHandler, ToolInvocation};
@@ -18,6 +19,7 @@ pub struct FileSearch;
 
 /// Runs `job` with the session's own sight.
 pub(super) async fn look<J: Job>(invocation: &ToolInvocation, job: J) -> Result<J::Output> {
+    super::patch::after_earlier_edits(invocation).await;
     jobs::run(&*invocation.session.view(&Confinement::Normal).await?, job, Vec::new()).await
 }
 
@@ -29,7 +31,8 @@ impl ToolHandler for ListDir {
 
     async fn handle(&self, invocation: &ToolInvocation, _: &Cleared) -> Result<ToolOutput, HandlerError> {
         let args::ListDir { dir_path, offset, limit, depth } = invocation.args()?;
-        Ok(ToolOutput::text(look(invocation, files::ListDir { path: dir_path.into(), offset, limit, depth }).await?))
+        let path = normalize(&invocation.session.workspace.paths.workspace.join(dir_path));
+        Ok(ToolOutput::text(look(invocation, files::ListDir { path, offset, limit, depth }).await?))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Calls run in parallel, but a model that sends two edits or two commands to one shell means them in order.
+//! Calls run in parallel, but a model that sends two edits, or two commands to one shell, means them in order.
 
 use tollgate_tools::ToolCall;
 

@@ -8,9 +8,10 @@ use std::{
 };
 
 use async_trait::async_trait;
+use serde::Deserialize;
 use serde_json::Value;
 use tollgate_files::{Apply, Edit, EditFiles, Edited, JobError, JobErrorKind, Preview};
-use tollgate_policy::AskForApproval;
+use tollgate_policy::{AskForApproval, intercept_patch};
 use tollgate_sandbox::{Access, FileSystemPolicy, ViewKind, normalize};
 use tollgate_tools::{FunctionCallError, ToolCall, ToolOutput, ToolPayload, args};
 
@@ -35,21 +36,25 @@ impl ToolHandler for ApplyPatch {
     }
 }
 
-/// An edit that waits for a person holds up no other.
+/// A model that edits and then reads or tests in one response means that order. An edit that waits for a person holds
+/// up nothing.
 pub(super) async fn after_earlier_edits(invocation: &ToolInvocation) {
     order::after_earlier(invocation, is_edit, |status| status == CallStatus::AwaitingApproval).await;
 }
 
 fn is_edit(call: &ToolCall) -> bool {
-    let holds_patch = |arguments: &Value| {
-        let text = arguments.to_string();
-        text.contains("*** Begin Patch") && (text.contains("apply_patch") || text.contains("applypatch"))
+    let is_patch = |command: &Value| {
+        let argv = match command {
+            Value::String(script) => Some(vec!["bash".into(), "-c".into(), script.clone()]),
+            words => Vec::deserialize(words).ok(),
+        };
+        argv.is_some_and(|argv| intercept_patch(&argv).is_some())
     };
     match &call.payload {
         _ if matches!(&*call.name, "apply_patch" | "apply_patch_call" | "str_replace_based_edit_tool") => true,
-        // A script waits for its own edits.
-        _ if call.name == "exec" => false,
-        ToolPayload::Function { arguments } | ToolPayload::LocalShell { params: arguments } => holds_patch(arguments),
+        ToolPayload::Function { arguments } | ToolPayload::LocalShell { params: arguments } => {
+            [&arguments["command"], &arguments["cmd"], &arguments["commands"][0]].into_iter().any(is_patch)
+        }
         _ => false,
     }
 }

@@ -123,6 +123,12 @@ impl ToolRegistry {
         catalog.plan(self.custom.values().map(|(tool, _)| tool.clone()))
     }
 
+    /// A misspelt name under `disable` would leave its tool on.
+    pub fn check_profiles(&self, config: &Config) -> Result<()> {
+        let mut profiles = config.profiles.values().chain([&config.defaults]);
+        profiles.try_for_each(|profile| profile.tools.iter().try_for_each(|tools| self.check(config, tools)))
+    }
+
     /// Refuses a new session's `tools` if they name what does not exist. A server's own tools are not known yet.
     pub fn check(&self, config: &Config, tools: &ToolSettings) -> Result<()> {
         let is_external = |name: &str| {

@@ -66,13 +66,14 @@ impl Worker {
     pub async fn new(
         approvals: Arc<Approvals>,
         sandbox: Sandbox,
+        network: network::Network,
         holder: Holder,
         data_dir: PathBuf,
     ) -> anyhow::Result<Arc<Self>> {
         let (config, store) = (approvals.config.clone(), approvals.store.clone());
         Ok(Arc::new(Self {
             workspaces: store.workspaces_on(holder.id).await?.len().into(),
-            network: network::Network::new(&config, &data_dir)?,
+            network,
             report: serde_json::value::to_raw_value(sandbox.report())?,
             lease: Lease::new(holder),
             slots: Slots::default(),

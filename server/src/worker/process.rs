@@ -219,18 +219,7 @@ impl LiveSession {
         Ok(process)
     }
 
-    pub async fn spawn_in(
-        &self,
-        view: Arc<View>,
-        origin: &Arc<Origin>,
-        action: &CommandAction,
-        io: Io,
-        extra: Vec<OwnedFd>,
-    ) -> Result<Process> {
-        self.launch(view, origin, self.command(origin, action, io, extra)?).await
-    }
-
-    fn command(&self, origin: &Origin, action: &CommandAction, io: Io, extra: Vec<OwnedFd>) -> Result<Command> {
+    pub fn command(&self, origin: &Origin, action: &CommandAction, io: Io, extra: Vec<OwnedFd>) -> Result<Command> {
         let inherited = self.workspace.env.iter().filter(|(name, _)| !action.env.contains_key(*name));
         let env = inherited.chain(&action.env).map(|(name, value)| (name.clone(), value.clone())).collect();
         let look_for = Some(self.workspace.paths.home.join(COMMAND_JOURNAL).join(JOURNAL_LOG));
@@ -239,7 +228,7 @@ impl LiveSession {
         fitted(Command { argv, cwd, env, io, extra, tag: origin.tag, look_for, wait_for: None })
     }
 
-    async fn launch(&self, view: Arc<View>, origin: &Arc<Origin>, command: Command) -> Result<Process> {
+    pub async fn launch(&self, view: Arc<View>, origin: &Arc<Origin>, command: Command) -> Result<Process> {
         // Before the spawn, since the process may connect at once.
         self.workspace.remember_origin(origin);
         let running = Some(Counted::new(&origin.running));

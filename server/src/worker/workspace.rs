@@ -25,6 +25,8 @@ const UNATTENDED: &[(&str, &str)] = &[
     ("EDITOR", "false"),
     ("GIT_MERGE_AUTOEDIT", "no"),
     ("GIT_TERMINAL_PROMPT", "0"),
+    // What git falls back on when nothing names an author.
+    ("EMAIL", "agent@tollgate.invalid"),
     ("TERM", "dumb"),
     ("NO_COLOR", "1"),
 ];

@@ -36,8 +36,8 @@ impl JsonSchema {
         };
         let allows_object =
             |kind: &Value| kind == "object" || kind.as_array().is_some_and(|k| k.contains(&json!("object")));
-        if root.get("type").is_some_and(|kind| !allows_object(kind)) {
-            return Err("the input schema must describe an object".to_owned());
+        if let Some(kind) = root.get("type").filter(|kind| !allows_object(kind)) {
+            return Err(format!("the input schema must describe an object, and its type is {kind}"));
         }
         root.insert("type".to_owned(), json!("object"));
         root.retain(|key, value| !(value.is_null() && (key == "properties" || key == "required")));

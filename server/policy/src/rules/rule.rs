@@ -72,6 +72,8 @@ pub enum RuleError {
         "`{0}` is not a program's name, so the rule can never apply; give each word separately, as in [\"git\", \"push\"]"
     )]
     NotAProgram(String),
+    #[error("`{0}` is several words, so the rule would not apply as it is meant; give each word separately")]
+    SeveralWords(String),
     #[error(
         "the rule can never apply, because scripts are split at `{0}` before rules are matched; write a rule for each command"
     )]
@@ -125,6 +127,11 @@ impl TryFrom<Unchecked> for Rule {
 
     fn try_from(rule: Unchecked) -> Result<Self, RuleError> {
         let Unchecked { prefix, decision, exact, justification, reviewers, r#match, not_match } = rule;
+        // Only in a rule that a person typed: a real command's operand may well look so.
+        let mut subcommands = prefix.get(1).into_iter().flat_map(Token::alternatives);
+        if let Some(words) = subcommands.find(|word| decision != Decision::Allow && word.contains(" -")) {
+            return Err(RuleError::SeveralWords(words.clone()));
+        }
         Self { prefix, decision, exact, justification, reviewers: reviewers.unwrap_or(1), r#match, not_match }.checked()
     }
 }

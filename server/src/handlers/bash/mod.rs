@@ -25,8 +25,12 @@ use crate::{
     worker::{LiveSession, memory_file},
 };
 
-/// The command is not among the arguments, where a `pkill -f` in it would match its own shell.
-const LOADER: &str = r#"exec 254>&3 3>&-; IFS= read -rd '' __tollgate <&254; eval "$__tollgate""#;
+/// The command is not among the arguments, where a `pkill -f` in it would match its own shell. It is run
+/// from here, on one line, so that its errors name its own lines.
+const LOADER: &str = concat!(
+    r#"exec 254>&3 3>&-; IFS= read -rd '' __tollgate <&254; eval "$__tollgate"; builtin eval "$__tollgate_command"; "#,
+    r#"{ __tollgate_status=$?; __tollgate_leave; } 2>/dev/null; builtin exit "$__tollgate_status""#,
+);
 const WRAPPER: &str = include_str!("wrapper.bash");
 const MOST_STATE_BYTES: u64 = 1 << 20;
 /// The detail of an output that holds the state which its command left, until that is saved.

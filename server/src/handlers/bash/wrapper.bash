@@ -1,4 +1,4 @@
-# Runs one command in what earlier ones left of a shell, and writes down what this one leaves.
+# Restores what earlier commands left of a shell, and defines how to write down what the next one leaves.
 #
 # Descriptor 254 holds three fields, each ended by NUL: the folder, a script that restores the rest, and the command.
 # After them go, likewise: the variables before, the variables after, the folder, the options, and the definitions.
@@ -51,16 +51,11 @@ __tollgate_leave() {
     # shellcheck disable=SC2154 # The loop above reads them.
     if ! cd -- "$__tollgate_folder" 2>/dev/null; then
         echo "Nothing was run: the shell's folder, $__tollgate_folder, is gone. It is now in $PWD." >&2
+        # shellcheck disable=SC2034 # The loader runs it.
         __tollgate_command=false
     fi
     shopt -s expand_aliases
     # shellcheck disable=SC2154
     eval "$__tollgate_state" 2>/dev/null
     builtin trap '{ __tollgate_leave; } 2>/dev/null' EXIT
-    builtin eval "$__tollgate_command"
-    {
-        __tollgate_status=$?
-        __tollgate_leave
-    } 2>/dev/null
-    builtin exit "$__tollgate_status"
 }

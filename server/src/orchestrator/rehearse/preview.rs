@@ -56,7 +56,8 @@ async fn rehearse(session: &Arc<LiveSession>, call: &LiveCall, action: &CommandA
     let (request, submitted_by) = (call.request.clone(), call.origin.submitted_by.clone());
     let stand_in = LiveCall::new(session, record, request, call.mode, submitted_by, call.cancel.child_token());
     let run = async |view| {
-        let process = session.spawn_in(view, &stand_in.origin, action, Io::Pipes { stdin: false }, Vec::new()).await?;
+        let command = session.command(&stand_in.origin, action, Io::Pipes { stdin: false }, Vec::new())?;
+        let process = session.launch(view, &stand_in.origin, command).await?;
         let run = collect(&stand_in, process, TIMEOUT, session.worker.config.limits.result_bytes).await?.run;
         match run.outcome {
             Outcome::TimedOut => Err(Error::Conflict(format!("it runs for more than {} s", TIMEOUT.as_secs()))),

@@ -33,7 +33,7 @@ pub struct Network {
 }
 
 impl Network {
-    pub(super) fn new(config: &Config, data_dir: &Path) -> anyhow::Result<Self> {
+    pub fn new(config: &Config, data_dir: &Path) -> anyhow::Result<Self> {
         Ok(Self { gate: Gate::new(&config.network)?, vault: Vault::open(config, data_dir)? })
     }
 

@@ -61,7 +61,7 @@ pub(super) fn tools() -> Vec<BuiltIn> {
         "insert_text": string("The text to insert."),
     });
     let list_dir = json!({
-        "dir_path": string("The absolute path of the folder."),
+        "dir_path": string("The folder, absolute or from the workspace."),
         "offset": integer(0, "The first entry to show, counted from 1."),
         "limit": integer(0, "The most entries to show. Defaults to 25."),
         "depth": integer(0, "How many levels to descend. Defaults to 2."),
