@@ -170,3 +170,26 @@ async fn the_websocket_starts_with_what_is_pending_and_follows_changes() {
     let resolved = &socket.until("approval.resolved").await["approval"];
     assert_eq!((&resolved["id"], &resolved["status"]), (&earlier["id"], &json!("denied")));
 }
+
+#[tokio::test]
+async fn long_questions_are_bounded_in_a_session_and_in_a_page() {
+    let app = TestApp::builder().config("[limits]\napproval_bytes_per_session = 8_500_000").start().await;
+    let session = app.session(json!({})).await;
+    let long = |number: usize| shell(&["./print", &number.to_string().repeat(1_500_000)]);
+    // A question holds its command as words, as a line and in parts.
+    let asked = 3;
+    for number in 0..asked {
+        session.ask(long(number)).await;
+    }
+    let refused = session.call(long(asked)).await;
+    assert!(refused.output().contains("limits.approval_bytes_per_session"), "{}", refused.output());
+
+    let other = app.session(json!({})).await;
+    other.ask(shell(&["touch", "a"])).await;
+    let reviewer = app.reviewer().await;
+    let first = reviewer.get("/v1/approvals").await.expect(200);
+    assert!(first["data"].as_array().unwrap().len() <= asked && first["next"].is_string());
+    assert_eq!(reviewer.list("/v1/approvals").await.len(), asked + 1);
+    assert_eq!(reviewer.websocket().await.next().await["approvals"].as_array().unwrap().len(), asked + 1);
+    assert_eq!(reviewer.list("/v1/audit?type=approval.requested").await.len(), asked + 1);
+}

@@ -124,3 +124,15 @@ async fn a_sessions_events_are_numbered_and_resume_after_the_last_one_seen() {
     assert_eq!([&first.data["seq"], &second.data["seq"], &third.data["seq"]], [1, 2, 3]);
     assert_eq!(session.agent.events(&session.path("/events"), Some(&second.id)).await.next().await, third);
 }
+
+#[tokio::test]
+async fn a_page_of_long_results_ends_early_and_loses_none() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    for _ in 0..4 {
+        session.stdout("head -c 900000 /dev/zero").await;
+    }
+    let first = session.agent.get(&session.path("/calls")).await.expect(200);
+    assert_eq!(first["data"].as_array().unwrap().len(), 2);
+    assert_eq!(session.agent.list(&session.path("/calls")).await.len(), 4);
+}

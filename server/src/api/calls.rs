@@ -178,7 +178,7 @@ pub(super) async fn list(
     Query(paging): Query<Paging>,
 ) -> Result<axum::Json<List<Call>>> {
     let page = paging.page()?;
-    Ok(List::of(app.store.calls(session.id, page, false).await?, page, |call| call.number))
+    Ok(List::of(app.store.calls(session.id, page).await?, page, |call| call.number))
 }
 
 /// Get a call

@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::{
     model::{Error, Result},
-    store::Page,
+    store::{Page, Rows},
 };
 
 #[derive(Serialize, ToSchema)]
@@ -33,9 +33,10 @@ impl<T> List<T> {
         Json(Self { data, next: None })
     }
 
-    /// `data` is what the store gave for `page`.
-    pub fn of<C: ToString>(mut data: Vec<T>, page: Page<C>, cursor: impl Fn(&T) -> C) -> Json<Self> {
-        let more = data.len() as i64 == page.limit && data.pop().is_some();
+    /// `found` is what the store gave for `page`.
+    pub fn of<C: ToString>(found: impl Into<Rows<T>>, page: Page<C>, cursor: impl Fn(&T) -> C) -> Json<Self> {
+        let Rows { rows: mut data, is_cut } = found.into();
+        let more = is_cut || data.len() as i64 == page.limit && data.pop().is_some();
         Json(Self { next: data.last().filter(|_| more).map(|last| cursor(last).to_string()), data })
     }
 }

@@ -92,8 +92,15 @@ impl Watcher {
     async fn snapshot(&mut self) -> Option<()> {
         let (principal, status) = (self.caller.limited_to(), Some(ApprovalStatus::Pending));
         let filter = ApprovalFilter { principal, status, ..ApprovalFilter::default() };
-        let approvals =
-            persistently(|| self.app.store.approvals(&filter, Page { after: None, limit: i64::MAX })).await.ok()?;
+        let mut approvals: Vec<Approval> = Vec::new();
+        loop {
+            let page = Page { after: approvals.last().map(|last| last.id), limit: i64::MAX };
+            let found = persistently(|| self.app.store.approvals(&filter, page)).await.ok()?;
+            approvals.extend(found.rows);
+            if !found.is_cut {
+                break;
+            }
+        }
         self.shown = approvals.iter().map(|approval| approval.id).collect();
         self.send(document(&Frame::Snapshot { approvals: &approvals }).into()).await
     }

@@ -19,7 +19,7 @@ use crate::{
     model::{Answer, Approval, ApprovalId, ApprovalStatus, Decider, Decision, Error, Result},
     store::{
         Store,
-        approvals::{NewApproval, Unanswered, Verdict},
+        approvals::{NewApproval, Pending, Unanswered, Verdict},
         persistently,
     },
 };
@@ -65,7 +65,9 @@ impl Approvals {
     pub async fn ask(&self, mut new: NewApproval) -> Result<Arc<Approval>> {
         guardian::review(self, &mut new).await;
         let (id, life) = (ApprovalId::generate(), Duration::from_secs(self.config.approvals.expire_seconds.into()));
-        persistently(|| self.store.ask(id, &new, life, self.config.limits.approvals_per_session)).await
+        let limits = &self.config.limits;
+        let most = Pending { approvals: limits.approvals_per_session, bytes: limits.approval_bytes_per_session };
+        persistently(|| self.store.ask(id, &new, life, most)).await
     }
 
     /// Returns the approval once it is no longer pending. Dropping the future changes nothing.

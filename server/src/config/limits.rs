@@ -34,6 +34,8 @@ pub struct ServiceLimits {
     pub calls_per_session: usize,
     pub calls_per_node: usize,
     pub approvals_per_session: i64,
+    /// The text of pending approvals. The one that passes it is still asked.
+    pub approval_bytes_per_session: i64,
     /// Live `exec_command` processes.
     pub terminals_per_session: usize,
     pub sessions_per_node: usize,
@@ -68,6 +70,7 @@ impl Default for ServiceLimits {
             calls_per_session: 256,
             calls_per_node: 10_000,
             approvals_per_session: 256,
+            approval_bytes_per_session: 8 * MIB as i64,
             terminals_per_session: 64,
             sessions_per_node: 100_000,
             live_sessions_per_node: 2000,
@@ -92,6 +95,7 @@ impl ServiceLimits {
             ("calls_per_session", self.calls_per_session as u64),
             ("calls_per_node", self.calls_per_node as u64),
             ("approvals_per_session", self.approvals_per_session.max(0).cast_unsigned()),
+            ("approval_bytes_per_session", self.approval_bytes_per_session.max(0).cast_unsigned()),
             ("live_sessions_per_node", self.live_sessions_per_node as u64),
             ("connections_per_node", self.connections_per_node as u64),
         ];

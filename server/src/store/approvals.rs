@@ -3,10 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use sqlx::{QueryBuilder, Row, postgres::PgRow, types::Json};
+use sqlx::{Row, postgres::PgRow, types::Json};
 use tollgate_policy::ReviewDecision;
 
-use super::{Page, Store, Transaction, bus::Hint, parsed, storable};
+use super::{Page, Rows, Store, Transaction, bus::Hint, page::LongRows, parsed, storable};
 use crate::model::{
     Answer, Approval, ApprovalId, ApprovalKind, ApprovalStatus, CallId, Error, Labels, NewEvent, Question, Remembered,
     Result, SessionId, document,
@@ -45,6 +45,13 @@ pub struct ApprovalFilter<'a> {
     pub status: Option<ApprovalStatus>,
     pub session_id: Option<SessionId>,
     pub kind: Option<ApprovalKind>,
+}
+
+/// How much a session has waiting for an answer.
+#[derive(Debug, Clone, Copy)]
+pub struct Pending {
+    pub approvals: i64,
+    pub bytes: i64,
 }
 
 /// What to do with a pending approval.
@@ -97,8 +104,9 @@ impl Store {
     }
 
     /// Oldest first.
-    pub async fn approvals(&self, filter: &ApprovalFilter<'_>, page: Page<ApprovalId>) -> Result<Vec<Approval>> {
-        let mut sql = QueryBuilder::new(select_approvals!("", "approvals", "where true"));
+    pub async fn approvals(&self, filter: &ApprovalFilter<'_>, page: Page<ApprovalId>) -> Result<Rows<Approval>> {
+        let mut query = LongRows::new(&["question"], "id");
+        let sql = query.sql.push(select_approvals!("", "approvals", "where true"));
         if let Some(status) = filter.status {
             // Spelled out, so that a prepared plan can use the index of pending approvals.
             sql.push(format_args!(" and a.status = '{status}'"));
@@ -115,12 +123,11 @@ impl Store {
         if let Some(after) = page.after {
             sql.push(" and a.id > ").push_bind(after);
         }
-        sql.push(" order by a.id limit ").push_bind(page.limit);
-        sql.build().fetch_all(&self.pool).await?.iter().map(|row| self.approval_from(row)).collect()
+        query.fetch(self, page.limit, true, |row| self.approval_from(row)).await
     }
 
     /// Stores the question under `id` and marks its call as waiting. Repeating it returns the same approval.
-    pub async fn ask(&self, id: ApprovalId, new: &NewApproval, life: Duration, most: i64) -> Result<Arc<Approval>> {
+    pub async fn ask(&self, id: ApprovalId, new: &NewApproval, life: Duration, most: Pending) -> Result<Arc<Approval>> {
         let mut tx = self.begin().await?;
         tx.lock(new.session_id).await?;
         let known = select_approvals!(
@@ -137,7 +144,8 @@ impl Store {
                  insert into approvals (id, session_id, call_id, key, kind, reason, question, submitted_by, needs_admin,
                                         reviewers, expires_at)
                  select $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, now() + $11 * interval '1 second'
-                  where (select count(*) from approvals where session_id = $2 and status = 'pending') < $12
+                  where (select count(*) < $12 and coalesce(sum(octet_length(question)), 0) < $13
+                           from approvals where session_id = $2 and status = 'pending')
                  returning *),
              waiting as (
                  update calls set approval_ids = approval_ids || $1,
@@ -157,11 +165,16 @@ impl Store {
         .bind(new.needs_admin)
         .bind(new.reviewers)
         .bind(life.as_secs_f64())
-        .bind(most)
+        .bind(most.approvals)
+        .bind(most.bytes)
         .fetch_optional(&mut *tx.sql)
         .await?
         .ok_or_else(|| {
-            Error::TooMany(format!("{most} approvals are pending already (limits.approvals_per_session)"))
+            Error::TooMany(format!(
+                "a session may have {} approvals pending (limits.approvals_per_session), of {} bytes in all \
+                 (limits.approval_bytes_per_session); wait for an answer",
+                most.approvals, most.bytes
+            ))
         })?;
         let approval = self.approval_from(&row)?;
         let approval = match &new.answer {

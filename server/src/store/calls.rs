@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use sqlx::{FromRow, Row, postgres::PgRow};
 
-use super::{Page, Store, named, parsed, steps::Submission};
+use super::{Page, Rows, Store, named, page::LongRows, parsed, steps::Submission};
 use crate::model::{ApprovalId, Call, CallId, CallStatus, Error, NodeId, Result, SessionId, TurnId};
 
 macro_rules! select_calls {
@@ -93,19 +93,12 @@ impl Store {
         Ok(query.bind(session).bind(turn).fetch_one(&self.pool).await?)
     }
 
-    /// By `number`, oldest or newest first.
-    pub async fn calls(&self, session: SessionId, page: Page<i64>, newest_first: bool) -> Result<Vec<Call>> {
-        let (sql, start) = match newest_first {
-            true => (
-                select_calls!("", "where session_id = $1 and number > 0 and number < $2 order by number desc limit $3"),
-                i64::MAX,
-            ),
-            false => {
-                (select_calls!("", "where session_id = $1 and number > 0 and number > $2 order by number limit $3"), 0)
-            }
-        };
-        let query = sqlx::query_as(sql).bind(session).bind(page.after.unwrap_or(start)).bind(page.limit);
-        Ok(query.fetch_all(&self.pool).await?)
+    /// Oldest first.
+    pub async fn calls(&self, session: SessionId, page: Page<i64>) -> Result<Rows<Call>> {
+        let mut query = LongRows::new(&["item", "result"], "number");
+        query.sql.push(select_calls!("", "where session_id = ")).push_bind(session);
+        query.sql.push(" and number > 0 and number > ").push_bind(page.after.unwrap_or(0));
+        query.fetch(self, page.limit, true, |row| Ok(Call::from_row(row)?)).await
     }
 
     /// The unfinished calls of one node, oldest first.

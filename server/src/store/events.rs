@@ -8,7 +8,7 @@ use sqlx::{
     query::Query,
 };
 
-use super::{Store, bus::Hint, parsed};
+use super::{Store, bus::Hint, page::LongRows, parsed};
 use crate::model::{Error, Event, NewEvent, Result, SessionId, TurnId};
 
 /// A place in the log of all sessions.
@@ -81,8 +81,18 @@ impl Store {
     }
 
     pub async fn session_events(&self, session: SessionId, after: i64, limit: i64) -> Result<Vec<Event>> {
-        let query = sqlx::query_as("select * from events where session_id = $1 and seq > $2 order by seq limit $3");
-        Ok(query.bind(session).bind(after).bind(limit).fetch_all(&self.pool).await?)
+        let mut query = LongRows::new(&["data"], "seq");
+        query
+            .sql
+            .push("select * from events where session_id = ")
+            .push_bind(session)
+            .push(" and seq > ")
+            .push_bind(after);
+        self.fetch_events(query, limit).await
+    }
+
+    async fn fetch_events(&self, query: LongRows, limit: i64) -> Result<Vec<Event>> {
+        Ok(query.fetch(self, limit, true, |row| Ok(Event::from_row(row)?)).await?.rows)
     }
 
     /// Why no checkpoint was taken at the start or the end of this turn, if none was.
@@ -99,13 +109,12 @@ impl Store {
 
     /// Stops short of the oldest running transaction, which may yet add events before later ones.
     pub async fn all_events(&self, after: Position, limit: i64) -> Result<Vec<Event>> {
-        let query = sqlx::query_as(
-            "select * from events
-              where position >= $1 and (position, session_id, seq) > ($1, $2, $3)
-                and position < (select pg_snapshot_xmin(pg_current_snapshot())::text::bigint + position_offset from team)
-              order by position, session_id, seq limit $4",
-        );
-        Ok(query.bind(after.position).bind(after.session_id).bind(after.seq).bind(limit).fetch_all(&self.pool).await?)
+        let mut query = LongRows::new(&["data"], "position, session_id, seq");
+        let sql = query.sql.push("select * from events where position >= ").push_bind(after.position);
+        sql.push(" and (position, session_id, seq) > (");
+        sql.separated(", ").push_bind(after.position).push_bind(after.session_id).push_bind(after.seq);
+        sql.push(") and position < (select settled_position())");
+        self.fetch_events(query, limit).await
     }
 
     /// A dump restored into a younger cluster has positions ahead of its transaction ids.

@@ -12,6 +12,7 @@ pub mod grants;
 mod listen;
 pub mod network;
 pub mod nodes;
+mod page;
 pub mod rules;
 pub mod sessions;
 pub mod steps;
@@ -29,6 +30,7 @@ use sqlx::{
 };
 
 use self::bus::{Bus, Hint};
+pub use self::page::{Page, Rows};
 use crate::model::{Error, NewEvent, Result, SessionId, document};
 
 #[derive(Clone)]
@@ -39,13 +41,6 @@ pub struct Store {
     hot: Arc<Mutex<Vec<PoolConnection<Postgres>>>>,
     public_url: Arc<str>,
     pub bus: Arc<Bus>,
-}
-
-/// A page of a list that is ordered by `C`.
-#[derive(Debug, Clone, Copy)]
-pub struct Page<C> {
-    pub after: Option<C>,
-    pub limit: i64,
 }
 
 impl Store {

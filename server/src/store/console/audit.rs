@@ -7,7 +7,7 @@ use sqlx::{FromRow, Postgres, QueryBuilder, Row, postgres::PgRow};
 use super::chain::{Entry, Verification, Verifier};
 use crate::{
     model::{Result, SessionId, Time},
-    store::{Store, events::Position},
+    store::{Store, events::Position, page::LongRows},
 };
 
 /// How many events one search reads at most, so that a rare match costs no more than a common one.
@@ -85,8 +85,8 @@ impl Search<'_> {
     }
 
     /// Selects `columns` of the next events that an index can narrow the search to.
-    fn candidates(&self, columns: &str, last: Option<Position>) -> QueryBuilder<Postgres> {
-        let mut sql = QueryBuilder::new(format!("select {columns} from events where true"));
+    fn candidates(&self, sql: &mut QueryBuilder<Postgres>, columns: &str, last: Option<Position>) {
+        sql.push(format_args!("select {columns} from events where true"));
         if let Some(session) = self.filter.session {
             sql.push(" and session_id = ").push_bind(session);
         } else {
@@ -105,16 +105,15 @@ impl Search<'_> {
             }
         }
         for (place, later) in [(self.after, true), (last, false)] {
-            place.into_iter().for_each(|place| self.bound(&mut sql, place, later));
+            place.into_iter().for_each(|place| self.bound(sql, place, later));
         }
-        sql
     }
 
     fn order_by(&self) -> String {
         let way = if self.order == Order::NewestFirst { "desc" } else { "asc" };
         match self.filter.session {
-            Some(_) => format!(" order by seq {way}"),
-            None => format!(" order by position {way}, session_id {way}, seq {way}"),
+            Some(_) => format!("seq {way}"),
+            None => format!("position {way}, session_id {way}, seq {way}"),
         }
     }
 }
@@ -128,12 +127,15 @@ impl Store {
         limit: usize,
     ) -> Result<Found> {
         let search = Search { filter, order, after };
-        let mut sql = search.candidates("position, session_id, seq", None);
-        sql.push(search.order_by()).push(format_args!(" offset {SCANNED} limit 1"));
+        let mut sql = QueryBuilder::new("");
+        search.candidates(&mut sql, "position, session_id, seq", None);
+        sql.push(format_args!(" order by {} offset {SCANNED} limit 1", search.order_by()));
         let last =
             sql.build().persistent(false).fetch_optional(&self.pool).await?.as_ref().map(position).transpose()?;
 
-        let mut sql = search.candidates("*", last);
+        let mut query = LongRows::new(&["data"], &search.order_by());
+        let sql = &mut query.sql;
+        search.candidates(sql, "*", last);
         if let Some(kind) = &filter.kind {
             sql.push(" and ").push_bind(kind).push(" in (type, split_part(type, '.', 1))");
         }
@@ -146,10 +148,9 @@ impl Store {
         if let Some(before) = filter.before {
             sql.push(" and at < ").push_bind(before);
         }
-        sql.push(search.order_by()).push(format_args!(" limit {limit}"));
-        let rows = sql.build().persistent(false).fetch_all(&self.pool).await?;
-        let next = if rows.len() == limit { rows.last().map(position).transpose()? } else { last };
-        Ok(Found { entries: rows.iter().map(Entry::from_row).collect::<Result<_, _>>()?, next })
+        let found = query.fetch(self, limit as i64, false, |row| Ok((position(row)?, Entry::from_row(row)?))).await?;
+        let next = if found.is_cut || found.rows.len() == limit { found.rows.last().map(|row| row.0) } else { last };
+        Ok(Found { entries: found.rows.into_iter().map(|(_, entry)| entry).collect(), next })
     }
 
     /// Reads one snapshot of the log as a stream, and holds one chain at a time.
