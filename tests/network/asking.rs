@@ -218,6 +218,23 @@ async fn a_group_of_hosts_costs_one_question() {
 }
 
 #[tokio::test]
+async fn a_flood_of_connections_is_logged_as_totals() {
+    let settings = "allow = ['a.test:*']\ndeny = ['b.test']\nlogged_per_hour = 2";
+    let (mut app, mock) = (server(settings).start().await, Mock::text("x").await);
+    let session = session(&app).await;
+    let [allowed, denied] = ["a.test", "b.test"].map(|host| curl(host, mock.port()));
+    session.sh(&format!("for n in 1 2 3 4 5; do {denied}; done; {allowed}; {allowed}")).await;
+    app.stop().await;
+    app.restart().await;
+    let mut totals = session.events().await.until("network.totals").await.data["data"]["totals"].clone();
+    let totals = totals.as_array_mut().unwrap();
+    totals.sort_by_key(|total| total["verdict"].to_string());
+    let totals: Vec<_> = totals.iter().map(|it| json!([it["verdict"], it["host_key"], it["connections"]])).collect();
+    assert_eq!(totals, [json!(["allowed", host_key("a.test", "http", mock.port()), 2]), json!(["denied", null, 3])]);
+    assert_eq!(app.sql("select count(*) from events where type = 'network.connection'").trim(), "2");
+}
+
+#[tokio::test]
 async fn every_connection_is_logged_with_its_bytes_and_its_verdict() {
     let (app, mock) = (server("allow = ['db.test:*']\ndeny = ['b.test']").start().await, Listener::echo("hi").await);
     let session = session(&app).await;

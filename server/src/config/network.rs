@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 use hyper::header::{AUTHORIZATION, HeaderName};
@@ -26,6 +27,8 @@ pub struct NetworkConfig {
     pub ca_files: Vec<PathBuf>,
     pub max_connections: usize,
     pub max_session_connections: usize,
+    /// How many of a session's connections get an event each. Further ones are logged as totals.
+    pub logged_per_hour: NonZeroU32,
     pub connect_timeout_seconds: u64,
     /// How long a client must say nothing to be taken as waiting for the server to speak first.
     pub silence_ms: u64,
@@ -43,6 +46,7 @@ impl Default for NetworkConfig {
             ca_files: Vec::new(),
             max_connections: 8192,
             max_session_connections: 512,
+            logged_per_hour: const { NonZeroU32::new(10_000).expect("it is not zero") },
             connect_timeout_seconds: 30,
             silence_ms: 1000,
         }
