@@ -165,16 +165,21 @@ async fn build_output_that_came_with_the_workspace_leaves_room_for_its_sources()
 #[tokio::test]
 async fn a_turn_that_a_failed_checkpoint_ran_into_the_next_is_not_undone() {
     let mut app = TestApp::builder().config("[effects]\nmax_files = 5").start().await;
-    let session = app.unasked_session().await;
-    session.in_turn("1").stdout("touch {1..9}").await;
-    session.in_turn("2").stdout("rm {1..8}; touch later").await;
-    session.in_turn("3").stdout("touch last").await;
-    app.restart().await;
-    for turn in ["1", "2"] {
-        undo(&session, turn, false).await.expect(409);
+    for restarts_between in [false, true] {
+        let session = app.unasked_session().await;
+        session.in_turn("1").stdout("touch {1..9}").await;
+        if restarts_between {
+            app.restart().await;
+        }
+        session.in_turn("2").stdout("rm {1..8}; touch later").await;
+        session.in_turn("3").stdout("touch last").await;
+        app.restart().await;
+        for turn in ["1", "2"] {
+            undo(&session, turn, false).await.expect(409);
+        }
+        undo(&session, "3", false).await.expect(200);
+        assert_eq!(session.stdout("ls").await, "9\nlater\n");
     }
-    undo(&session, "3", false).await.expect(200);
-    assert_eq!(session.stdout("ls").await, "9\nlater\n");
 }
 
 #[tokio::test]

@@ -51,6 +51,21 @@ impl Job for Checkpoint {
     }
 }
 
+/// Says whose the present changes are, without looking at the workspace.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PresentOwner {
+    pub scope: Scope,
+}
+
+impl Job for PresentOwner {
+    const NAME: &'static str = "effects.present_owner";
+    type Output = Owner;
+
+    fn run(self, _: Vec<OwnedFd>) -> Result<Owner, JobError> {
+        Store::with(&self.scope, |store| Ok(store.state.owner.clone()))
+    }
+}
+
 /// What a patch writes is the agent's work, even in a folder with a scratch name.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Keep {

@@ -15,7 +15,7 @@ mod turns;
 mod undo;
 mod write;
 
-pub use checkpoint::{Checkpoint, Keep, Scanned};
+pub use checkpoint::{Checkpoint, Keep, PresentOwner, Scanned};
 pub use diff::{ChangeKind, FileChange, FileKind, Summary};
 pub use layer::{Applied, ApplyLayer, DropLayer, Effect, ReadLayer, Reading};
 pub use scope::{Limits, Scope, Scratch};

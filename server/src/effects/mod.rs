@@ -8,7 +8,9 @@ use std::{path::PathBuf, sync::Arc};
 
 pub use history::{diff, review_diff, turns, undo};
 pub use rehearsal::{Layer, Rehearsal, rehearse};
-use tollgate_effects::{ApplyLayer, Checkpoint, Diff, DropLayer, Keep, ListTurns, ReadLayer, Scope, Undo};
+use tollgate_effects::{
+    ApplyLayer, Checkpoint, Diff, DropLayer, Keep, ListTurns, PresentOwner, ReadLayer, Scope, Undo,
+};
 use tollgate_files::Job;
 use tollgate_sandbox::{Access, ViewKind, normalize};
 pub use tracker::{Changing, before_change, before_upload};
@@ -29,6 +31,7 @@ pub const JOBS: &[(&str, Server)] = &[
     entry::<DropLayer>(),
     entry::<Keep>(),
     entry::<ListTurns>(),
+    entry::<PresentOwner>(),
     entry::<ReadLayer>(),
     entry::<Undo>(),
 ];

@@ -13,7 +13,7 @@ use std::{
 
 use serde_json::json;
 use tokio::sync::{Mutex, MutexGuard};
-use tollgate_effects::{Checkpoint, Owner};
+use tollgate_effects::{Checkpoint, Owner, PresentOwner};
 
 use super::{root, run, scope};
 use crate::{
@@ -138,6 +138,10 @@ impl Tracker {
                 Ok(scanned) => (state.paths, state.cost, state.missed) = (scanned.paths, started.elapsed(), None),
                 Err(error) => {
                     // What follows will be counted to the previous turn, so neither can be trusted any more.
+                    let previous = match previous {
+                        None => run(session, PresentOwner { scope: scope(session) }).await.ok(),
+                        known => known,
+                    };
                     let previous = if let Some(Owner::Turn(turn)) = previous { Some(turn) } else { None };
                     let data =
                         json!({"turn_id": state.turn, "previous_turn_id": previous, "reason": error.to_string()});
