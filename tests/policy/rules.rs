@@ -161,6 +161,20 @@ async fn codex_rules_are_imported_as_configuration_or_as_team_rules() {
 }
 
 #[tokio::test]
+async fn imported_rules_that_can_never_apply_are_left_out_of_the_configuration() {
+    let file = host_dir().join("default.rules");
+    let text = "prefix_rule(pattern=['mkdir', 'a'])\nprefix_rule(pattern=['mkdir'], decision='forbidden')\n\
+        network_rule(host='a.example.com', protocol='https', decision='allow')\n\
+        network_rule(host='a.example.com', protocol='https', decision='deny')\n\
+        network_rule(host='192.0.2.7', protocol='https', decision='allow')\n";
+    std::fs::write(&file, text).unwrap();
+    let import = tokio::process::Command::new(binary()).args(["rules", "import"]).arg(&file).output().await.unwrap();
+    assert_eq!(String::from_utf8(import.stderr).unwrap().matches("left out: ").count(), 3);
+    let app = TestApp::builder().config(String::from_utf8(import.stdout).unwrap()).start().await;
+    check(&app.session(json!({})).await, "mkdir a", "forbidden").await;
+}
+
+#[tokio::test]
 async fn a_rule_that_can_never_apply_is_refused_wherever_it_is_given() {
     let shadowed = rule("forbidden", "git push") + &rule("allow", "git push origin");
     let log = TestApp::builder().config(shadowed).start_failure().await;

@@ -5,10 +5,13 @@ use std::{collections::BTreeMap, path::PathBuf};
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tollgate_policy::{ExecApprovalRequirement, Imported, Rule, Verdict, import_rules};
+use tollgate_policy::{ExecApprovalRequirement, Imported, Origin, Rule, RuleSet, Verdict, import_rules};
 
 use super::remote_client::{Connection, pass_on, say};
-use crate::model::{RuleBody, network::HostAction};
+use crate::{
+    config::{check_can_apply, network::NetworkConfig},
+    model::{RuleBody, network::HostAction},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -52,7 +55,7 @@ struct Printed {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     match args.command {
         Command::Import { files, save: false } => {
-            let Imported { rules, allow_hosts, deny_hosts, .. } = read(&files)?;
+            let Imported { rules, allow_hosts, deny_hosts, .. } = without_the_overruled(read(&files)?)?;
             let lists =
                 [("allow", allow_hosts), ("deny", deny_hosts)].into_iter().filter(|(_, hosts)| !hosts.is_empty());
             Ok(pass_on(std::io::stdout(), &toml::to_string(&Printed { rules, network: lists.collect() })?)?)
@@ -82,6 +85,19 @@ fn read(files: &[PathBuf]) -> anyhow::Result<Imported> {
         all.deny_hosts.extend(imported.deny_hosts);
     }
     Ok(all)
+}
+
+/// Codex's files may hold entries that never apply, which a configuration may not. Leaving them out allows nothing.
+fn without_the_overruled(mut imported: Imported) -> anyhow::Result<Imported> {
+    let rules = RuleSet::numbered(Origin::Config, imported.rules.iter().cloned());
+    let deny = imported.deny_hosts.iter().map(|entry| entry.parse()).collect::<Result<_, _>>()?;
+    let network = NetworkConfig { deny, ..NetworkConfig::default() };
+    let mut notes = String::new();
+    let mut keep = |check: Result<(), String>| check.map_err(|why| notes += &format!("left out: {why}\n")).is_ok();
+    imported.rules.retain(|rule| keep(check_can_apply(rule, &rules)));
+    imported.allow_hosts.retain(|entry| entry.parse().is_ok_and(|entry| keep(network.check_allowable(&entry))));
+    pass_on(std::io::stderr(), &notes)?;
+    Ok(imported)
 }
 
 fn team_rules(imported: Imported) -> anyhow::Result<Vec<RuleBody>> {
