@@ -179,3 +179,17 @@ async fn a_registered_webhooks_secret_is_stored_sealed_and_outlasts_a_restart() 
     app.restart().await;
     assert_eq!(session.tool("hook", json!({})).await.output(), "answered");
 }
+
+#[tokio::test]
+async fn the_documented_rust_handler_is_a_tool_like_any_other() {
+    let example = binary().with_file_name("examples/weather");
+    assert!(example.exists(), "`cargo test` builds the example, unless it is given --test");
+    let app = TestApp::builder().wrapper(["sh", "-c", r#"shift; exec "$0" "$@""#]).wrapper([example]).start().await;
+    let session = app.session(json!({})).await;
+    assert_eq!(listed(&session, "get_").await, ["get_weather"]);
+    assert_eq!(
+        session.tool("get_weather", json!({"location": "Oslo"})).await.output(),
+        "Sample weather for Oslo: 22 °C"
+    );
+    assert_eq!(session.tool("get_weather", json!({})).await.status(), "failed");
+}

@@ -50,6 +50,15 @@ async fn pytest_runs_in_a_new_virtual_environment() {
 }
 
 #[tokio::test]
+async fn headless_chromium_renders_a_local_page() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    session.write("page.html", "<body><script>document.body.append(6 * 7)</script>").await;
+    let page = session.stdout("chromium --headless --no-sandbox --dump-dom file://$PWD/page.html").await;
+    assert!(page.contains("42</body>"), "{page}");
+}
+
+#[tokio::test]
 async fn node_make_and_git_do_a_days_work() {
     let app = TestApp::start().await;
     let session = app.unasked_session().await;
