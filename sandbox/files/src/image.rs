@@ -4,7 +4,7 @@ use std::io::{Cursor, Read};
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
-use image::imageops::FilterType;
+use fast_image_resize::{FilterType, ResizeAlg, ResizeError, ResizeOptions, Resizer};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits};
 use serde::{Deserialize, Serialize};
@@ -78,7 +78,7 @@ fn prepare(bytes: Vec<u8>, original: bool) -> ImageResult<(ImageFormat, Vec<u8>)
         return Ok((format, bytes));
     }
     if !fits {
-        picture = picture.resize(MAX_WIDTH, MAX_HEIGHT, FilterType::Triangle);
+        picture = shrunk(&picture).map_err(std::io::Error::other)?;
     }
     let mut out = Cursor::new(Vec::new());
     if format != ImageFormat::Jpeg {
@@ -90,4 +90,14 @@ fn prepare(bytes: Vec<u8>, original: bool) -> ImageResult<(ImageFormat, Vec<u8>)
     }
     picture.into_rgb8().write_to(&mut out, ImageFormat::Jpeg)?;
     Ok((ImageFormat::Jpeg, out.into_inner()))
+}
+
+fn shrunk(picture: &DynamicImage) -> Result<DynamicImage, ResizeError> {
+    let (width, height) = (f64::from(picture.width()), f64::from(picture.height()));
+    let ratio = (f64::from(MAX_WIDTH) / width).min(f64::from(MAX_HEIGHT) / height);
+    let [width, height] = [width, height].map(|side| ((side * ratio).round() as u32).max(1));
+    let mut shrunk = DynamicImage::new(width, height, picture.color());
+    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
+    Resizer::new().resize(picture, &mut shrunk, &options)?;
+    Ok(shrunk)
 }

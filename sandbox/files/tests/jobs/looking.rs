@@ -1,6 +1,6 @@
 //! The jobs that only read.
 
-use image::GenericImageView;
+use image::{DynamicImage, GenericImageView, Rgba, RgbaImage};
 use tollgate_files::{Inspect, ListDir, Protected, SearchFiles, ViewImage, ViewText};
 
 use crate::{Site, run};
@@ -45,6 +45,28 @@ fn an_image_is_scaled_to_fit_unless_the_original_is_wanted() {
     assert!(view("fake.png", false).unwrap_err().message.starts_with("unable to process"));
     assert!(view("none.png", false).unwrap_err().message.starts_with("unable to locate image at"));
     assert!(view(".", false).unwrap_err().message.ends_with("is not a file"));
+}
+
+#[test]
+fn scaling_keeps_the_colour_of_every_kind_of_png() {
+    let site = Site::new("true");
+    let wide = DynamicImage::from(RgbaImage::from_pixel(5000, 1, Rgba([200, 100, 50, 255])));
+    let kinds: [DynamicImage; 8] = [
+        wide.to_luma8().into(),
+        wide.to_luma_alpha8().into(),
+        wide.to_rgb8().into(),
+        wide.to_rgba8().into(),
+        wide.to_luma16().into(),
+        wide.to_luma_alpha16().into(),
+        wide.to_rgb16().into(),
+        wide.to_rgba16().into(),
+    ];
+    for picture in kinds {
+        picture.save(site.workspace.join("wide.png")).unwrap();
+        let scaled = run(ViewImage { cwd: site.workspace.clone(), path: "wide.png".into(), original: false }).unwrap();
+        let scaled = image::load_from_memory(&scaled.bytes).unwrap();
+        assert_eq!((scaled.dimensions(), scaled.get_pixel(9, 0)), ((2048, 1), picture.get_pixel(9, 0)));
+    }
 }
 
 #[test]
