@@ -155,9 +155,14 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
         let mut known = None;
         if let Some(stamp) = stamp {
             read += u64::from(stamp.kind() == FileType::RegularFile);
-            let entry = match bulky.contains(&path) {
-                true => tree.observe(&path, &stamp, false).ok(),
-                false => capture(store, &mut record, &tree, &path, &stamp, &scope.limits)?,
+            // A file that may be unchanged is named in the same way as before, or it would seem to have changed.
+            let entry = match store.state.index.entry(&path).and_then(Entry::content) {
+                Some(before) if before == Content::unread(&stamp) => tree.observe(&path, &stamp, false).ok(),
+                before if bulky.contains(&path) => {
+                    let may_be_same = before.is_some_and(|before| before.size == stamp.size);
+                    tree.observe(&path, &stamp, may_be_same && stamp.size <= scope.limits.max_file_bytes).ok()
+                }
+                _ => capture(store, &mut record, &tree, &path, &stamp, &scope.limits)?,
             };
             let Some(entry) = entry else {
                 // The next checkpoint will say what became of it, and must read the folder's names again to do so.

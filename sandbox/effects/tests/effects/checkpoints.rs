@@ -185,3 +185,18 @@ fn too_many_files_is_an_error_that_names_the_setting() {
     session.scope.limits.max_files = 2;
     assert!(session.try_checkpoint(Owner::Turn("1".into())).unwrap_err().message.contains("effects.max_files"));
 }
+
+#[test]
+fn build_output_that_is_looked_at_again_has_not_changed() {
+    // There is room for one of the two files at a time. A link alters a file's stamp and nothing else.
+    for linked in ["small", "large", "small large"] {
+        let session = Session::new("mkdir target; cd target; head -c 3M /dev/zero >small; head -c 4M /dev/zero >large");
+        sleep(Duration::from_millis(30));
+        session.turn("1", &format!("cd target; ln {linked} ../../tmp"));
+        assert_eq!(session.changed(Some("1")), Vec::<String>::new(), "{linked}");
+    }
+    let mut session = Session::new("mkdir target; echo kept >target/small");
+    session.turn("1", "ln target/small ../tmp");
+    session.scope.limits.max_store_bytes = 0;
+    assert_eq!(session.changed(Some("1")), Vec::<String>::new());
+}
