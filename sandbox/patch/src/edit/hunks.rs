@@ -81,6 +81,12 @@ impl Placer<'_> {
             let lines = &hunk.lines[..length];
             let old = self.old_lines(lines);
             let Some((found, pinned)) = self.locate(hunk, &old) else { continue };
+            if !pinned
+                && found.start > self.cursor
+                && let Some(rival) = self.on_anchor(hunk, &old).filter(|rival| rival.level == found.level)
+            {
+                return Err(self.ambiguous(number, rival.start, found.start));
+            }
             let appended = old.is_empty() && anchors.is_empty() && hunk.offset.is_none();
             if !appended {
                 self.cursor = found.start + old.len();
@@ -111,12 +117,16 @@ impl Placer<'_> {
             (Some(found), _) => Some((found, true)),
             (None, true) => Some((at(self.cursor).filter(|_| !hunk.anchors.is_empty())?, false)),
             (None, false) => {
-                // Models often repeat the anchor as the first line of context.
-                let repeats_anchor = !hunk.anchors.is_empty() && hunk.lines[0].role != Role::Added;
-                let from_anchor = || repeats_anchor.then(|| self.seeker.at(old, self.cursor - 1)).flatten();
-                Some((self.seeker.first(old, self.cursor).or_else(from_anchor)?, false))
+                let places = [self.seeker.first(old, self.cursor), self.on_anchor(hunk, old)];
+                Some((places.into_iter().flatten().min_by_key(|found| found.level)?, false))
             }
         }
+    }
+
+    /// Models often repeat the anchor as the first line of context.
+    fn on_anchor(&self, hunk: &Hunk, old: &[&[u8]]) -> Option<Found> {
+        let may_repeat = !hunk.anchors.is_empty() && hunk.lines.first()?.role != Role::Added;
+        may_repeat.then(|| self.seeker.at(old, self.cursor - 1)).flatten()
     }
 
     fn not_found(&self, what: String, lines: &[&[u8]], number: usize, advice: &str) -> PatchError {
@@ -136,6 +146,16 @@ impl Placer<'_> {
         PatchError::Refused(format!("{what}\n\nThis is hunk {number} of that file. {advice}."))
     }
 
+    fn ambiguous(&self, number: usize, one: usize, other: usize) -> PatchError {
+        PatchError::Refused(format!(
+            "Hunk {number} of {} is ambiguous: it fits at line {} and at line {}. Add context lines, or an \
+             '@@ <a line above it>' anchor, so that it fits in one place only.",
+            self.path,
+            one + 1,
+            other + 1
+        ))
+    }
+
     /// Places the whole sequence as late as it can go. A hunk that moves has more than one place.
     fn refuse_ambiguity(&self, placed: &[Placed]) -> Result<(), PatchError> {
         let mut limit = self.text.len();
@@ -147,14 +167,7 @@ impl Placer<'_> {
                 (false, false) => self.seeker.last(&placed.old, earliest..limit, level).unwrap_or(earliest),
             };
             if placed.anchors.is_empty() && limit != earliest {
-                return Err(PatchError::Refused(format!(
-                    "Hunk {} of {} is ambiguous: it fits at line {} and at line {}. Add context lines, or an \
-                     '@@ <a line above it>' anchor, so that it fits in one place only.",
-                    index + 1,
-                    self.path,
-                    earliest + 1,
-                    limit + 1
-                )));
+                return Err(self.ambiguous(index + 1, earliest, limit));
             }
             for (anchor, found) in placed.hunk.anchors.iter().zip(&placed.anchors).rev() {
                 limit = self.seeker.last(&[anchor.as_bytes()], found.start..limit, found.level).unwrap_or(found.start);

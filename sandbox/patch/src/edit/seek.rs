@@ -14,7 +14,7 @@ const MAX_PASSES: usize = 512;
 const MIN_BUDGET: usize = 50_000_000;
 
 /// What a comparison overlooks. Each level includes those before it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Level {
     Exact,
     TrailingSpace,

@@ -190,3 +190,15 @@ fn a_patch_that_could_be_applied_only_in_part_or_elsewhere_is_refused() {
         assert!(site.apply(&patch).is_err() && site.snapshot() == before, "{patch}");
     }
 }
+
+#[test]
+fn a_hunk_that_repeats_its_anchor_does_not_slide_to_a_lookalike() {
+    let patch = envelope("*** Update File: f\n@@ def run():\n def run():\n-    return 1\n+    return 2");
+    let site = Site::new();
+    site.put("f", "def run():\n    return 1\nclass B:\n    def run():\n        return 1\n");
+    site.apply(&patch).unwrap();
+    site.sh("test $(grep -n 'return 2' f | cut -c1) = 2");
+
+    site.put("f", "def run():\n    return 1\n".repeat(2));
+    assert!(site.apply(&patch).unwrap_err().to_string().contains("it fits at line 1 and at line 3"));
+}
