@@ -25,7 +25,6 @@ services:
     security_opt:
       - no-new-privileges:true
       - seccomp=./deploy/seccomp/tollgate.json
-      - apparmor=tollgate-container
       - systempaths=unconfined
     stop_grace_period: 40s
 

@@ -16,6 +16,11 @@ die() {
     exit 1
 }
 
+# Ubuntu 24.04 lets an ordinary user make user namespaces only in programs that an AppArmor profile names.
+namespaces_are_restricted() {
+    ((EUID != 0)) && grep -qsx 1 /proc/sys/kernel/apparmor_restrict_unprivileged_userns
+}
+
 as_root() {
     if ((EUID == 0)); then
         "$@"
