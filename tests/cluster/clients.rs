@@ -89,6 +89,7 @@ async fn the_agents_sdk_fixes_a_failing_test_with_one_command_and_one_network_ap
     assert_eq!(report["answer"], "Fixed.");
     let asked: Vec<Value> = session.approvals().await.iter().map(|approval| approval["kind"].clone()).collect();
     assert_eq!(asked, ["command", "network"]);
+    assert!(session.agent.get(&session.path("/turns/fix/diff")).await.text().contains("greeting.py"));
 }
 
 /// Runs an example against a provider that asks for one command, and returns the provider's last request.

@@ -16,7 +16,7 @@ export interface TollgateOptions {
 export class Tollgate {
   readonly #transport: Transport;
 
-  constructor({ token, url = "http://127.0.0.1:7070", retrySeconds = 300 }: TollgateOptions) {
+  constructor({ token, url = "http://127.0.0.1:7070", retrySeconds = 420 }: TollgateOptions) {
     if (!token) throw new TypeError("Tollgate needs a token");
     this.#transport = new Transport(url, token, retrySeconds);
   }

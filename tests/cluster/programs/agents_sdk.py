@@ -30,7 +30,8 @@ async def main(session: str, spec_url: str) -> None:
     steps = [shell("look", "ls", "cat greeting.py"), shell("fail", test), patch("fix"), shell("pass", test)]
     model = ScriptedModel([*steps, [assistant_message("Fixed.")]])
     async with Tollgate() as tollgate:
-        result = await Runner.run(Agent(name="fixer", model=model, tools=tools(tollgate.session(session))), "Fix it.")
+        agent = Agent(name="fixer", model=model, tools=tools(tollgate.session(session), turn_id="fix"))
+        result = await Runner.run(agent, "Fix it.")
     assert model.last_call is not None
     told = {item["call_id"]: item for item in model.last_call.input if item.get("type", "").endswith("_output")}
     print(json.dumps({"answer": result.final_output, "told": told}))

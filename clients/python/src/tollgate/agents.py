@@ -26,19 +26,20 @@ from agents import (
 from .client import Session
 
 
-def tools(session: Session) -> list[Tool]:
-    """For `Agent(tools=...)`."""
-    return [ShellTool(executor=ShellExecutor(session)), ApplyPatchTool(editor=PatchEditor(session))]
+def tools(session: Session, *, turn_id: str | None = None) -> list[Tool]:
+    """For `Agent(tools=...)`. Without `turn_id`, their calls continue the session's turn."""
+    return [ShellTool(executor=ShellExecutor(session, turn_id)), ApplyPatchTool(editor=PatchEditor(session, turn_id))]
 
 
 @dataclasses.dataclass
 class ShellExecutor:
     session: Session
+    turn_id: str | None = None
 
     async def __call__(self, request: ShellCommandRequest) -> ShellResult:
         action = request.data.action
         item = {"type": "shell_call", "call_id": request.data.call_id, "action": dataclasses.asdict(action)}
-        entries = (await _answer(self.session, item))["output"]
+        entries = (await _answer(self.session, item, self.turn_id))["output"]
         return ShellResult(
             [
                 ShellCommandOutput(entry["stdout"], entry["stderr"], ShellCallOutcome(**entry["outcome"]), command)
@@ -50,22 +51,24 @@ class ShellExecutor:
 @dataclasses.dataclass
 class PatchEditor:
     session: Session
+    turn_id: str | None = None
 
     async def apply(self, operation: ApplyPatchOperation) -> ApplyPatchResult:
         fields = {name: getattr(operation, name) for name in ("type", "path", "diff", "move_to")}
         # One of the SDK's calls may hold several operations, so its id alone would make them conflict.
         digest = hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:12]
         call_id = f"{operation.call_id or uuid.uuid4().hex}-{digest}"
-        answer = await _answer(self.session, {"type": "apply_patch_call", "call_id": call_id, "operation": fields})
+        item = {"type": "apply_patch_call", "call_id": call_id, "operation": fields}
+        answer = await _answer(self.session, item, self.turn_id)
         return ApplyPatchResult(answer["status"], answer["output"])
 
     create_file = update_file = delete_file = apply
 
 
-async def _answer(session: Session, item: dict[str, Any]) -> Any:
+async def _answer(session: Session, item: dict[str, Any], turn_id: str | None) -> Any:
     """A cancelled run takes its command, or its question, with it."""
     try:
-        return (await session.call(item))["item"]
+        return (await session.call(item, turn_id=turn_id))["item"]
     except asyncio.CancelledError:
         await asyncio.gather(asyncio.wait_for(session.cancel(item["call_id"]), 5), return_exceptions=True)
         raise

@@ -74,7 +74,7 @@ class Tollgate:
     A request is repeated for up to `retry_seconds` while the server is unreachable or busy.
     """
 
-    def __init__(self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 300) -> None:
+    def __init__(self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 420) -> None:
         token = token or os.environ.get("TOLLGATE_TOKEN")
         if not token:
             raise ValueError("Tollgate needs a token: pass one, or set TOLLGATE_TOKEN")
