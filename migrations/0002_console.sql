@@ -86,7 +86,7 @@ declare
     middle bigint;
 begin
     while low < high loop
-        middle := (low + high) / 2;
+        middle := low + (high - low) / 2;
         if (select at from events where position >= middle order by position limit 1) < moment then
             low := middle + 1;
         else

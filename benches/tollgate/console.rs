@@ -134,7 +134,7 @@ async fn pages(scale: Scale) -> anyhow::Result<()> {
         ("Rules, with suggestions", "/rules".into()),
         ("Rules, trying one", "/rules?decision=forbidden&pattern=ls".into()),
         ("Audit", "/audit".into()),
-        ("Audit, a search that finds none", "/audit?q=nowhere".into()),
+        ("Audit, a search of the newest 5000 events", "/audit?q=nowhere".into()),
         (
             "Audit, by type and day",
             format!("/audit?type=approval&to={}", chrono::Utc::now().date_naive() - chrono::Days::new(9)),

@@ -92,7 +92,7 @@ async fn filters_and_pages_reach_every_event_of_a_long_log_once() {
 
     let observer = Visitor::with_token(&app, &app.observer().await).await;
     let first = observer.get("/audit?q=n7.").await.text();
-    assert!(first.contains("There is more to search"));
+    assert!(first.contains("have not been searched yet"));
     let older = between(&first, "rel=\"next\" href=\"", "\"").replace("&#38;", "&");
     assert!(observer.get(&older).await.text().contains("<code>n7.</code>"));
 }

@@ -179,3 +179,17 @@ async fn every_page_is_accessible_in_light_in_dark_and_on_a_phone() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_turns_page_shows_modes_and_what_follows_a_large_file() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    session.write("key", "").await;
+    let script = "head -c 2M /dev/urandom >a.png; seq 300000 >long; chmod 600 key; echo the_last >z.py";
+    session.in_turn("1").stdout(script).await;
+    let visitor = Visitor::with_token(&app, &app.admin()).await;
+    let page = visitor.get(&format!("/sessions/{}/diff?turn=1", session.id)).await.text();
+    for shown in ["2097152 bytes", "Left out", "long", "100600", "the_last"] {
+        assert!(page.contains(shown), "{shown}");
+    }
+}

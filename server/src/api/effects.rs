@@ -1,5 +1,7 @@
 //! Diffs, undo and previews.
 
+use std::sync::Arc;
+
 use axum::{
     body::Body,
     extract::{Request, State},
@@ -21,7 +23,7 @@ use crate::{
     effects,
     model::{Approval, ApprovalId, Permission, Result, SessionId, TurnId, effect::UndoResult},
     orchestrator,
-    worker::Download,
+    worker::LiveSession,
 };
 
 #[derive(OpenApi)]
@@ -43,15 +45,28 @@ pub(super) struct UndoOptions {
     force: bool,
 }
 
-fn as_diff(download: Download) -> Response {
-    untrusted("text/plain; charset=utf-8", Body::from_stream(download))
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+pub(super) struct DiffOptions {
+    /// For a person instead: binary files by size, every mode and empty folder, and at most `effects.max_diff_kb`.
+    review: bool,
+}
+
+async fn diff(session: &Arc<LiveSession>, turn: Option<&TurnId>, options: DiffOptions) -> Result<Response> {
+    let body = match options.review {
+        true => effects::review_diff(session, turn).await?.into(),
+        false => Body::from_stream(effects::diff(session, turn).await?),
+    };
+    Ok(untrusted("text/plain; charset=utf-8", body))
 }
 
 /// Get everything that has changed since the start, for `git apply`
-#[utoipa::path(get, path = "/v1/sessions/{id}/diff", operation_id = "session_diff", params(("id" = SessionId, Path)),
+#[utoipa::path(get, path = "/v1/sessions/{id}/diff", operation_id = "session_diff",
+    params(("id" = SessionId, Path), DiffOptions),
     responses((status = 200, description = "A diff in git's format", body = String, content_type = "text/plain")))]
-pub(super) async fn session_diff(Live(session): Live) -> Result<Response> {
-    effects::diff(&session, None).await.map(as_diff)
+pub(super) async fn session_diff(Live(session): Live, Query(options): Query<DiffOptions>) -> Result<Response> {
+    diff(&session, None, options).await
 }
 
 /// List the turns that changed something and can be undone
@@ -64,10 +79,14 @@ pub(super) async fn turns(Live(session): Live) -> Result<axum::Json<List<Turn>>>
 
 /// Get what a turn changed, for `git apply`
 #[utoipa::path(get, path = "/v1/sessions/{id}/turns/{turn_id}/diff", operation_id = "turn_diff",
-    params(("id" = SessionId, Path), ("turn_id" = TurnId, Path)),
+    params(("id" = SessionId, Path), ("turn_id" = TurnId, Path), DiffOptions),
     responses((status = 200, description = "A diff in git's format", body = String, content_type = "text/plain")))]
-pub(super) async fn turn_diff(Live(session): Live, Path((_, turn)): Path<(SessionId, TurnId)>) -> Result<Response> {
-    effects::diff(&session, Some(&turn)).await.map(as_diff)
+pub(super) async fn turn_diff(
+    Live(session): Live,
+    Path((_, turn)): Path<(SessionId, TurnId)>,
+    Query(options): Query<DiffOptions>,
+) -> Result<Response> {
+    diff(&session, Some(&turn), options).await
 }
 
 /// Undo a turn

@@ -1,5 +1,7 @@
 //! The audit page: the event log, newest first.
 
+use std::time::{Duration, Instant};
+
 use askama::Template;
 use axum::extract::State;
 use chrono::{Days, NaiveDate, NaiveTime};
@@ -15,7 +17,7 @@ use crate::{
     model::{Result, SessionId, Time},
     store::{
         console::{
-            audit::{AuditFilter, Order},
+            audit::{AuditFilter, Found, Order},
             chain::Entry,
         },
         events::Position,
@@ -25,6 +27,7 @@ use crate::{
 const FILTERS: &[&str] = &["session", "type", "q", "from", "to"];
 
 /// Larger events are whole in the export.
+const SEARCHING: Duration = Duration::from_secs(10);
 const SHOWN_BYTES: usize = 8192;
 
 struct Line {
@@ -68,9 +71,21 @@ fn export(query: &Fields, filter: &AuditFilter) -> Fields {
     given.fold(query.only(&["type", "q"]), |fields, (name, value)| fields.with(name, value))
 }
 
+/// The first page comes at once, with what the newest stretch holds. Asked for more, it looks until it finds some.
+async fn search(app: &App, filter: &AuditFilter, mut after: Option<Position>) -> Result<Found> {
+    let deadline = Instant::now() + if after.is_some() { SEARCHING } else { Duration::ZERO };
+    loop {
+        let found = app.store.audit(filter, Order::NewestFirst, after, 50).await?;
+        after = found.next;
+        if !found.entries.is_empty() || after.is_none() || Instant::now() >= deadline {
+            return Ok(found);
+        }
+    }
+}
+
 pub async fn show(State(app): State<App>, viewer: Viewer, query: Fields) -> Page {
     let filter = filter(&query)?;
-    let search = app.store.audit(&filter, Order::NewestFirst, query.parsed("after")?, 50);
+    let search = search(&app, &filter, query.parsed("after")?);
     let (frame, found) = tokio::try_join!(Frame::new(&app, viewer, "audit"), search)?;
     let ids: Vec<SessionId> = found.entries.iter().map(|entry| entry.session_id).collect();
     let names = app.store.session_names(&ids).await?;

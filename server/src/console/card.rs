@@ -40,7 +40,8 @@ impl<'a> Card<'a> {
     }
 
     fn can_preview(&self) -> bool {
-        matches!(&self.approval.question, Question::Command(asked) if asked.preview.is_none() && asked.not_rehearsed.is_none())
+        let Question::Command(asked) = &self.approval.question else { return false };
+        asked.not_rehearsed.is_none() && !matches!(asked.preview, Some(Preview::Shown(_)))
     }
 
     fn parts(&self) -> &[PartVerdict] {

@@ -121,7 +121,7 @@ async fn diff_page(
     conflict: Option<String>,
 ) -> Page {
     let source = &format!("{}/diff", resource(session, turn));
-    let bytes = ask(app, &viewer, Method::GET, source, Body::empty()).await?;
+    let bytes = ask(app, &viewer, Method::GET, &format!("{source}?review=true"), Body::empty()).await?;
     let (patch, cut) = (&String::from_utf8_lossy(&bytes), bytes.len() > MOST_BYTES);
     render(DiffPage { frame: Frame::new(app, viewer, "sessions").await?, session, turn, source, patch, cut, conflict })
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tokio::io::AsyncReadExt;
-use tollgate_effects::{Conflict, Diff, DiffStyle, ListTurns, Scope, TurnSummary, Undo, Undone};
+use tollgate_effects::{Conflict, Diff, DiffStyle, ListTurns, Scope, Summary, TurnSummary, Undo, Undone};
 use tollgate_sandbox::{Stream, pipe};
 use uuid::Uuid;
 
@@ -13,10 +13,7 @@ use super::{
     tracker::{Tracker, UNNAMED_TURN},
 };
 use crate::{
-    model::{
-        Error, NewEvent, Result, TurnId,
-        effect::{Changes, UndoResult},
-    },
+    model::{Error, NewEvent, Result, TurnId, effect::UndoResult},
     worker::{Download, LiveSession, jobs},
 };
 
@@ -30,8 +27,8 @@ pub async fn diff(session: &Arc<LiveSession>, turn: Option<&TurnId>) -> Result<D
     session.download(diff_job(session, turn, DiffStyle::Patch).await?).await
 }
 
-/// For a person, and of bounded length.
-pub async fn review_diff(session: &Arc<LiveSession>, turn: Option<&TurnId>) -> Result<(Changes, String)> {
+/// For a person, and of bounded length. It begins with the names of the files that it leaves out.
+pub async fn review_diff(session: &Arc<LiveSession>, turn: Option<&TurnId>) -> Result<String> {
     let max_bytes = session.worker.config.effects.max_diff_bytes();
     let job = diff_job(session, turn, DiffStyle::Review { max_bytes }).await?;
     let (reader, writer) = pipe().map_err(Error::internal)?;
@@ -39,7 +36,11 @@ pub async fn review_diff(session: &Arc<LiveSession>, turn: Option<&TurnId>) -> R
     let view = session.workspace.service_view().await?;
     let (summary, read) = tokio::join!(jobs::run(&view, job, vec![writer]), reader.read_to_end(&mut text));
     read.map_err(Error::internal)?;
-    Ok((summary?.into(), String::from_utf8_lossy(&text).into_owned()))
+    let Summary { files, omitted, .. } = summary?;
+    let named = files.iter().filter(|file| file.omitted).map(|file| format!("# {:?}\n", file.path));
+    let heading =
+        (omitted > 0).then(|| format!("# Left out, for length or because their bytes were not kept: {omitted}\n"));
+    Ok(heading.into_iter().chain(named).collect::<String>() + &String::from_utf8_lossy(&text))
 }
 
 async fn diff_job(session: &Arc<LiveSession>, turn: Option<&TurnId>, style: DiffStyle) -> Result<Diff> {
