@@ -86,6 +86,7 @@ async fn a_parents_grants_mode_and_revocations_reach_its_children_and_not_the_re
     assert_eq!(call.status(), "rejected");
 
     parent.agent.patch(&parent.path(""), json!({"approval_mode": "always"})).await.expect(200);
+    child.agent.patch(&child.path(""), json!({"approval_mode": "never"})).await.expect(409);
     assert_eq!(child.sh("touch c").await.status(), "rejected");
 }
 

@@ -115,3 +115,12 @@ async fn a_nested_call_with_huge_arguments_fails_its_script() {
     let (status, text) = outcome(&app.unasked_session().await, source).await;
     assert!(status == "Script failed" && text.contains("over 262144 bytes"), "{status}: {text}");
 }
+
+#[tokio::test]
+async fn a_script_that_has_yielded_does_not_stop_rehearsals() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({"approval_mode": "on_change"})).await;
+    let waiting = "// @exec: {\"yield_time_ms\": 1}\nawait new Promise((done) => setTimeout(done, 100000))";
+    assert!(session.call(script(waiting)).await["result"]["cell_id"].is_string());
+    assert_eq!(session.ask(sh("touch a")).await.1["kind"], "effect");
+}

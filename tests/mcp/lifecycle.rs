@@ -155,3 +155,14 @@ async fn suspending_a_session_ends_its_servers_and_keeps_their_files_until_it_is
     let names = std::fs::read_dir(app.data_dir().join("sessions")).unwrap().map(|entry| entry.unwrap().file_name());
     assert_eq!(names.filter(|name| name.to_string_lossy().contains(&session.id)).count(), 0);
 }
+
+#[tokio::test]
+async fn a_server_that_keeps_crashing_is_restarted_ever_more_slowly() {
+    let (_app, session) = serving(&scripted("s", json!({"tools": ["crash"]}), "")).await;
+    let started = std::time::Instant::now();
+    for _ in 0..5 {
+        assert_says(&session.tool("mcp__s__crash", json!({})).await, "failed", "exited with status 7");
+    }
+    assert!(started.elapsed().as_millis() >= 100 + 200 + 400 + 800);
+    assert_eq!(report(&session, "s").await["restarts"], 4);
+}

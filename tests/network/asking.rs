@@ -252,3 +252,27 @@ async fn every_connection_is_logged_with_its_bytes_and_its_verdict() {
     assert_eq!(summary(&log[0]), json!([call.id(), host_key("db.test", "tcp", mock.port), "allowed", 3, 5]));
     assert_eq!(summary(&log[1]), json!([call.id(), host_key("b.test", "http", mock.port), "denied", 0, 0]));
 }
+
+#[tokio::test]
+async fn the_time_that_setup_waits_for_a_person_does_not_count() {
+    let (app, mock) = (server("").config("[limits]\nprovision_seconds = 3").start().await, Mock::text("x").await);
+    let setup = format!("{} >fetched", curl("a.test", mock.port()));
+    let session = app.session(json!({"approval_mode": "on_escalation", "setup": setup})).await;
+    let call = session.submit(sh("cat fetched")).await;
+    wait_until("setup asks", async || !session.pending().await.is_empty()).await;
+    tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+    session.decide(&session.pending().await[0], "approved").await;
+    assert_eq!(session.finish(&call).await.stdout(), "x");
+}
+
+#[tokio::test]
+async fn deleting_the_last_team_rule_for_a_host_makes_it_ask_again() {
+    let (app, mock) = (server("").start().await, Mock::text("x").await);
+    let (session, fetch) = (session(&app).await, curl("a.test", mock.port()));
+    let rule = json!({"kind": "host", "hosts": ["a.test:*"], "action": "allow"});
+    let rule = app.admin().post("/v1/rules", rule).await.expect(201);
+    assert_eq!(session.stdout(&fetch).await, "x");
+    app.admin().delete(&format!("/v1/rules/{}", rule["id"].as_str().unwrap())).await.expect(204);
+    deciding(&session, &fetch, "denied").await;
+    assert_eq!(mock.requests().len(), 1);
+}

@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use tollgate_testkit::*;
 
-use crate::{answer, assert_says, in_mode, with_grantable_root};
+use crate::{answer, assert_says, escalated, in_mode, with_grantable_root};
 
 fn open_folder(path: &Path) {
     fs::create_dir(path).unwrap();
@@ -117,4 +117,52 @@ async fn a_path_that_the_session_hides_is_reported_and_cannot_be_asked_for() {
     assert_eq!(session.sh("cat secrets/key").await["result"]["denials"], json!([denial]));
     let request = json!({"permissions": {"file_system": {"read": ["secrets"]}}});
     assert_eq!(session.tool("request_permissions", request).await.status(), "rejected");
+}
+
+#[tokio::test]
+async fn an_unsandboxed_process_is_listed_and_ends_with_a_stop() {
+    let app = TestApp::builder().config("[sandbox]\nallow_unsandboxed = true").start().await;
+    let (session, marker) = (in_mode(&app, "on_escalation").await, unique("outside"));
+    let arguments = json!({"cmd": format!("exec -a {marker} sleep 600"), "yield_time_ms": 250,
+        "sandbox_permissions": "require_escalated", "justification": "needed"});
+    let (_, approval) = session.call_deciding(function_call("exec_command", arguments), answer("approved")).await;
+    assert_eq!(approval["needs_admin"], true);
+    let listed = async || json!(session.agent.list(&session.path("/processes")).await).to_string().contains(&marker);
+    wait_until("it is listed", listed).await;
+    session.admin.post(&session.path("/stop"), json!({})).await.expect(204);
+    wait_until("it ends", async || processes_matching(&marker).is_empty()).await;
+}
+
+#[tokio::test]
+async fn a_second_attempt_has_its_own_output_and_says_what_ended_with_it() {
+    let (app, root) = with_grantable_root("").await;
+    let session = in_mode(&app, "on_escalation").await;
+    let script = format!("seq 20000; touch {}/f && {{ sleep 600 & }}", root.display());
+    let (call, _) = session.call_deciding(sh(&script), answer("approved")).await;
+    let output = session.agent.get(&session.path(&format!("/calls/{}/output", call.id()))).await;
+    assert_eq!(output.text(), call.assert_success().stdout());
+    assert_says(call.output(), "in the background was ended");
+}
+
+#[tokio::test]
+async fn a_denial_is_reported_to_the_poll_that_sees_it() {
+    let (app, root) = with_grantable_root("").await;
+    let session = in_mode(&app, "on_escalation").await;
+    let script = format!("read line; touch {}/f", root.display());
+    let started = session.tool("exec_command", json!({"cmd": script, "stdin": true, "yield_time_ms": 250})).await;
+    let input = json!({"session_id": started["result"]["session_id"], "chars": "\n", "yield_time_ms": 30_000});
+    let call = session.tool("write_stdin", input).await;
+    assert_eq!(call["result"]["denials"][0]["path"], json!(root.join("f")), "{call}");
+    assert_says(call.output(), "request_permissions");
+}
+
+#[tokio::test]
+async fn a_session_goes_on_after_an_approved_removal_of_a_protected_path() {
+    let app = TestApp::start().await;
+    let session = in_mode(&app, "on_escalation").await;
+    session.write(".agents/notes", "").await;
+    session.write(".codex/notes", "").await;
+    session.call_deciding(escalated("rm -r .agents"), answer("approved")).await.0.assert_success();
+    assert_eq!(session.stdout("touch a; ls -A").await, ".codex\na\n");
+    session.ask(sh("touch .codex/more")).await;
 }

@@ -69,3 +69,22 @@ async fn a_model_can_be_the_guardian() {
     assert_says(&body["messages"][0]["content"], "No deploys.");
     assert_says(&body["messages"][1]["content"], "touch a");
 }
+
+#[tokio::test]
+async fn a_call_that_is_cancelled_while_the_guardian_thinks_never_starts() {
+    let thought = std::sync::Arc::new(tokio::sync::Notify::new());
+    let done = thought.clone();
+    let slow = async move || (done.notified().await, Json(json!({"decision": "approve", "rationale": "fine"}))).1;
+    let mock = Mock::start(Router::new().route("/", post(slow))).await;
+    let app = TestApp::builder().config(format!("[guardian]\nurl = {:?}", mock.url())).start().await;
+    let session = app.session(json!({})).await;
+    let call = session.submit(shell(&["touch", "made"])).await;
+    wait_until("the guardian is asked", async || !mock.requests().is_empty()).await;
+    let answer = async {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        thought.notify_one();
+    };
+    tokio::join!(session.cancel(&call), answer);
+    let call = session.finish(&call).await;
+    assert_eq!((call.status(), call["result"].get("stdout"), session.read("made").await), ("cancelled", None, None));
+}

@@ -194,3 +194,12 @@ async fn a_prompt_rule_holds_in_a_shell_that_nobody_approved() {
     assert_eq!(typed.status(), "rejected");
     assert_says(typed.output(), "run it as a command of its own");
 }
+
+#[tokio::test]
+async fn the_built_in_rules_hold_for_what_is_typed_into_a_shell() {
+    let app = TestApp::start().await;
+    let session = in_mode(&app, "on_escalation").await;
+    let started = session.tool("exec_command", json!({"cmd": "sh", "tty": true, "yield_time_ms": 250})).await;
+    let input = json!({"session_id": started["result"]["session_id"], "chars": "git push --force\n"});
+    assert_eq!(session.tool("write_stdin", input).await.status(), "rejected");
+}

@@ -12,7 +12,7 @@ async fn carve_outs_hold_in_an_attached_folder_that_the_host_keeps_changing() {
     for name in ["a/secret", ".env"] {
         fs::write(folder.join(name), "private").unwrap();
     }
-    let app = TestApp::builder().config(format!("[workspaces]\nattachable_roots = [{folder:?}]")).start().await;
+    let mut app = TestApp::builder().config(format!("[workspaces]\nattachable_roots = [{folder:?}]")).start().await;
     let filesystem = [("a", "none"), ("a/b", "write"), (".env", "none")]
         .map(|(path, access)| json!({"path": path, "access": access}));
     let settings =
@@ -36,7 +36,9 @@ async fn carve_outs_hold_in_an_attached_folder_that_the_host_keeps_changing() {
     let call = session.sh("touch x").await;
     assert!(call.output().contains(".env, which does not exist") && !folder.join("x").exists(), "{call}");
     fs::write(folder.join(".env"), "").unwrap();
-    session.stdout("touch x").await;
+    session.stdout("touch x; sleep 300 &").await;
+    app.kill();
+    assert_eq!(run(Command::new("ls").arg("-A").arg(&folder).env("LC_ALL", "C")).await, ".env\na\nx\n");
 }
 
 #[tokio::test]

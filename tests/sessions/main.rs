@@ -69,17 +69,22 @@ async fn the_longest_unused_session_makes_way_when_too_many_are_live() {
 }
 
 #[tokio::test]
-async fn retention_deletes_an_unused_session_and_spares_one_that_waits_for_a_person() {
+async fn retention_deletes_an_unused_session_and_spares_those_in_any_use() {
     let app = TestApp::builder().config("[workspaces]\nretention_seconds = 5\n").start().await;
     let waiting = app.session(json!({})).await;
     let (call, approval) = waiting.ask(sh("touch a")).await;
+    let (serving, uploading) = (app.unasked_session().await, app.unasked_session().await);
+    serving.stdout("sleep 600 &").await;
+    uploading.write("f", "").await;
     let unused = app.unasked_session().await;
     unused.stdout("touch f").await;
     let folder = app.data_dir().join("sessions").join(&unused.id);
     assert!(folder.exists());
 
-    wait_until("the folder is gone", async || !folder.exists()).await;
+    wait_until("the folder is gone", async || (uploading.write("f", "").await, !folder.exists()).1).await;
     unused.agent.get(&unused.path("")).await.expect(404);
+    serving.stdout("pgrep -x sleep").await;
+    uploading.stdout("ls f").await;
     waiting.decide(&approval, "approved").await;
     waiting.finish(&call).await.assert_success();
 }

@@ -225,3 +225,13 @@ async fn a_command_sees_the_edit_that_comes_before_it_in_a_batch() {
         assert_eq!(calls.expect(200)["data"][1]["result"]["stdout"], "ok\n");
     }
 }
+
+#[tokio::test]
+async fn a_patch_and_a_command_see_the_same_tmp() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    session.stdout("echo 1 >/tmp/k").await;
+    let patch = "*** Begin Patch\n*** Update File: /tmp/k\n-1\n+2\n*** End Patch";
+    session.call(custom_tool_call("apply_patch", patch)).await.assert_success();
+    assert_eq!(session.stdout("cat /tmp/k").await, "2\n");
+}

@@ -225,3 +225,17 @@ async fn cancelling_the_start_kills_the_process_and_cancelling_a_poll_does_not()
     assert_eq!(session.finish(&session.cancel(&poll).await).await.status(), "cancelled");
     cat.type_in("still here\n").await.sees("still here").await;
 }
+
+#[tokio::test]
+async fn a_poll_keeps_all_its_output_though_some_was_waiting() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    let script = "until [ -e go ]; do sleep .05; done; echo early; touch said; read line; seq 400000";
+    let process = Process::start(&session, json!({"cmd": script, "stdin": true})).await;
+    session.write("go", "").await;
+    session.wait_for_file("said").await;
+    let call =
+        session.tool("write_stdin", json!({"session_id": process.id, "chars": "\n", "yield_time_ms": 30_000})).await;
+    let output = session.agent.get(&session.path(&format!("/calls/{}/output", call.id()))).await.text();
+    assert!(output.starts_with("early\n1\n") && output.lines().count() == 400_001);
+}

@@ -12,6 +12,7 @@ use super::lock;
 use super::sandbox::Shared;
 use super::stream::{Stream, pipe};
 use super::view::View;
+use crate::backend::SandboxType;
 use crate::error::{Error, Result};
 use crate::limits::{CellLimits, Running};
 use crate::net::{self, Connections};
@@ -92,9 +93,9 @@ impl Cell {
         self.0.limits.watch(pid_of(&pidfd).ok_or(Error::Gone)?).map_err(|_| Error::Gone)?;
         let mut inits = lock(&self.0.inits);
         inits.retain(|init| init.is_alive());
-        let free = (0..MAX_INITS)
-            .map(|slot| slot * PID_SPAN)
-            .find(|offset| inits.iter().all(|init| init.pid_offset != *offset));
+        // A session may have an unsandboxed cell beside its own, and their processes are listed together.
+        let slots = if self.0.plan.backend == SandboxType::None { MAX_INITS - 1..MAX_INITS } else { 0..MAX_INITS - 1 };
+        let free = slots.map(|slot| slot * PID_SPAN).find(|offset| inits.iter().all(|init| init.pid_offset != *offset));
         let pid_offset = free.ok_or_else(|| Error::Refused("the session has too many views open".into()))?;
         if self.0.closed.load(Ordering::SeqCst) {
             return Err(Error::Gone);

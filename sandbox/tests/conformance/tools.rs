@@ -44,6 +44,8 @@ on_every_backend! {
             return session.denied(&scripts).await;
         }
         assert!(session.ok(&scripts.join(" && ")).await.starts_with("[4, 5]\n/tmp/case."));
+        let shared_mb: u64 = session.ok("df -m --output=size /dev/shm | tail -1").await.trim().parse().unwrap();
+        assert!(shared_mb <= tollgate_sandbox::CellSpec::new("one").limits.memory_mb);
         assert_eq!(session.ok("whoami; uname -n").await, "agent\ntollgate\n");
         assert_eq!(host.open(tollgate_sandbox::CellSpec::new("two")).await.ok("ls -A /tmp").await, "");
     }
@@ -56,6 +58,10 @@ on_every_backend! {
             return session.denied(&[tcp, unix]).await;
         }
         session.ok(&format!("{tcp} && {unix}")).await;
+        let holder = r#"python3 -c 'import socket, time; l = socket.create_server(("", 8124)); open("up", "w"); time.sleep(60)'"#;
+        let listen = format!("{holder} & until [ -e up ]; do kill -0 $! || exit; sleep .02; done");
+        session.ok(&listen).await;
+        host.open(tollgate_sandbox::CellSpec::new("two")).await.ok(&listen).await;
     }
 
     async fn path_is_searched_as_given_and_holds_our_own_names(host: Host) {

@@ -88,14 +88,21 @@ fn tolerated(findings: &[Finding<'_>], mode: AskForApproval) -> Safety {
     }
 }
 
+/// The built-in rules give way to any rule that allows the part.
+pub(crate) fn restrictions<'a>(rules: &[&'a RuleSet], part: &'a Part) -> Vec<Hit<'a>> {
+    let mut hits: Vec<Hit<'a>> = rules.iter().flat_map(|set| set.restrictions(part)).collect();
+    let mut built_in =
+        RuleSet::built_in().restrictions(part).filter(|hit| hit.certainty == Certainty::Certain).peekable();
+    if built_in.peek().is_some() && rules.iter().all(|set| set.allowance(part).is_none()) {
+        hits.extend(built_in);
+    }
+    hits
+}
+
 impl<'a> Finding<'a> {
     fn new(part: &'a Part, whole: Option<&'a str>, stays_put: bool, context: &Context<'a>) -> Self {
         let allowance = context.rules.iter().find_map(|set| set.allowance(part));
-        let mut restrictions: Vec<Hit<'_>> = context.rules.iter().flat_map(|set| set.restrictions(part)).collect();
-        if allowance.is_none() {
-            restrictions
-                .extend(RuleSet::built_in().restrictions(part).filter(|hit| hit.certainty == Certainty::Certain));
-        }
+        let mut restrictions = restrictions(context.rules, part);
         restrictions.sort_by_key(|hit| std::cmp::Reverse((hit.forbids(), hit.rule.reviewers, hit.rule.prefix.len())));
 
         // What a bare shell or interpreter does depends on what it is fed, which its words do not show.

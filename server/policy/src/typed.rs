@@ -1,6 +1,7 @@
 //! Applies rules to text that is typed into a running shell.
 
 use crate::RuleSet;
+use crate::check::restrictions;
 use crate::rules::Certainty;
 use crate::shell::{Script, shorten};
 
@@ -54,7 +55,7 @@ impl TypedInput {
             if script.too_deep {
                 return Err("input rejected: it is too long or nested too deeply to check".to_owned());
             }
-            let hits = script.parts.iter().flat_map(|part| rules.iter().flat_map(|set| set.restrictions(part)));
+            let hits = script.parts.iter().flat_map(|part| restrictions(rules, part));
             let command = shorten(source.trim());
             match hits.filter(|hit| hit.certainty == Certainty::Certain).max_by_key(|hit| hit.forbids()) {
                 Some(hit) if hit.forbids() => return Err(hit.refusal(&command)),

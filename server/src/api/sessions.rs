@@ -157,6 +157,9 @@ pub(super) async fn change(
     Json(SessionPatch { approval_mode }): Json<SessionPatch>,
 ) -> Result<axum::Json<Session>> {
     caller.require(Permission::Submit)?;
+    if !session.ancestors.is_empty() {
+        return Err(Error::Conflict("a sub-agent has its parent's approval mode; change that".into()));
+    }
     for profile in [&session.settings.profile, &caller.profile] {
         app.config.profile(profile.as_deref().or(session.settings.profile.as_deref()))?.check_mode(approval_mode)?;
     }

@@ -1,7 +1,7 @@
 //! Runs a command in a throwaway cell, on overlays, and gives either its true effect or none.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::{Duration, SystemTime},
 };
 
@@ -72,7 +72,9 @@ async fn obstacle(session: &Arc<LiveSession>, action: &CommandAction) -> Result<
     session.worker.check_disk()?;
     // This also mends whatever a kill left half-written, before an overlay shows it.
     session.workspace.service_view().await?;
-    let processes = session.processes().await?;
+    let mut processes = session.processes().await?;
+    processes
+        .retain(|it| session.workspace.origin(it.tag).is_none_or(|origin| !origin.is_script.load(Ordering::Relaxed)));
     // A known-safe call that runs alongside can neither write nor be talked to.
     let is_running = |tag| session.workspace.origin(tag).is_none_or(|origin| origin.call().is_some());
     let only_reading = !Tracker::of(session).has_calls() && processes.iter().all(|process| is_running(process.tag));

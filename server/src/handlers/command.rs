@@ -120,7 +120,7 @@ pub async fn collect(call: &LiveCall, mut process: Process, timeout: Duration, c
     let control = process.child.control();
     let mut stop = pin!(async {
         tokio::select! {
-            () = call.elapse(timeout) => Outcome::TimedOut,
+            () = call.origin.clock.elapse(timeout) => Outcome::TimedOut,
             () = call.cancel.cancelled() => Outcome::Cancelled,
         }
     });
@@ -150,7 +150,9 @@ pub async fn collect(call: &LiveCall, mut process: Process, timeout: Duration, c
     }
     let mut notes = Vec::new();
     let outcome = match (stopped, exit) {
-        (None, Some(exit)) => outcome_of(exit, |text| keep(OutputStream::Stderr, text.as_bytes()), &mut notes),
+        (None, Some(exit)) => {
+            outcome_of(&process, exit, |text| keep(OutputStream::Stderr, text.as_bytes()), &mut notes)
+        }
         (stopped, _) => stopped.unwrap_or(Outcome::Cancelled),
     };
     let [stdout, stderr] = kept.map(|mut stream| stream.finish());
@@ -158,8 +160,14 @@ pub async fn collect(call: &LiveCall, mut process: Process, timeout: Duration, c
 }
 
 /// `complain` takes what a shell would have printed had the program not started.
-pub fn outcome_of(exit: Exit, complain: impl FnOnce(&str), notes: &mut Vec<String>) -> Outcome {
-    if exit.processes_remain {
+pub fn outcome_of(process: &Process, exit: Exit, complain: impl FnOnce(&str), notes: &mut Vec<String>) -> Outcome {
+    if exit.processes_remain && process.is_widened {
+        notes.push(
+            "What this command left in the background was ended, since wider rights last only as long as the command. \
+             To keep it running, start it in the foreground with exec_command."
+                .into(),
+        );
+    } else if exit.processes_remain {
         notes.push("A process that this command started is still running in the background.".into());
     }
     notes.extend(exit.breach.map(|breach| breach.to_string()));

@@ -16,7 +16,7 @@ mod terminal;
 mod text_editor;
 mod update_plan;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 pub use registry::ToolRegistry;
@@ -26,7 +26,7 @@ use tollgate_policy::ExecApprovalRequirement;
 use tollgate_tools::{FunctionCallError, PlannedTool, ToolOutput, ToolRegistryPlan, args};
 
 use crate::{
-    model::{Action, Approval, Confinement, Decider, Error, Footprint, Result, ToolAction},
+    model::{Action, Approval, CommandAction, Confinement, Decider, Error, Footprint, Result, ToolAction},
     worker::{LiveCall, LiveSession},
 };
 
@@ -120,3 +120,7 @@ impl ToolInvocation {
         })
     }
 }
+
+/// In a call's slots: the command of an earlier call, whose output this one returns.
+#[derive(Default)]
+pub struct Continued(pub OnceLock<Arc<CommandAction>>);

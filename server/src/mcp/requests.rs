@@ -110,7 +110,7 @@ impl McpServer {
         };
         let expired = async {
             match call {
-                Some(call) => call.elapse(limit).await,
+                Some(call) => call.origin.clock.elapse(limit).await,
                 None => sleep(limit).await,
             }
         };

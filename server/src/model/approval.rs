@@ -173,3 +173,10 @@ text_enum!(DecisionName {
     Denied = "denied",
     Abort = "abort",
 });
+
+impl Approval {
+    /// Its answer also cancels the session's other calls.
+    pub fn aborts(&self) -> bool {
+        self.answer.as_ref().is_some_and(|answer| answer.given.decision == ReviewDecision::Abort)
+    }
+}

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use tollgate_policy::ReviewDecision;
 
 use super::{
     assess::{Ask, Assessment},
@@ -146,7 +145,7 @@ impl Drive {
                 let who = if answer.by.kind == DeciderKind::Guardian { "automatic review" } else { "user" };
                 let mut text = format!("{what} rejected by {who}");
                 text.extend(answer.given.reason.iter().map(|reason| format!(": {reason}")));
-                if answer.given.decision == ReviewDecision::Abort {
+                if approval.aborts() {
                     self.session.abort(approval);
                     text.push_str("\nThe user aborted this turn. Stop, and wait for their instructions.");
                 }

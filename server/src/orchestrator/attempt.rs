@@ -47,7 +47,13 @@ impl Drive {
         // Such a handler does nothing but start a process, so that can be made ready while the attempt is committed.
         let is_plain = matches!((&cleared.action, &cleared.confinement), (Action::Command(_), Confinement::Normal));
         let hold = (is_plain && handler.is_stateless()).then(|| invocation.call.origin.hold_back());
-        self.attempt_holding(hold, footprint, versions, work).await
+        let output = self.attempt_holding(hold, footprint, versions, work).await;
+        if matches!(cleared.confinement, Confinement::Widened(_))
+            && let Err(error) = self.session.stop_protecting_removed().await
+        {
+            tracing::debug!(%error, "cannot look for protected paths that a call removed");
+        }
+        output
     }
 
     /// `work` starts only if `versions` are still current and this node holds its lease.
@@ -85,6 +91,10 @@ impl Drive {
             begun = begin => begun?,
             never = work.as_mut().then(|()| pending()), if hold.is_some() => never,
         };
+        // The guardian, the commit and a checkpoint all take time.
+        if call.cancel.is_cancelled() {
+            return Err(Stop::Cancelled);
+        }
         hold.into_iter().for_each(HoldBack::release);
 
         let (done, failed) = (CancellationToken::new(), CancellationToken::new());

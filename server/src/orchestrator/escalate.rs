@@ -10,7 +10,7 @@ use super::{
     hooks,
 };
 use crate::{
-    handlers::{ToolHandler, ToolInvocation},
+    handlers::{Continued, ToolHandler, ToolInvocation},
     model::{Action, CommandAction, DeciderKind, FirstAttempt, Question, Rights},
 };
 
@@ -26,7 +26,13 @@ pub(super) async fn if_denied(
     action: Action,
     mut output: ToolOutput,
 ) -> Result<ToolOutput, Stop> {
-    let Action::Command(mut action) = action else { return Ok(output) };
+    let Action::Command(mut action) = action else {
+        // It is too late to start that command again, but the model is told how to ask.
+        if let Some(earlier) = invocation.call.slots.get::<Continued>().0.get() {
+            report(invocation, &denied(drive, invocation, earlier, &output).await);
+        }
+        return Ok(output);
+    };
     let denials = denied(drive, invocation, &action, &output).await;
     let mut wanted = Rights::default();
     denials.iter().flat_map(|denial| &denial.widening).for_each(|rights| wanted.extend(rights));
@@ -84,6 +90,7 @@ async fn try_again(
     for _ in 0..MOST_ROUNDS {
         let assess = |facts: &_, _: &_| assess::second_attempt(session, facts, mode, action, first);
         let (cleared, versions) = drive.clear(Action::Command(action.clone()), assess).await?;
+        drive.call.discard_output();
         match drive.run(handler, invocation, &cleared, versions).await {
             Err(Stop::Again) => drive.end_attempt(None).await?,
             settled => return settled,

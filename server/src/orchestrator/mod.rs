@@ -20,7 +20,6 @@ pub use recover::interrupt_abandoned;
 pub use rehearse::preview;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use tollgate_policy::ReviewDecision;
 use tollgate_tools::{ToolCall, parse_call};
 
 use self::drive::Drive;
@@ -148,7 +147,7 @@ impl ToolOrchestrator {
         let mut feed = self.worker.store.bus.approvals();
         loop {
             if let Some(approval) = feed.next().await
-                && approval.answer.as_ref().is_some_and(|answer| answer.given.decision == ReviewDecision::Abort)
+                && approval.aborts()
                 && let Some(session) = self.worker.live(approval.session_id)
             {
                 session.abort(&approval);

@@ -9,7 +9,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tollgate_policy::AskForApproval;
 use tollgate_tools::ToolCall;
@@ -34,7 +34,7 @@ pub struct LiveCall {
     /// What a handler keeps between resolving and running.
     pub slots: Slots,
     pub progress: watch::Sender<Progress>,
-    holds: watch::Sender<usize>,
+    holds: Mutex<usize>,
     /// Orders the writes of `hold` and its release.
     showing: tokio::sync::Mutex<()>,
     events: Mutex<Vec<NewEvent>>,
@@ -50,7 +50,7 @@ pub struct Progress {
     pub refused: Option<Error>,
 }
 
-/// While one lives, the call shows `awaiting_approval` and its time-out stands still.
+/// While one lives, the call shows `awaiting_approval`.
 pub struct Hold(Arc<LiveCall>);
 
 static TAGS: AtomicU64 = AtomicU64::new(1);
@@ -73,7 +73,7 @@ impl LiveCall {
             output: LiveOutput::new(session, &call.call_id),
             slots: Slots::default(),
             progress: watch::Sender::new(Progress { call, stored: false, refused: None }),
-            holds: watch::Sender::new(0),
+            holds: Mutex::new(0),
             showing: tokio::sync::Mutex::new(()),
             events: Mutex::default(),
             store: session.worker.store.clone(),
@@ -141,8 +141,8 @@ impl LiveCall {
     }
 
     fn change_holds(self: &Arc<Self>, change: impl FnOnce(&mut usize)) {
-        self.holds.send_modify(change);
-        let status = |call: &Self| match *call.holds.borrow() {
+        change(&mut self.holds.lock());
+        let status = |call: &Self| match *call.holds.lock() {
             0 => CallStatus::Running,
             _ => CallStatus::AwaitingApproval,
         };
@@ -160,19 +160,6 @@ impl LiveCall {
                 tracing::error!(%error, "cannot store a call's status");
             }
         });
-    }
-
-    /// Sleeps for `length`, not counting the time that the call is held.
-    pub async fn elapse(&self, mut length: Duration) {
-        let mut holds = self.holds.subscribe();
-        loop {
-            let _ = holds.wait_for(|holds| *holds == 0).await;
-            let since = Instant::now();
-            if tokio::time::timeout(length, holds.wait_for(|holds| *holds > 0)).await.is_err() {
-                return;
-            }
-            length = length.saturating_sub(since.elapsed());
-        }
     }
 }
 

@@ -13,17 +13,27 @@ use crate::model::{Error, NewEvent, Result, SessionId};
 impl LiveSession {
     /// The commands that run in the session's cell.
     pub async fn processes(&self) -> Result<Vec<tollgate_sandbox::Process>> {
-        match self.workspace.cell().await {
-            Some(cell) => Ok(cell.processes().await?),
-            None => Ok(Vec::new()),
+        let mut all = Vec::new();
+        for cell in self.workspace.cells().await {
+            all.extend(cell.processes().await?);
         }
+        Ok(all)
     }
 
     pub async fn kill(&self, pid: i32) -> Result<()> {
-        match self.workspace.cell().await {
-            Some(cell) if cell.kill(pid).await? => Ok(()),
-            _ => Err(Error::no_such("process", pid)),
+        for cell in self.workspace.cells().await {
+            if cell.kill(pid).await? {
+                return Ok(());
+            }
         }
+        Err(Error::no_such("process", pid))
+    }
+
+    /// Uploads, downloads and background processes leave no event, so the store cannot tell.
+    async fn was_used_within(&self, time: Duration) -> bool {
+        !self.calls().is_empty()
+            || self.used_at.lock().elapsed() < time
+            || self.processes().await.is_ok_and(|processes| !processes.is_empty())
     }
 
     /// Leaves those of the other agents in the workspace.
@@ -80,10 +90,11 @@ impl Worker {
     pub async fn tidy(&self) -> Result<()> {
         let workspaces = &self.config.workspaces;
         self.suspend(Duration::from_secs(workspaces.idle_seconds), usize::MAX).await;
-        let Some(retention) = workspaces.retention_seconds else { return Ok(()) };
-        for id in self.store.unused_sessions(self.lease.holder.id, Duration::from_secs(retention)).await? {
-            if self.live(id).is_none_or(|session| session.calls().is_empty()) {
-                self.delete(id, "retention").await?;
+        let Some(retention) = workspaces.retention_seconds.map(Duration::from_secs) else { return Ok(()) };
+        for id in self.store.unused_sessions(self.lease.holder.id, retention).await? {
+            match self.live(id) {
+                Some(session) if session.was_used_within(retention).await => {}
+                _ => self.delete(id, "retention").await?,
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 mod call;
 mod ceiling;
+mod clock;
 mod clone;
 mod create;
 mod idle;

@@ -6,7 +6,7 @@ use std::{
     os::{fd::OwnedFd, unix::fs::FileExt},
     sync::{
         Arc, Weak,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
 };
 
@@ -18,7 +18,7 @@ use tollgate_files::Recover;
 use tollgate_patch::{COMMAND_JOURNAL, JOURNAL_LOG};
 use tollgate_sandbox::{Child, Command, Exit, Io, View};
 
-use super::{LiveCall, LiveSession, Slots, Workspace, jobs};
+use super::{LiveCall, LiveSession, Slots, Workspace, clock::Clock, jobs};
 use crate::model::{CallId, CommandAction, Confinement, Error, Result, SessionId};
 
 const MOST_DENIALS: usize = 32;
@@ -35,6 +35,9 @@ pub struct Origin {
     pub command_line: Mutex<String>,
     /// While it is set, the call's commands start in this view of a throwaway cell.
     pub rehearsal: Mutex<Option<Arc<View>>>,
+    pub clock: Clock,
+    /// Its process runs a code-mode script, which acts only through calls of its own.
+    pub is_script: AtomicBool,
     /// What higher layers keep for as long as the call's processes last.
     pub slots: Slots,
     /// Until it is cancelled, the call's next command is made ready but not executed.
@@ -53,6 +56,8 @@ impl Origin {
             submitted_by,
             command_line: Mutex::default(),
             rehearsal: Mutex::default(),
+            clock: Clock::default(),
+            is_script: AtomicBool::new(false),
             slots: Slots::default(),
             held_back: Mutex::default(),
             running: Arc::default(),
@@ -134,6 +139,8 @@ pub struct Process {
     leaves_processes: bool,
     running: Option<Counted>,
     in_normal_view: bool,
+    /// What it leaves in the background ends with it.
+    pub is_widened: bool,
 }
 
 impl Process {
@@ -216,6 +223,7 @@ impl LiveSession {
         let command = Command { wait_for, ..self.command(origin, action, io, extra)? };
         let mut process = self.launch(view, origin, command).await?;
         process.in_normal_view = *confinement == Confinement::Normal;
+        process.is_widened = matches!(confinement, Confinement::Widened(_));
         Ok(process)
     }
 
@@ -242,6 +250,7 @@ impl LiveSession {
             leaves_processes: false,
             running,
             in_normal_view: false,
+            is_widened: false,
         })
     }
 }

@@ -52,7 +52,26 @@ impl LiveSession {
             return Ok(());
         }
         protected.extend(arrived);
-        let change = SessionChange { protected: Some(&protected), ..SessionChange::default() };
+        self.protect(&protected).await
+    }
+
+    /// For after a call with wider rights. A protected path that is missing would refuse every later call.
+    pub async fn stop_protecting_removed(&self) -> Result<()> {
+        let protected = self.standing().await?.session.protected.clone();
+        if protected.is_empty() {
+            return Ok(());
+        }
+        // The inspection also finds a link that leads nowhere.
+        let (found, located) = (self.workspace.inspect().await?.paths, self.locate(protected.clone()).await?);
+        let remaining = protected.iter().zip(located).filter(|(path, located)| {
+            found.contains(path) || located.as_ref().is_none_or(|located| located.existing == located.real)
+        });
+        let remaining: Vec<_> = remaining.map(|(path, _)| path.clone()).collect();
+        if remaining.len() == protected.len() { Ok(()) } else { self.protect(&remaining).await }
+    }
+
+    async fn protect(&self, paths: &[PathBuf]) -> Result<()> {
+        let change = SessionChange { protected: Some(paths), ..SessionChange::default() };
         self.worker.store.change_session(self.workspace.id, &change).await
     }
 }

@@ -145,7 +145,7 @@ impl LiveSession {
         let mut stream = process.child.stdout.take().ok_or_else(|| Error::internal("a command has no output"))?;
         let (mut output, mut chunk) = (CaptureBuffer::new(REASON_BYTES), vec![0; 16 << 10]);
         let limit = self.worker.config.limits.provision_seconds;
-        let mut deadline = std::pin::pin!(tokio::time::sleep(std::time::Duration::from_secs(limit)));
+        let mut deadline = std::pin::pin!(origin.clock.elapse(std::time::Duration::from_secs(limit)));
         let exit = loop {
             tokio::select! {
                 Ok(length @ 1..) = stream.read(&mut chunk) => output.push(&chunk[..length]),

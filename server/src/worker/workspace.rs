@@ -136,9 +136,10 @@ impl Workspace {
         self.stop().await;
     }
 
-    /// The cell, if one is running.
-    pub async fn cell(&self) -> Option<Cell> {
-        self.state.lock().await.cell.clone().filter(Cell::is_alive)
+    /// The cells that are running.
+    pub(super) async fn cells(&self) -> Vec<Cell> {
+        let state = self.state.lock().await;
+        state.cell.iter().chain(&state.unsandboxed).filter(|cell| cell.is_alive()).cloned().collect()
     }
 
     /// Starts the cell ahead of the first call, which reports any failure.

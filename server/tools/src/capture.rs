@@ -23,7 +23,7 @@ impl Captured {
     pub fn text(&self) -> Cow<'_, str> {
         match self.omitted_bytes {
             0 => Cow::Borrowed(&self.head),
-            omitted => Cow::Owned(format!("{}\n... {omitted} bytes omitted ...\n{}", self.head, self.tail)),
+            omitted => Cow::Owned(format!("{}{}{}", self.head, gap(omitted), self.tail)),
         }
     }
 
@@ -70,8 +70,11 @@ impl CaptureBuffer {
         self.tail.extend(kept);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.head.is_empty()
+    /// What came since the last drain, left in place, with a mark where bytes were omitted.
+    pub fn so_far(&self) -> Vec<u8> {
+        let (front, back) = self.tail.as_slices();
+        let gap = if self.omitted_bytes == 0 { String::new() } else { gap(self.omitted_bytes) };
+        [&self.head, gap.as_bytes(), front, back].concat()
     }
 
     /// Every byte ever pushed, drained or not.
@@ -113,6 +116,10 @@ pub fn complete_prefix(bytes: &[u8]) -> usize {
     let last_start = (bytes.len().saturating_sub(MAX_PARTIAL)..bytes.len()).rfind(|at| !is_continuation(bytes[*at]));
     let is_unfinished = |at: &usize| str::from_utf8(&bytes[*at..]).is_err_and(|error| error.error_len().is_none());
     last_start.filter(is_unfinished).unwrap_or(bytes.len())
+}
+
+fn gap(omitted: u64) -> String {
+    format!("\n... {omitted} bytes omitted ...\n")
 }
 
 fn is_continuation(byte: u8) -> bool {

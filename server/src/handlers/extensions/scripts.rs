@@ -1,6 +1,6 @@
 //! `exec` and `wait`. A script has no rights of its own, so only the calls that it makes are decided on.
 
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Weak, atomic::Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -38,6 +38,7 @@ impl ToolHandler for Exec {
             env: session.worker.sandbox.environment(&session.workspace.spec()),
             ..CommandAction::default()
         };
+        call.origin.is_script.store(true, Ordering::Relaxed);
         let runner =
             session.spawn(&call.origin, &runner, &Confinement::ReadOnly, Io::Pipes { stdin: true }, Vec::new()).await?;
         let caller =

@@ -18,7 +18,7 @@ use tollgate_tools::{FunctionCallError, Outcome, ToolOutput, args};
 
 use self::running::{INTERRUPT, Running};
 use super::{
-    Cleared, HandlerError, ToolHandler, ToolInvocation,
+    Cleared, Continued, HandlerError, ToolHandler, ToolInvocation,
     command::{self, Request},
     patch,
 };
@@ -144,6 +144,7 @@ impl ToolHandler for WriteStdin {
         let until = deadline(started, yield_time_ms.unwrap_or(0), if is_poll { 5000..=300_000 } else { 250..=30_000 });
 
         running.attend(call);
+        let _ = call.slots.get::<Continued>().0.set(running.action.clone());
         let notes = if is_poll { Vec::new() } else { running.write(session, &chars, close_stdin).await? };
         running.ends_by(until).await;
         let output = running.report(call, Outcome::Running { session_id }, started);

@@ -16,7 +16,7 @@ use tollgate_tools::{CaptureBuffer, Captured, CommandRun, FunctionCallError, Out
 use crate::{
     handlers::Cleared,
     handlers::{command::outcome_of, pipe::Pipe},
-    model::{CommandAction, Confinement, DeciderKind, OutputStream},
+    model::{CommandAction, DeciderKind, OutputStream},
     worker::{LiveCall, LiveSession, Origin, Process},
 };
 
@@ -30,6 +30,7 @@ const STALL: Duration = Duration::from_secs(5);
 const FLOOD_PAUSE: Duration = Duration::from_millis(1);
 
 pub(super) struct Running {
+    pub action: Arc<CommandAction>,
     pub is_widened: bool,
     tty: bool,
     control: Control,
@@ -70,7 +71,8 @@ impl Running {
         let typed = is_shell.then(|| TypedInput::new(is_approved));
         let unread = CaptureBuffer::new(capacity);
         let running = Arc::new(Self {
-            is_widened: matches!(cleared.confinement, Confinement::Widened(_)),
+            is_widened: process.is_widened,
+            action: Arc::new(action.clone()),
             tty,
             control: process.child.control(),
             origin: process.origin.clone(),
@@ -107,7 +109,7 @@ impl Running {
         let outcome = match exit {
             Some(exit) => {
                 process.mend_after(&exit).await;
-                outcome_of(exit, |text| _ = self.gather(text.as_bytes()), &mut notes)
+                outcome_of(&process, exit, |text| _ = self.gather(text.as_bytes()), &mut notes)
             }
             None => {
                 notes.push("The process ended with its sandbox.".into());
@@ -133,12 +135,11 @@ impl Running {
         None
     }
 
-    /// Makes new output `call`'s live output, unless older output has to go first.
+    /// Makes what is unread, and what follows it, `call`'s live output.
     pub fn attend(&self, call: &Arc<LiveCall>) {
         let mut state = self.state.lock();
-        if state.unread.is_empty() {
-            state.attending = Arc::downgrade(call);
-        }
+        call.output.push(OutputStream::Stdout, &state.unread.so_far());
+        state.attending = Arc::downgrade(call);
     }
 
     pub fn has_ended(&self) -> bool {
@@ -159,8 +160,8 @@ impl Running {
         let mut state = self.state.lock();
         let stdout = if state.outcome.is_some() { state.unread.finish() } else { state.unread.drain() };
         state.unread_bytes = 0;
-        if !std::mem::take(&mut state.attending).ptr_eq(&Arc::downgrade(call)) {
-            call.output.push(OutputStream::Stdout, stdout.text().as_bytes());
+        if state.attending.ptr_eq(&Arc::downgrade(call)) {
+            state.attending = Weak::new();
         }
         for (fact, text) in self.origin.take_denials() {
             call.origin.deny(fact, text);

@@ -104,7 +104,7 @@ pub async fn join(
             });
         (open.stage.clone(), party)
     };
-    let mut _hold = None;
+    let (_pause, mut _hold) = (origin.clock.pause(), None);
     loop {
         let now = stage.borrow_and_update().clone();
         match now {
@@ -138,6 +138,10 @@ impl Inquiry {
                 return Ok((None, None));
             }
             let approval = self.answered(&first, reason).await?;
+            // The orchestrator hears of an abort by a hint, which may be lost.
+            if approval.aborts() {
+                self.session.upgrade().inspect(|session| session.abort(&approval));
+            }
             let overtaken = approval.status == ApprovalStatus::Withdrawn && self.listed().await?.0.is_some();
             let verdict = verdict(&approval).filter(|_| !overtaken);
             // With nobody left to use it, "once" stays in the store for the next call to try.

@@ -26,5 +26,5 @@ fn a_character_split_between_drains_arrives_whole() {
     buffer.push(b"\xA9\xFF\0z\xE2");
     assert_eq!(buffer.drain().text(), "é\u{FFFD}\0z");
     assert_eq!(buffer.finish().text(), "\u{FFFD}");
-    assert!(buffer.is_empty());
+    assert!(buffer.so_far().is_empty());
 }
