@@ -23,13 +23,15 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
 async fn output(table: &mut Table, megabytes: usize) {
     let app = server().await;
     let session = prepared_session(&app).await;
-    let script = format!("head -c {megabytes}MB /dev/zero");
     // A result of full size, so that only what grows with the output is left to show.
     median(5, async || session.stdout(&format!("head -c {}kB /dev/zero", megabytes * 20)).await).await;
     let before = kib(app.pid(), "status", "VmHWM:");
-    let ours = median(5, async || session.stdout(&script).await).await;
-    let piped = median(5, async || peers::spawn(&["sh", "-c", &format!("{script} | cat >/dev/null")])).await;
-    table.time(format!("{megabytes} MB of output"), ours, "a pipe to /dev/null", piped);
+    for (kind, source) in [("NUL bytes", "</dev/zero"), ("text", "yes 'a line of a build log' |")] {
+        let script = format!("{source} head -c {megabytes}MB");
+        let ours = median(5, async || session.stdout(&script).await).await;
+        let piped = median(5, async || peers::spawn(&["sh", "-c", &format!("{script} | cat >/dev/null")])).await;
+        table.time(format!("{megabytes} MB of {kind}"), ours, "a pipe to /dev/null", piped);
+    }
     let after = kib(app.pid(), "status", "VmHWM:");
     let (ours, baseline) =
         (format!("{:.0} MiB", after / MIB), format!("{:.0} MiB (after a fiftieth of it)", before / MIB));
