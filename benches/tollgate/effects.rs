@@ -23,7 +23,9 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
     let config = format!("[workspaces]\nattachable_roots = [{root:?}]");
     let app = TestApp::builder().private_cluster().config(&config).start().await;
     let (small, large) = (tree(&root, 100)?, tree(&root, scale.pick(100_000, 300))?);
-    let rounds = scale.pick(100, 3);
+    // Or the kernel would write the new files out in the middle of the measurement.
+    tollgate_testkit::run(Command::new("sync").arg("--file-system").arg(&root)).await;
+    let rounds = scale.pick(400, 3);
     let mut table = Table::new("Effects");
 
     rehearsal(&app, &small, IDLE, "", rounds, &mut table).await;
