@@ -91,8 +91,7 @@ impl Job for Keep {
     fn run(self, _: Vec<OwnedFd>) -> Result<(), JobError> {
         let (scope, scratch) = (&self.scope, Scratch::compile(&self.scope.scratch)?);
         let paths = self.paths.iter().filter_map(|path| RelPath::beneath(&scope.workspace, path));
-        let with_folders = |path: RelPath| path.parents().chain([path.clone()]).collect::<Vec<_>>();
-        let kept: Vec<_> = paths.flat_map(with_folders).filter(|path| scratch.covers(path, true)).collect();
+        let kept: Vec<_> = paths.flat_map(|path| with_scratch_folders(path, &scratch)).collect();
         Store::with(scope, |store| {
             if !store.is_started() || kept.iter().all(|path| store.state.kept.contains(path)) {
                 return Ok(());
@@ -136,12 +135,9 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
     };
     let mut scan = scan_with(store, &adopted)?;
 
-    // A file that came in a scratch folder and is gone may have been moved, so what is new in that folder is kept too.
-    let gone = scan.differing.iter().filter(|(path, found)| found.is_none() && store.state.kept.contains(path));
-    let folders: HashSet<_> = gone.filter_map(|(path, _)| path.parents().find(|it| scratch.covers(it, true))).collect();
-    if !folders.is_empty() {
-        let arrived = arrivals(scope, scratch, &tree, store.state.since - TICK.as_nanos() as i64)?.into_iter();
-        adopted.extend(arrived.filter(|path| path.parents().any(|parent| folders.contains(&parent))));
+    let moved = moved(store, scope, scratch, &tree, &scan.differing)?;
+    if !moved.is_empty() {
+        adopted.extend(moved);
         scan = scan_with(store, &adopted)?;
     }
 
@@ -169,7 +165,11 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
                 listed.clear();
                 continue;
             };
-            known = Some(Known { stamp: stamp.settled(now).filter(|_| !entry.is_folder()), entry });
+            known = Some(Known {
+                stamp: stamp.settled(now).filter(|_| !entry.is_folder()),
+                identity: stamp.identity(),
+                entry,
+            });
         }
         if store.state.index.get(&path) != known.as_ref() {
             record.found.push((path, known));
@@ -182,6 +182,30 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
         store.state.index.set_listed(&folder, stamp.settled(now));
     }
     Ok(Scanned { paths: store.state.index.len(), read })
+}
+
+/// Where the files that came in a scratch folder, and are gone, now lie unchanged, with the folders that lead there.
+fn moved(
+    store: &Store,
+    scope: &Scope,
+    scratch: &Scratch,
+    tree: &Tree,
+    differing: &[(RelPath, Option<Stamp>)],
+) -> io::Result<Vec<RelPath>> {
+    let gone = differing.iter().filter(|(path, found)| found.is_none() && store.state.kept.contains(path));
+    let gone: HashSet<_> = gone.filter_map(|(path, _)| store.state.index.get(path)?.identity).collect();
+    if gone.is_empty() {
+        return Ok(Vec::new());
+    }
+    let is_one = |path: &RelPath| {
+        tree.stamp(path).ok().flatten().and_then(|it| it.identity()).is_some_and(|it| gone.contains(&it))
+    };
+    let arrived = arrivals(scope, scratch, tree, store.state.since - TICK.as_nanos() as i64)?.into_iter();
+    Ok(arrived.filter(is_one).flat_map(|path| with_scratch_folders(path, scratch)).collect())
+}
+
+fn with_scratch_folders(path: RelPath, scratch: &Scratch) -> Vec<RelPath> {
+    path.parents().chain([path.clone()]).filter(|path| scratch.covers(path, true)).collect()
 }
 
 /// Build output that came with the workspace must not crowd out its sources. One checkpoint keeps the smallest of those

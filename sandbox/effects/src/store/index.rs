@@ -14,6 +14,8 @@ pub(crate) struct Known {
     pub entry: Entry,
     /// While a file has this stamp it need not be read again.
     pub stamp: Option<Stamp>,
+    /// By which it is found again after a move.
+    pub identity: Option<(u64, i64)>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

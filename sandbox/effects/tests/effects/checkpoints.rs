@@ -200,3 +200,10 @@ fn build_output_that_is_looked_at_again_has_not_changed() {
     session.scope.limits.max_store_bytes = 0;
     assert_eq!(session.changed(Some("1")), Vec::<String>::new());
 }
+
+#[test]
+fn a_rebuilt_scratch_folder_stays_scratch_but_for_what_was_moved() {
+    let session = Session::new("mkdir target; touch target/.keep; echo kept >target/old; touch -d @1 target/.keep");
+    session.turn("1", "mv target/old .; rm -r target; mkdir -p target/a; mv old target/a/new; touch target/{1..9}");
+    assert_eq!(session.changed(Some("1")), ["target/.keep", "target/a/new"]);
+}
