@@ -235,3 +235,21 @@ async fn a_patch_and_a_command_see_the_same_tmp() {
     session.call(custom_tool_call("apply_patch", patch)).await.assert_success();
     assert_eq!(session.stdout("cat /tmp/k").await, "2\n");
 }
+
+#[tokio::test]
+async fn an_edit_that_is_queued_behind_a_question_holds_up_no_command() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    session.write(".codex/f", "1\n").await;
+    let edit = |old: u8| {
+        let patch = format!("*** Begin Patch\n*** Update File: .codex/f\n-{old}\n+{}\n*** End Patch", old + 1);
+        custom_tool_call("apply_patch", &patch)
+    };
+    let (_, first) = session.ask(edit(1)).await;
+    let second = session.submit(edit(2)).await;
+    assert_eq!(session.stdout("cat .codex/f").await, "1\n");
+    session.decide(&first, "approved").await;
+    session.decide(&session.approval_for(&second).await, "approved").await;
+    session.finish(&second).await.assert_success();
+    assert_eq!(session.stdout("cat .codex/f").await, "3\n");
+}

@@ -18,7 +18,7 @@ use tollgate_tools::{FunctionCallError, ToolCall, ToolOutput, ToolPayload, args}
 use super::{Cleared, HandlerError, ToolHandler, ToolInvocation, order};
 use crate::{
     effects,
-    model::{Action, CallStatus, Confinement, DeciderKind, Error, PatchAction, Result, Rights},
+    model::{Action, Confinement, DeciderKind, Error, PatchAction, Result, Rights},
     worker::{LiveSession, jobs},
 };
 
@@ -39,7 +39,7 @@ impl ToolHandler for ApplyPatch {
 /// A model that edits and then reads or tests in one response means that order. An edit that waits for a person holds
 /// up nothing.
 pub(super) async fn after_earlier_edits(invocation: &ToolInvocation) {
-    order::after_earlier(invocation, is_edit, |status| status == CallStatus::AwaitingApproval).await;
+    order::after_earlier(invocation, is_edit, order::Stalled::Pass).await;
 }
 
 fn is_edit(call: &ToolCall) -> bool {
@@ -74,7 +74,7 @@ pub(super) async fn resolve(
     }
     let mut planned = plan(session, &standing.policy, &edit, &cwd).await?;
     // It may build on an edit that it has passed.
-    if planned.is_err() && order::after_earlier(invocation, is_edit, |_| false).await {
+    if planned.is_err() && order::after_earlier(invocation, is_edit, order::Stalled::Await).await {
         planned = plan(session, &standing.policy, &edit, &cwd).await?;
     }
     let preview = planned.map_err(|error| refusal(&edit, &error))?;

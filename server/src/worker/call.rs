@@ -46,6 +46,8 @@ pub struct Progress {
     pub call: Call,
     /// Until Postgres has the call, no client may be told of it.
     pub stored: bool,
+    /// It waits for an earlier call, which waits for a person.
+    pub is_behind_a_question: bool,
     /// Why it never became a call.
     pub refused: Option<Error>,
 }
@@ -72,7 +74,7 @@ impl LiveCall {
             origin: Arc::new(Origin::new(tag, session.id, call.call_id.clone(), submitted_by, this.clone())),
             output: LiveOutput::new(session, &call.call_id),
             slots: Slots::default(),
-            progress: watch::Sender::new(Progress { call, stored: false, refused: None }),
+            progress: watch::Sender::new(Progress { call, stored: false, is_behind_a_question: false, refused: None }),
             holds: Mutex::new(0),
             showing: tokio::sync::Mutex::new(()),
             events: Mutex::default(),

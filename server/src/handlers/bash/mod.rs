@@ -41,7 +41,7 @@ pub struct Bash;
 #[async_trait]
 impl ToolHandler for Bash {
     async fn resolve(&self, invocation: &ToolInvocation) -> Result<Action, FunctionCallError> {
-        order::after_earlier(invocation, |call| call.name == "bash", |_| false).await;
+        order::after_earlier(invocation, |call| call.name == "bash", order::Stalled::Await).await;
         let args::Bash { command: Some(text), .. } = invocation.args()? else {
             return Ok(invocation.unasked(Footprint::Outside));
         };
