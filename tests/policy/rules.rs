@@ -172,6 +172,10 @@ async fn imported_rules_that_can_never_apply_are_left_out_of_the_configuration()
     assert_eq!(String::from_utf8(import.stderr).unwrap().matches("left out: ").count(), 3);
     let app = TestApp::builder().config(String::from_utf8(import.stdout).unwrap()).start().await;
     check(&app.session(json!({})).await, "mkdir a", "forbidden").await;
+
+    std::fs::write(&file, "prefix_rule(pattern=['git', 'tag -d'], decision='forbidden')").unwrap();
+    let import = app.command().args(["rules", "import"]).arg(&file).output().await.unwrap();
+    assert_says(String::from_utf8(import.stderr).unwrap(), "several words");
 }
 
 #[tokio::test]

@@ -79,7 +79,7 @@ impl Imported {
             }
             rule.not_match = kept;
         }
-        self.rules.push(rule.checked().map_err(|error| error.to_string())?);
+        self.rules.push(rule.checked_as_typed().map_err(|error| error.to_string())?);
         Ok(None)
     }
 

@@ -127,16 +127,22 @@ impl TryFrom<Unchecked> for Rule {
 
     fn try_from(rule: Unchecked) -> Result<Self, RuleError> {
         let Unchecked { prefix, decision, exact, justification, reviewers, r#match, not_match } = rule;
-        // Only in a rule that a person typed: a real command's operand may well look so.
-        let mut subcommands = prefix.get(1).into_iter().flat_map(Token::alternatives);
-        if let Some(words) = subcommands.find(|word| decision != Decision::Allow && word.contains(" -")) {
-            return Err(RuleError::SeveralWords(words.clone()));
-        }
-        Self { prefix, decision, exact, justification, reviewers: reviewers.unwrap_or(1), r#match, not_match }.checked()
+        Self { prefix, decision, exact, justification, reviewers: reviewers.unwrap_or(1), r#match, not_match }
+            .checked_as_typed()
     }
 }
 
 impl Rule {
+    /// Stricter than for a rule made from a real command, whose operand may well look like several words.
+    pub(super) fn checked_as_typed(self) -> Result<Self, RuleError> {
+        let mut subcommands = self.prefix.get(1).into_iter().flat_map(Token::alternatives);
+        if let Some(words) = subcommands.find(|word| self.decision != Decision::Allow && word.contains(" -")) {
+            return Err(RuleError::SeveralWords(words.clone()));
+        }
+        drop(subcommands);
+        self.checked()
+    }
+
     pub fn new(prefix: Vec<String>, decision: Decision) -> Result<Self, RuleError> {
         Self::of_tokens(prefix.into_iter().map(Token::Word).collect(), decision).checked()
     }
