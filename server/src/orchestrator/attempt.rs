@@ -48,7 +48,8 @@ impl Drive {
         let is_plain = matches!((&cleared.action, &cleared.confinement), (Action::Command(_), Confinement::Normal));
         let hold = (is_plain && handler.is_stateless()).then(|| invocation.call.origin.hold_back());
         let output = self.attempt_holding(hold, footprint, versions, work).await;
-        if matches!(cleared.confinement, Confinement::Widened(_))
+        // A removal under a grant shows only once that has ended, as a call that cannot start.
+        if (matches!(cleared.confinement, Confinement::Widened(_)) || matches!(output, Err(Stop::Failed(_))))
             && let Err(error) = self.session.stop_protecting_removed().await
         {
             tracing::debug!(%error, "cannot look for protected paths that a call removed");

@@ -55,10 +55,11 @@ impl LiveSession {
         self.protect(&protected).await
     }
 
-    /// For after a call with wider rights. A protected path that is missing would refuse every later call.
+    /// A protected path that is missing would refuse every later call. In a workspace that we hold, only an approved
+    /// call can have removed it. In an attached one the host may have, and may bring it back.
     pub async fn stop_protecting_removed(&self) -> Result<()> {
         let protected = self.standing().await?.session.protected.clone();
-        if protected.is_empty() {
+        if protected.is_empty() || matches!(self.workspace.spec().workspace, tollgate_sandbox::Workspace::Attached(_)) {
             return Ok(());
         }
         // The inspection also finds a link that leads nowhere.
