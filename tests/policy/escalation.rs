@@ -135,10 +135,13 @@ async fn an_unsandboxed_process_is_listed_and_ends_with_a_stop() {
 
 #[tokio::test]
 async fn a_second_attempt_has_its_own_output_and_says_what_ended_with_it() {
-    let (app, root) = with_grantable_root("").await;
+    let (mut app, root) = with_grantable_root("").await;
     let session = in_mode(&app, "on_escalation").await;
-    let script = format!("seq 20000; touch {}/f && {{ sleep 600 & }}", root.display());
-    let (call, _) = session.call_deciding(sh(&script), answer("approved")).await;
+    let script = format!("touch {}/f || {{ seq 20000; exit 1; }}; echo second; sleep 600 &", root.display());
+    let (call, approval) = session.ask(sh(&script)).await;
+    app.restart().await;
+    session.decide(&approval, "approved").await;
+    let call = session.finish(&call).await;
     let output = session.agent.get(&session.path(&format!("/calls/{}/output", call.id()))).await;
     assert_eq!(output.text(), call.assert_success().stdout());
     assert_says(call.output(), "in the background was ended");

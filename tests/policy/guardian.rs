@@ -81,7 +81,7 @@ async fn a_call_that_is_cancelled_while_the_guardian_thinks_never_starts() {
     let call = session.submit(shell(&["touch", "made"])).await;
     wait_until("the guardian is asked", async || !mock.requests().is_empty()).await;
     let answer = async {
-        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
         thought.notify_one();
     };
     tokio::join!(session.cancel(&call), answer);

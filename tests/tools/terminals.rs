@@ -227,15 +227,20 @@ async fn cancelling_the_start_kills_the_process_and_cancelling_a_poll_does_not()
 }
 
 #[tokio::test]
-async fn a_poll_keeps_all_its_output_though_some_was_waiting() {
+async fn a_poll_keeps_all_its_output_though_some_was_waiting_and_a_write_came_between() {
     let app = TestApp::start().await;
     let session = app.unasked_session().await;
-    let script = "until [ -e go ]; do sleep .05; done; echo early; touch said; read line; seq 400000";
-    let process = Process::start(&session, json!({"cmd": script, "stdin": true})).await;
+    let script = "until [ -e go ]; do sleep .05; done; echo early; touch said; read line; until [ -e more ]; do sleep .05; done; seq 400000";
+    let mut process = Process::start(&session, json!({"cmd": script, "stdin": true})).await;
     session.write("go", "").await;
     session.wait_for_file("said").await;
-    let call =
-        session.tool("write_stdin", json!({"session_id": process.id, "chars": "\n", "yield_time_ms": 30_000})).await;
-    let output = session.agent.get(&session.path(&format!("/calls/{}/output", call.id()))).await.text();
+    let poll = json!({"session_id": process.id, "yield_time_ms": 100_000});
+    let call = session.submit(function_call("write_stdin", poll)).await;
+    let so_far = async || session.agent.get(&session.path(&format!("/calls/{}/output", call.id()))).await.text();
+    wait_until("the poll has what was waiting", async || so_far().await == "early\n").await;
+    process.type_in("\n").await;
+    session.write("more", "").await;
+    session.finish(&call).await;
+    let output = so_far().await;
     assert!(output.starts_with("early\n1\n") && output.lines().count() == 400_001);
 }

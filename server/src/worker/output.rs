@@ -84,10 +84,9 @@ impl LiveOutput {
     }
 
     pub(super) fn reset(&self) {
-        let old = std::mem::replace(&mut *self.state.lock(), State::new(&self.spool.worker));
-        for (which, _) in OutputStream::ALL.iter().zip(old.streams).filter(|(_, stream)| stream.is_spooled) {
-            let _ = fs::remove_file(self.spool.path(&self.call, *which));
-        }
+        *self.state.lock() = State::new(&self.spool.worker);
+        // Whatever this process has written, since the attempt may have been before a restart.
+        OutputStream::ALL.iter().for_each(|which| self.spool.remove(&self.spool.path(&self.call, *which)));
     }
 
     /// Holds back an unfinished character until its end comes.
@@ -160,6 +159,16 @@ impl Spool {
         files.bytes += start.len() as u64;
         file.write_all(start)?;
         Ok((path, file))
+    }
+
+    fn remove(&self, path: &Path) {
+        if fs::remove_file(path).is_ok()
+            && let Some(files) = &mut *self.files.lock()
+            && let Some((_, size)) =
+                files.list.iter().position(|(known, _)| known == path).and_then(|at| files.list.remove(at))
+        {
+            files.bytes -= size;
+        }
     }
 
     /// Counts `more` bytes to a file, and removes the oldest files to fit. False if it may not grow.

@@ -49,8 +49,8 @@ struct Input {
 struct State {
     unread: CaptureBuffer,
     unread_bytes: usize,
-    /// The call whose live output has had all of `unread`.
-    attending: Weak<LiveCall>,
+    /// The calls whose live output follows the process's.
+    attending: Vec<Weak<LiveCall>>,
     outcome: Option<Outcome>,
     notes: Vec<String>,
 }
@@ -77,8 +77,14 @@ impl Running {
             control: process.child.control(),
             origin: process.origin.clone(),
             input: Input { stream: process.child.stdin.take(), typed }.into(),
-            state: State { unread, unread_bytes: 0, attending: Arc::downgrade(call), outcome: None, notes: Vec::new() }
-                .into(),
+            state: State {
+                unread,
+                unread_bytes: 0,
+                attending: vec![Arc::downgrade(call)],
+                outcome: None,
+                notes: Vec::new(),
+            }
+            .into(),
             ended: CancellationToken::new(),
         });
         tokio::spawn(running.clone().follow(process, capacity, session.ended.clone(), permit));
@@ -130,16 +136,17 @@ impl Running {
         let mut state = self.state.lock();
         state.unread.push(bytes);
         state.unread_bytes = state.unread_bytes.saturating_add(bytes.len());
-        let Some(call) = state.attending.upgrade() else { return Some(state.unread_bytes) };
-        call.output.push(OutputStream::Stdout, bytes);
-        None
+        state
+            .attending
+            .retain(|call| call.upgrade().map(|call| call.output.push(OutputStream::Stdout, bytes)).is_some());
+        state.attending.is_empty().then_some(state.unread_bytes)
     }
 
     /// Makes what is unread, and what follows it, `call`'s live output.
     pub fn attend(&self, call: &Arc<LiveCall>) {
         let mut state = self.state.lock();
         call.output.push(OutputStream::Stdout, &state.unread.so_far());
-        state.attending = Arc::downgrade(call);
+        state.attending.push(Arc::downgrade(call));
     }
 
     pub fn has_ended(&self) -> bool {
@@ -160,9 +167,7 @@ impl Running {
         let mut state = self.state.lock();
         let stdout = if state.outcome.is_some() { state.unread.finish() } else { state.unread.drain() };
         state.unread_bytes = 0;
-        if state.attending.ptr_eq(&Arc::downgrade(call)) {
-            state.attending = Weak::new();
-        }
+        state.attending.retain(|other| other.upgrade().is_some_and(|other| !Arc::ptr_eq(&other, call)));
         for (fact, text) in self.origin.take_denials() {
             call.origin.deny(fact, text);
         }
