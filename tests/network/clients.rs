@@ -55,6 +55,17 @@ async fn clients_trust_the_operators_authority_with_no_settings_of_their_own() {
 }
 
 #[tokio::test]
+async fn httpx_needs_no_socks_extra() {
+    let mock = Mock::text("hello").await;
+    let app = server(&format!("allow = ['a.test:{}']", mock.port())).start().await;
+    let session = session(&app).await;
+    let packages = python_packages(&["httpx", "httpcore", "h11", "idna", "certifi"]).await;
+    session.agent.put(&session.path("/archive"), packages).await.expect(200);
+    let code = format!("import httpx\nprint(httpx.Client().get('http://a.test:{}/').text)", mock.port());
+    assert_eq!(session.stdout(&python(&code)).await, "hello\n");
+}
+
+#[tokio::test]
 async fn raw_sockets_work_whichever_side_speaks_first() {
     let app = server("").start().await;
     let session = session(&app).await;

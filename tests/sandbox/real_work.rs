@@ -1,9 +1,8 @@
 //! Builds and test runs, with the toolchain named in one line and no other setting.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use tokio::process::Command;
 use tollgate_testkit::*;
 
 #[tokio::test]
@@ -36,13 +35,8 @@ async fn a_toolchains_credentials_stay_out_of_sight() {
 async fn pytest_runs_in_a_new_virtual_environment() {
     let app = TestApp::start().await;
     let session = app.unasked_session().await;
-    // With no registry to install from, pytest and what it needs are uploaded.
-    let found = run(Command::new(python()).args(["-c", "import pytest; print(pytest.__path__[0])"])).await;
-    let (packages, archive) = (Path::new(found.trim()).parent().unwrap(), host_dir().join("pytest.tar"));
     let needed = ["pytest", "_pytest", "py.py", "pluggy", "iniconfig", "packaging", "pygments"];
-    run(Command::new("tar").arg("-cf").arg(&archive).arg("-C").arg(packages).arg("--exclude=__pycache__").args(needed))
-        .await;
-    session.write("pytest.tar", fs::read(archive).unwrap()).await;
+    session.write("pytest.tar", python_packages(&needed).await).await;
     session.write("test_it.py", "def test_it(tmp_path):\n    (tmp_path / 'f').write_text('1')\n").await;
     let script = "python3 -m venv v && . v/bin/activate && pip --version && tar xf pytest.tar -C v/lib/*/site-packages \
                   && python -m pytest -q test_it.py";

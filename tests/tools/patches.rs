@@ -117,9 +117,11 @@ async fn a_patch_that_may_not_be_approved_is_rejected_unasked() {
 #[tokio::test]
 async fn large_patches_and_large_files_apply() {
     let app = TestApp::start().await;
-    let session = app.unasked_session().await;
+    let (session, neighbour) = (app.unasked_session().await, app.unasked_session().await);
     let line = "x".repeat(1023) + "\n";
-    session.call(patch(&format!("*** Add File: big\n{}", format!("+{line}").repeat(2048)))).await.assert_success();
+    let add = session.submit(patch(&format!("*** Add File: big\n{}", format!("+{line}").repeat(2048)))).await;
+    assert_eq!(neighbour.stdout("echo here").await, "here\n");
+    session.finish(&add).await.assert_success();
     assert!(session.read_text("big").await == line.repeat(2048));
 
     session.stdout("seq -f 'row %06g' 300000 > rows").await;

@@ -7,15 +7,18 @@ use tollgate_sandbox::*;
 
 use crate::harness::*;
 
-/// An image that holds `bash` and the libraries it needs.
-fn small_root(root: &Path) {
-    let libraries =
-        String::from_utf8(std::process::Command::new("ldd").arg("/bin/bash").output().unwrap().stdout).unwrap();
-    for file in libraries.split_whitespace().filter(|word| word.starts_with('/')).chain(["/bin/bash"]) {
+/// Copies a program of the host's into an image, with the libraries it needs.
+fn install(root: &Path, program: &str) {
+    let libraries = String::from_utf8(std::process::Command::new("ldd").arg(program).output().unwrap().stdout).unwrap();
+    for file in libraries.split_whitespace().filter(|word| word.starts_with('/')).chain([program]) {
         let copy = root.join(&file[1..]);
         fs::create_dir_all(copy.parent().unwrap()).unwrap();
         assert!(std::process::Command::new("cp").arg(file).arg(copy).status().unwrap().success());
     }
+}
+
+fn small_root(root: &Path) {
+    install(root, "/bin/bash");
     fs::create_dir(root.join("etc")).unwrap();
     fs::write(root.join("etc/os-release"), "small\n").unwrap();
     std::os::unix::fs::symlink("/nowhere", root.join("etc/resolv.conf")).unwrap();
@@ -36,6 +39,22 @@ on_every_backend! {
         session.denied(&["echo x >/etc/os-release", "echo x >/bin/new"]).await;
         assert_eq!(session.ask("read", "/etc/os-release").await, "small\n");
         assert_eq!(fs::read_dir(root.join("etc")).unwrap().count(), 2);
+    }
+
+    async fn ssh_starts_in_an_image_whose_settings_it_would_reject(host: Host) {
+        let root = host.folder.path().join("image");
+        let spec = CellSpec { rootfs: Some(root.clone()), ..CellSpec::new("one") };
+        if host.lacks(Ability::Environments) {
+            return host.assert_refuses(Ability::Environments, host.sandbox.open_cell(spec).await);
+        }
+        small_root(&root);
+        install(&root, "/usr/bin/ssh");
+        let settings = root.join("etc/ssh");
+        fs::create_dir_all(settings.join("ssh_config.d")).unwrap();
+        fs::write(settings.join("ssh_config"), "Include /etc/ssh/ssh_config.d/*.conf\n").unwrap();
+        fs::write(settings.join("ssh_config.d/site.conf"), "ForwardAgent no\n").unwrap();
+        let loaded = host.open(spec).await.ok("ssh -G git.test 2>&1").await;
+        assert!(loaded.contains("hostname git.test\n"), "{loaded}");
     }
 
     async fn a_rehearsal_leaves_its_writes_in_a_layer(host: Host) {

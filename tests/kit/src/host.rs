@@ -76,6 +76,16 @@ pub fn python() -> PathBuf {
     venv_bin("python")
 }
 
+/// A tar archive of some installed Python packages, for a session that has no registry to install from.
+pub async fn python_packages(names: &[&str]) -> Vec<u8> {
+    let find = "import sysconfig; print(sysconfig.get_path('purelib'), end='')";
+    let folder = run(tokio::process::Command::new(python()).args(["-c", find])).await;
+    let archive = host_dir().join("packages.tar");
+    let mut tar = tokio::process::Command::new("tar");
+    run(tar.arg("-cf").arg(&archive).args(["-C", &folder, "--exclude=__pycache__"]).args(names)).await;
+    fs::read(archive).unwrap()
+}
+
 /// The folder that holds the packages of `tests/package.json`.
 pub fn node_modules() -> PathBuf {
     installed("node_modules")

@@ -18,7 +18,9 @@ pub use std::time::Duration;
 pub use app::{Builder, TestApp};
 pub use call::{Call, custom_tool_call, function_call, sh, shell, unique};
 pub use client::{Client, Reply};
-pub use host::{binary, cache_dir, host_dir, node_modules, processes_matching, python, repo_root, run, venv_bin};
+pub use host::{
+    binary, cache_dir, host_dir, node_modules, processes_matching, python, python_packages, repo_root, run, venv_bin,
+};
 pub use mock::{Mock, Recorded};
 pub use nix::sys::signal::Signal;
 pub use postgres::{Postgres, psql};
