@@ -19,6 +19,8 @@ pub enum Error {
     Refused(String),
     #[error("{0}")]
     Setup(String),
+    #[error("the session is over its disk limit (limits.disk_mb); delete files first")]
+    Full,
     #[error("the sandbox ended before it answered")]
     Gone,
     #[error("the message is too large to cross the sandbox's boundary")]

@@ -57,6 +57,33 @@ async fn the_same_holds_with_no_cgroups() {
     check_runaway(TestApp::builder().ordinary_user().config("[node]\ncgroups = false"), Some("monitored")).await;
 }
 
+#[tokio::test]
+async fn uploads_and_patches_count_towards_the_disk_limit() {
+    let app = TestApp::start().await;
+    let patch = |body: &str| custom_tool_call("apply_patch", &format!("*** Begin Patch\n{body}\n*** End Patch"));
+    let lines = format!("+{}\n", "x".repeat(1023)).repeat(3 << 10);
+    for by_patch in [false, true] {
+        let session = app.session(json!({"limits": {"disk_mb": 4}})).await;
+        for name in ["one", "two"] {
+            match by_patch {
+                true => drop(session.call(patch(&format!("*** Add File: {name}\n{lines}+"))).await.assert_success()),
+                false => session.write(name, &lines).await,
+            }
+        }
+        let refused = eventually("an upload is refused", async || {
+            Some(session.agent.put(&session.path("/files/more"), "more").await).filter(|reply| reply.status == 507)
+        });
+        assert!(refused.await.text().contains("limits.disk_mb"));
+        let add = || patch("*** Add File: small\n+small");
+        let call = session.call(add()).await;
+        assert!(call.status() == "failed" && call.output().contains("limits.disk_mb"), "{call}");
+
+        session.call(patch("*** Delete File: two")).await.assert_success();
+        session.call(add()).await.assert_success();
+        session.write("more", "more").await;
+    }
+}
+
 #[derive(Debug, PartialEq)]
 struct Holdings {
     processes: usize,

@@ -39,6 +39,10 @@ impl Edit {
             }
         }
     }
+
+    pub fn only_deletes(&self) -> bool {
+        matches!(self, Self::Patch(text) if Patch::parse(text).is_ok_and(|patch| patch.only_deletes()))
+    }
 }
 
 /// When the plan is carried out rather than returned.

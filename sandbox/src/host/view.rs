@@ -14,6 +14,7 @@ use super::lock;
 use crate::backend::SandboxType;
 use crate::error::{Error, Result};
 use crate::filesystem::Access;
+use crate::limits::Running;
 use crate::plan::check::check_policy;
 use crate::plan::{CellPlan, RootKind};
 use crate::spec::{Command, ViewKind, ViewSpec};
@@ -81,6 +82,11 @@ impl View {
         let reply = line.receive_bytes().await?;
         process.give_back(line);
         Ok(reply)
+    }
+
+    /// Hold the result during a request that adds to the session's files, so that they count towards its disk limit.
+    pub async fn begin_writing(&self) -> Result<Running> {
+        self.cell().limits().begin_writing().await.ok_or(Error::Full)
     }
 
     /// `false` once the view has died, or something outside it has replaced a carve-out or a granted path.

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 use std::{fmt, io};
@@ -11,9 +11,9 @@ use nix::unistd::Pid;
 
 use super::Node;
 use super::cgroup::Branch;
-use super::disk::Usage;
+use super::disk::{self, Usage};
 use super::hierarchy::Controller;
-use super::settings::Limits;
+use super::settings::{Limits, bytes};
 use crate::sys::is_ready;
 use crate::sys::process::pidfd;
 
@@ -56,6 +56,8 @@ pub(super) struct Watched {
     pub limits: Limits,
     pub folders: Vec<PathBuf>,
     pub usage: Mutex<Usage>,
+    /// Whether it was over its disk limit when last measured. Apart from `usage`, which a measurement keeps locked.
+    pub is_full: AtomicBool,
     /// Each with a pidfd, since the number of one that has ended may go to a stranger.
     inits: Mutex<Vec<(u32, OwnedFd)>>,
     running: AtomicUsize,
@@ -100,8 +102,8 @@ pub struct Running {
 impl CellLimits {
     pub(super) fn new(node: Arc<Node>, branch: Branch, limits: Limits, folders: Vec<PathBuf>) -> Self {
         let usage = Mutex::new(Usage::new(&node.volume));
-        let (inits, running, breaches) = Default::default();
-        let watched = Arc::new(Watched { limits, folders, usage, inits, running, breaches });
+        let (is_full, inits, running, breaches) = Default::default();
+        let watched = Arc::new(Watched { limits, folders, usage, is_full, inits, running, breaches });
         Self(Arc::new(Held { branch, watched, node }))
     }
 
@@ -125,6 +127,17 @@ impl CellLimits {
             node.process_patrol.iter().chain([&node.disk_patrol]).for_each(|patrol| patrol.visit(watched));
         }
         Running { cell: self.clone(), before: Breach::ALL.map(|breach| self.count(breach)) }
+    }
+
+    /// For a writer that is no command, and so is never killed: `None` while the cell is over its disk limit.
+    pub async fn begin_writing(&self) -> Option<Running> {
+        let watched = self.0.watched.clone();
+        // Files may have been deleted since, which alone leads to no new measurement.
+        let is_full = watched.is_full.load(Ordering::SeqCst)
+            && tokio::task::spawn_blocking(move || disk::used(&watched) > bytes(watched.limits.disk_mb))
+                .await
+                .unwrap_or(true);
+        (!is_full).then(|| self.begin())
     }
 
     fn count(&self, breach: Breach) -> u64 {

@@ -85,7 +85,7 @@ pub(super) fn inspect(volume: &Volume, cells: &[Arc<Watched>]) {
             continue;
         }
         let started = Instant::now();
-        let used = measure(&cell.folders);
+        let used = used(cell);
         let before = usage.bytes.unwrap_or(used.saturating_sub(growth));
         let breach = match used > before + SLACK_BYTES {
             true if used > limit => Some(Breach::Disk),
@@ -107,6 +107,13 @@ fn is_writing(cell: &Watched, usage: &mut Usage) -> bool {
     let is_writing = now > usage.by_commands + SLACK_BYTES;
     usage.by_commands = if is_writing { now } else { now.min(usage.by_commands) };
     is_writing
+}
+
+/// Measures the cell, and notes whether it is full.
+pub(super) fn used(cell: &Watched) -> u64 {
+    let used = measure(&cell.folders);
+    cell.is_full.store(used > bytes(cell.limits.disk_mb), Ordering::SeqCst);
+    used
 }
 
 /// The bytes in use. The server opens no path that a cell can influence, so `du` does: it follows no link, reads no

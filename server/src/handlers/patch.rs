@@ -173,8 +173,13 @@ async fn send(
     let paths = &session.workspace.paths;
     let kind = if matches!(confinement, Confinement::Widened(_)) { ViewKind::Widened } else { ViewKind::Normal };
     let (workspace, journal) = (paths.workspace.clone(), paths.journal(kind));
+    let view = session.view(confinement).await?;
+    let _writing = match view.begin_writing().await {
+        Err(_) if edit.only_deletes() => None,
+        writing => Some(writing?),
+    };
     let job = EditFiles { workspace, cwd: cwd.to_owned(), journal, edit: edit.clone(), apply };
-    jobs::try_run(&*session.view(confinement).await?, job, Vec::new()).await
+    jobs::try_run(&view, job, Vec::new()).await
 }
 
 /// The folders that the patch must write in and may not, and any file that has a carve-out of its own.

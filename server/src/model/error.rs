@@ -69,6 +69,7 @@ impl From<tollgate_sandbox::Error> for Error {
         use tollgate_sandbox::Error as Sandbox;
         match error {
             Sandbox::Unsupported { .. } | Sandbox::Refused(_) => Self::Forbidden(error.to_string()),
+            Sandbox::Full => Self::NoSpace(error.to_string()),
             Sandbox::TooLarge => Self::TooLarge(error.to_string()),
             _ => Self::Unavailable(error.to_string()),
         }

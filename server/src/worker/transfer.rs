@@ -72,6 +72,7 @@ impl LiveSession {
     async fn upload<J: Job>(&self, job: J, mut body: Upload, may_protect: bool) -> Result<J::Output> {
         self.worker.check_disk()?;
         let view = self.workspace.service_view().await?;
+        let _writing = view.begin_writing().await?;
         let before = if may_protect { Some(self.workspace.inspect().await?.paths) } else { None };
         let (mut data, their_data) = pipe_with(|(read, write)| (write, read))?;
         let (mut whole, their_whole) = pipe_with(|(read, write)| (write, read))?;

@@ -71,6 +71,10 @@ impl Patch<'_> {
             [&*section.path].into_iter().chain(moved)
         })
     }
+
+    pub fn only_deletes(&self) -> bool {
+        self.sections.iter().all(|section| matches!(section.change, Change::Delete { .. }))
+    }
 }
 
 impl<'a> Line<'a> {
