@@ -83,7 +83,7 @@ pub async fn python_packages(names: &[&str]) -> Vec<u8> {
     let archive = host_dir().join("packages.tar");
     let mut tar = tokio::process::Command::new("tar");
     run(tar.arg("-cf").arg(&archive).args(["-C", &folder, "--exclude=__pycache__"]).args(names)).await;
-    fs::read(archive).unwrap()
+    fs::read(archive).expect("tar made the archive")
 }
 
 /// The folder that holds the packages of `tests/package.json`.
