@@ -60,3 +60,16 @@ async fn a_reviewer_in_a_terminal_sees_hidden_characters_and_can_deny() {
     assert_eq!(decided, "denied\n");
     assert!(!ran.status.success() && String::from_utf8_lossy(&ran.stderr).contains("too odd"), "{ran:?}");
 }
+
+#[tokio::test]
+async fn long_and_binary_output_arrives_whole_or_the_command_says_that_it_did_not() {
+    let app = TestApp::builder().config("[limits]\noutput_bytes = 3_000_000").start().await;
+    let session = app.unasked_session().await;
+    let ran = async |script| app.command().args(["run", &session.id, "sh", "-c", script]).output().await.unwrap();
+    let lines: String = (1..=300_000).map(|number| format!("{number}\n")).collect();
+    assert!(ran("seq 300000").await.stdout == lines.as_bytes());
+    assert_eq!(ran("printf 'a\\377'").await.stdout, b"a\xff");
+    let cut = ran("head -c 4000000 /dev/zero").await;
+    assert_eq!((cut.status.code(), cut.stdout.len()), (Some(1), 3_000_000));
+    assert!(String::from_utf8_lossy(&cut.stderr).contains("limits.output_bytes"));
+}

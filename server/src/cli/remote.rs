@@ -1,8 +1,10 @@
 //! Sessions, calls and approvals from a terminal.
 
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, bail};
+use reqwest::Method;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -82,12 +84,13 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Session { action, connection } => session(&connection.open()?, action).await,
         Command::Run { session, command, connection } => {
-            let call = connection.open()?.call(&session.to_string(), "shell", json!({"command": command})).await?;
-            std::process::exit(relay(&call)?)
+            let remote = connection.open()?;
+            let call = remote.call(&session.to_string(), "shell", json!({"command": command})).await?;
+            std::process::exit(relay(&remote, &call).await?)
         }
         Command::Call { session, tool, arguments, connection } => {
             let call = connection.open()?.call(&session.to_string(), &tool, arguments).await?;
-            pass_on(std::io::stdout(), &format!("{call:#}\n"))?;
+            pass_on(std::io::stdout(), format!("{call:#}\n"))?;
             completed(&call)
         }
         Command::Approvals { action, connection } => remote_approvals::run(&connection.open()?, action).await,
@@ -117,11 +120,11 @@ async fn session(remote: &Remote, action: SessionAction) -> anyhow::Result<()> {
 }
 
 /// Prints a command's output as if it had run here, and gives its exit status.
-fn relay(call: &Value) -> anyhow::Result<i32> {
+async fn relay(remote: &Remote, call: &Value) -> anyhow::Result<i32> {
     completed(call)?;
     let result = &call["result"];
-    pass_on(std::io::stdout(), text(&result["stdout"]))?;
-    pass_on(std::io::stderr(), text(&result["stderr"]))?;
+    relay_stream(remote, call, "stdout", std::io::stdout).await?;
+    relay_stream(remote, call, "stderr", std::io::stderr).await?;
     let code = result["exit_code"].as_i64().and_then(|code| i32::try_from(code).ok());
     Ok(match text(&result["outcome"]) {
         "exited" => code.unwrap_or(1),
@@ -130,6 +133,34 @@ fn relay(call: &Value) -> anyhow::Result<i32> {
             code.unwrap_or(if outcome == "timed_out" { TIMED_OUT } else { KILLED })
         }
     })
+}
+
+/// The result holds only the ends of a long stream, and only as text, so the rest is fetched.
+async fn relay_stream<W: Write + IsTerminal>(
+    remote: &Remote,
+    call: &Value,
+    name: &str,
+    sink: fn() -> W,
+) -> anyhow::Result<()> {
+    let (shown, length) = (text(&call["result"][name]), call["result"][format!("{name}_bytes")].as_u64());
+    if length.is_none() && !shown.contains(char::REPLACEMENT_CHARACTER) {
+        return Ok(pass_on(sink(), shown)?);
+    }
+    let path = format!("sessions/{}/calls/{}/output", text(&call["session_id"]), text(&call["call_id"]));
+    let mut offset = 0;
+    loop {
+        let request = remote.request(Method::GET, &format!("{path}?stream={name}&offset={offset}"));
+        let part = remote.bytes(request).await?;
+        pass_on(sink(), &part)?;
+        offset += part.len() as u64;
+        match length {
+            Some(length) if offset < length && part.is_empty() => {
+                bail!("{name} is cut after {offset} of its {length} bytes (limits.output_bytes)")
+            }
+            Some(length) if offset < length => {}
+            _ => return Ok(()),
+        }
+    }
 }
 
 fn completed(call: &Value) -> anyhow::Result<()> {

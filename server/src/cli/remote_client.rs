@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use bytes::Bytes;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 use url::{Host, Url};
@@ -74,13 +75,20 @@ impl Remote {
 
     /// The answer's JSON, or null if it has none.
     pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Value> {
+        Ok(serde_json::from_slice(&self.bytes(request).await?).unwrap_or_default())
+    }
+
+    pub async fn bytes(&self, request: RequestBuilder) -> anyhow::Result<Bytes> {
         let unreachable = |error: reqwest::Error| {
             anyhow!(error).context(Transient(format!("cannot reach Tollgate at {}", self.base)))
         };
         let response = request.send().await.map_err(unreachable)?;
         let status = response.status();
-        let body: Value = serde_json::from_slice(&response.bytes().await.map_err(unreachable)?).unwrap_or_default();
-        let problem = || format!("{} ({status})", visible(body["detail"].as_str().unwrap_or("the server refused")));
+        let body = response.bytes().await.map_err(unreachable)?;
+        let problem = || {
+            let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
+            format!("{} ({status})", visible(problem["detail"].as_str().unwrap_or("the server refused")))
+        };
         match status {
             _ if status.is_success() => Ok(body),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE => {
@@ -174,9 +182,11 @@ pub fn say(line: impl AsRef<str>) -> anyhow::Result<()> {
 }
 
 /// A sandbox's bytes must not drive the terminal, but a pipe or a file gets them as they are.
-pub fn pass_on(mut stream: impl Write + IsTerminal, output: &str) -> std::io::Result<()> {
-    let output = if stream.is_terminal() { &visible(output) } else { output };
-    stream.write_all(output.as_bytes())?;
+pub fn pass_on(mut stream: impl Write + IsTerminal, output: impl AsRef<[u8]>) -> std::io::Result<()> {
+    match stream.is_terminal() {
+        true => stream.write_all(visible(&String::from_utf8_lossy(output.as_ref())).as_bytes())?,
+        false => stream.write_all(output.as_ref())?,
+    }
     stream.flush()
 }
 

@@ -16,6 +16,8 @@ pub struct Captured {
     pub omitted_bytes: u64,
     pub omitted_lines: u64,
     pub tail: String,
+    /// As the command printed them, the gap included.
+    pub total_bytes: u64,
 }
 
 impl Captured {
@@ -26,15 +28,11 @@ impl Captured {
             omitted => Cow::Owned(format!("{}{}{}", self.head, gap(omitted), self.tail)),
         }
     }
-
-    pub fn total_bytes(&self) -> u64 {
-        (self.head.len() + self.tail.len()) as u64 + self.omitted_bytes
-    }
 }
 
 impl From<String> for Captured {
     fn from(head: String) -> Self {
-        Self { head, ..Self::default() }
+        Self { total_bytes: head.len() as u64, head, ..Self::default() }
     }
 }
 
@@ -99,7 +97,7 @@ impl CaptureBuffer {
         if omitted == 0 {
             head.append(&mut tail);
             self.head = head.split_off(ready(&head));
-            return decode(head).into();
+            return Captured { total_bytes: head.len() as u64, ..decode(head).into() };
         }
         self.head = tail.split_off(ready(&tail));
         // The characters that the gap cuts through belong to the gap.
@@ -107,7 +105,8 @@ impl CaptureBuffer {
         let cut_from_tail = tail.iter().take(MAX_PARTIAL).take_while(|byte| is_continuation(**byte)).count();
         tail.drain(..cut_from_tail);
         let omitted_bytes = omitted + (cut_from_head + cut_from_tail) as u64;
-        Captured { head: decode(head), omitted_bytes, omitted_lines, tail: decode(tail) }
+        let total_bytes = (head.len() + tail.len()) as u64 + omitted_bytes;
+        Captured { head: decode(head), omitted_bytes, omitted_lines, tail: decode(tail), total_bytes }
     }
 }
 

@@ -254,6 +254,7 @@ fn commands_result(runs: &[CommandRun]) -> Value {
         let omitted: u64 = streams.iter().map(|stream| stream.omitted_bytes).sum();
         if omitted > 0 {
             result[format!("{name}_omitted_bytes")] = json!(omitted);
+            result[format!("{name}_bytes")] = json!(streams.iter().map(|stream| stream.total_bytes).sum::<u64>());
         }
     }
     result["duration_ms"] = json!(runs.iter().map(|run| run.duration).sum::<Duration>().as_millis() as u64);

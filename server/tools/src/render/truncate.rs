@@ -14,7 +14,7 @@ impl Joined<'_> {
     }
 
     fn bytes(&self) -> u64 {
-        self.0.iter().map(|stream| stream.total_bytes()).sum()
+        self.0.iter().map(|stream| stream.total_bytes).sum()
     }
 
     pub fn lines(&self) -> u64 {

@@ -12,7 +12,7 @@ fn any_capacity_and_chunking_keeps_whole_characters_and_exact_counts() {
             let kept = buffer.finish();
             assert!(text.starts_with(&kept.head) && text.ends_with(&kept.tail), "{kept:?}");
             assert!(kept.head.len() + kept.tail.len() <= capacity);
-            assert_eq!(kept.total_bytes(), text.len() as u64);
+            assert_eq!(kept.total_bytes, text.len() as u64);
             assert_eq!(format!("{}{}", kept.head, kept.tail).matches('\n').count() as u64 + kept.omitted_lines, 40);
         }
     }
