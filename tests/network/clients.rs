@@ -12,10 +12,11 @@ const JAVA: &str = "class Fetch { public static void main(String[] a) throws Exc
     System.out.write(java.net.URI.create(a[0]).toURL().openStream().readAllBytes()); System.out.flush(); } }";
 
 /// Scripts that print what is at `url`, each run by `launcher`.
-pub async fn fetchers(session: &Session, launcher: &str, url: &str) -> [String; 4] {
+pub async fn fetchers(session: &Session, launcher: &str, url: &str) -> [String; 5] {
     session.write("Fetch.java", JAVA).await;
     [
         "curl -sS",
+        "wget -qO-",
         "python3 -c 'import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).read().decode(), end=\"\")'",
         "node -e 'fetch(process.argv[1]).then(r => r.text()).then(t => process.stdout.write(t))'",
         "java -XX:TieredStopAtLevel=1 Fetch.java",

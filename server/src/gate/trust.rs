@@ -22,6 +22,8 @@ use tollgate_sandbox::FILES_DIR;
 
 const PEM_FILE: &str = "ca-bundle.pem";
 const JAVA_FILE: &str = "ca-bundle.jks";
+/// Built on GnuTLS, wget reads none of the variables below.
+const WGET_FILE: &str = "wgetrc";
 /// The variables from which OpenSSL, Go, curl, git, Python, Node, cargo, Deno and AWS tools take a bundle.
 const PEM_VARIABLES: [&str; 9] = [
     "SSL_CERT_FILE",
@@ -82,7 +84,8 @@ impl Trust {
     /// The variables that point a cell's programs at [`Self::files`].
     pub fn environment() -> impl Iterator<Item = (String, String)> {
         let java = ("JAVA_TOOL_OPTIONS".to_owned(), format!("-Djavax.net.ssl.trustStore={FILES_DIR}/{JAVA_FILE}"));
-        PEM_VARIABLES.iter().map(|name| (name.to_string(), format!("{FILES_DIR}/{PEM_FILE}"))).chain([java])
+        let wget = ("SYSTEM_WGETRC".to_owned(), format!("{FILES_DIR}/{WGET_FILE}"));
+        PEM_VARIABLES.iter().map(|name| (name.to_string(), format!("{FILES_DIR}/{PEM_FILE}"))).chain([java, wget])
     }
 
     fn loaded(&self) -> &(Arc<RootCertStore>, Files) {
@@ -92,7 +95,11 @@ impl Trust {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(certificates.iter().cloned());
             certificates.push(self.authority.der().clone());
-            let files = [(PEM_FILE, pem_bundle(&certificates)), (JAVA_FILE, java_store(&certificates))];
+            let files = [
+                (PEM_FILE, pem_bundle(&certificates)),
+                (JAVA_FILE, java_store(&certificates)),
+                (WGET_FILE, format!("ca_certificate = {FILES_DIR}/{PEM_FILE}\n").into_bytes()),
+            ];
             (Arc::new(roots), files.map(|(name, bytes)| (name.to_owned(), bytes.into())).into())
         })
     }
