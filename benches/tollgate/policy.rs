@@ -34,7 +34,8 @@ impl Policy {
     async fn time(&self, script: &str, runs: usize) -> anyhow::Result<Duration> {
         let argv = ["bash", "-lc", script].map(String::from);
         let (mode, rules) = (AskForApproval::OnRequest, &[&self.rules]);
-        let context = Context { mode, rules, grants: &self.grants, cwd: "/workspace", prefix_rule: None };
+        let context =
+            Context { mode, rules, grants: &self.grants, cwd: "/workspace", interactive: false, prefix_rule: None };
         let verdict = || check(&Script::parse(black_box(&argv)), &context);
         ensure!(verdict().requirement == ExecApprovalRequirement::Skip, "{script:.80} is not covered");
         Ok(median(runs, async || black_box(verdict())).await)

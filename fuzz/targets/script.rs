@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let script = Script::parse(&argv);
         let grants = CommandGrants::default();
         let context =
-            Context { mode: AskForApproval::OnRequest, rules: &[], grants: &grants, cwd: "/", prefix_rule: None };
+            Context { mode: AskForApproval::OnRequest, rules: &[], grants: &grants, cwd: "/", interactive: false, prefix_rule: None };
         for part in check(&script, &context).parts {
             assert!(script.text().get(part.span).is_some());
         }

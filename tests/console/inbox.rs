@@ -188,6 +188,7 @@ async fn filters_narrow_the_live_list_and_like_requests_are_decided_together() {
     browser.gone(&row(&other)).await;
     browser.connected().await;
     let (twin, _) = api.ask(sh("touch same")).await;
+    let (_, unlike) = app.session(json!({"env": {"TARGET": "prod"}})).await.ask(sh("touch same")).await;
     let (_, later) = web.ask(sh("touch later")).await;
     browser.find(&row(&later)).await;
     assert_eq!(browser.texts(".row .subject").await, ["touch same", "touch later"]);
@@ -203,6 +204,8 @@ async fn filters_narrow_the_live_list_and_like_requests_are_decided_together() {
     assert_eq!(browser.texts(".row .subject").await, ["touch same other"]);
     browser.open("/?kind=network").await;
     browser.sees("#empty", "Nothing matches").await;
+    browser.open(&format!("/approvals/{}", id(&unlike))).await;
+    browser.sees(".facts", "TARGET").await;
 }
 
 #[tokio::test]

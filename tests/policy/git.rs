@@ -118,3 +118,16 @@ async fn the_coding_profile_commits_unasked_in_its_own_workspaces_and_asks_befor
     let attached = app.session(json!({"profile": "coding", "workspace": {"path": root.join("main")}})).await;
     assert_eq!(question(&attached, COMMIT).await["kind"], "escalation");
 }
+
+#[tokio::test]
+async fn stashing_asks_for_the_repository_though_git_names_no_path() {
+    let (app, root) = start().await;
+    on_host(&root, "git -C main worktree add -q ../linked").await;
+    for folder in ["main", "linked"] {
+        let session = attach(&app, &root.join(folder)).await;
+        let (call, approval) = session.call_deciding(sh("echo b >a; cd d; git stash -q"), answer("approved")).await;
+        call.assert_success();
+        assert_says(&approval["reason"], "hooks and config");
+        assert_eq!(session.read_text("a").await, "a\n");
+    }
+}

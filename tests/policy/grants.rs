@@ -95,3 +95,29 @@ async fn approving_a_shell_covers_what_is_typed_but_not_what_is_forbidden() {
     session.wait_for_file("b").await;
     assert_eq!(session.stdout("ls").await, "b\n");
 }
+
+#[tokio::test]
+async fn a_grant_for_a_shell_without_input_does_not_cover_one_with_a_terminal() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    let with_terminal = |cmd| function_call("exec_command", json!({"cmd": cmd, "tty": true, "yield_time_ms": 250}));
+    for command in ["sh", "touch a"] {
+        session.call_deciding(sh(command), answer("approved_for_session")).await.0.assert_success();
+    }
+    assert!(!session.call(with_terminal("touch a")).await.asked());
+    session.call_deciding(with_terminal("sh"), answer("approved_for_session")).await;
+    assert!(!session.call(with_terminal("sh")).await.asked());
+}
+
+#[tokio::test]
+async fn a_script_approved_with_a_prefix_for_one_part_does_not_ask_again() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    let remember = |prefix: &str| json!({"decision": "approved_for_session", "prefix": [prefix]});
+    let script = "mkdir -p out && touch out/a";
+    session.call_deciding(sh(script), remember("mkdir")).await.0.assert_success();
+    assert!(!session.sh(script).await.asked());
+    question(&session, "touch out/a").await;
+    session.call_deciding(sh("cd out; cp a b; cp a c"), remember("cp")).await.0.assert_success();
+    assert_eq!(session.grants().await.len(), 3);
+}

@@ -88,3 +88,13 @@ async fn a_call_that_is_cancelled_while_the_guardian_thinks_never_starts() {
     let call = session.finish(&call).await;
     assert_eq!((call.status(), call["result"].get("stdout"), session.read("made").await), ("cancelled", None, None));
 }
+
+#[tokio::test]
+async fn a_cancel_does_not_wait_for_the_guardian() {
+    let (app, mock) = guarded("timeout_seconds = 600").await;
+    let session = app.session(json!({})).await;
+    let call = session.submit(sh("touch silence")).await;
+    wait_until("the guardian is asked", async || !mock.requests().is_empty()).await;
+    assert_eq!(session.cancel(&call).await.status(), "cancelled");
+    assert!(session.approvals().await.is_empty());
+}

@@ -100,3 +100,14 @@ async fn a_post_hook_sees_a_first_attempt_whose_escalation_is_denied() {
     assert_eq!(call.status(), "rejected");
     assert!(call.output().contains("withheld") && !call.output().contains("s3cret"), "{call}");
 }
+
+#[tokio::test]
+async fn a_hook_for_patches_sees_the_text_editors_changes_too() {
+    let hook = command_hook("pre_tool_use", "echo no edits >&2; exit 2") + "matcher = \"apply_patch\"";
+    let app = TestApp::builder().config(hook).start().await;
+    let session = app.session(json!({})).await;
+    session.write("f", "old\n").await;
+    let editor = async |arguments| session.tool("str_replace_based_edit_tool", arguments).await;
+    assert_says(editor(json!({"command": "create", "path": "f", "file_text": "new"})).await.output(), "no edits");
+    assert_says(editor(json!({"command": "view", "path": "f"})).await.output(), "old");
+}

@@ -54,6 +54,9 @@ async fn a_mistake_in_a_profile_hook_or_guardian_stops_the_start() {
     for (config, why) in [
         ("[profiles.a]\napproval_modes = [\"never\"]", "profiles.a: approval_mode is not among"),
         ("[profiles.a]\nlimits.processes = 1", "limits.processes must be between"),
+        ("[profiles.a]\ntools.disable = [\"shel\"]", "[profiles.a]"),
+        ("[profiles.a.env]\n\"A=B\" = \"1\"", "cannot be a variable"),
+        ("[secrets.a]\nvalue_env = \"PATH\"\nurls = [\"https://example.com/a/*\"]", "takes no `*`"),
         ("[[hooks.pre_tool_use]]\nmatcher = \"Bash\"", "either a command, or a url"),
         ("[[hooks.pre_tool_use]]\nmatcher = \"(\"\ncommand = [\"true\"]", "matcher"),
         ("[guardian]\nurl = \"https://example.com\"\ntoken_env = \"UNSET_KEY\"", "UNSET_KEY is not set"),
@@ -66,4 +69,55 @@ async fn a_mistake_in_a_profile_hook_or_guardian_stops_the_start() {
 async fn the_shipped_profile_is_no_way_round_the_operators_ceiling() {
     let app = TestApp::builder().config("[defaults]\napproval_modes = [\"on_request\"]").start().await;
     app.agent().await.post("/v1/sessions", json!({"profile": "coding"})).await.expect(403);
+}
+
+#[tokio::test]
+async fn a_rotated_token_keeps_its_sessions_and_its_profile() {
+    let app = TestApp::start().await;
+    let session = bound(&app, "coding").await.session(json!({})).await;
+    let rotate = async |principal| {
+        app.admin().post("/v1/tokens", json!({"name": "next", "role": "agent", "principal": principal})).await
+    };
+    let next = rotate(session.info["principal"].clone()).await.expect(201);
+    let backend = Client::new(&app.url(), next["token"].as_str().unwrap());
+    backend.get(&session.path("")).await.expect(200);
+    backend.post("/v1/sessions", json!({"approval_mode": "never"})).await.expect(403);
+    assert_says(&rotate(json!("token:mistyped")).await.expect(400)["detail"], "no token has");
+}
+
+#[tokio::test]
+async fn lowered_ceilings_bind_the_sessions_that_exist() {
+    const SECRET: &str = "[secrets.forge]\nvalue_env = 'PATH'\nurls = ['https://example.com/']\n";
+    let mut app = TestApp::builder().config(format!("{SECRET}[profiles.careful]")).start().await;
+    let request = json!({
+        "profile": "careful", "approval_mode": "never", "secrets": ["forge"],
+        "network": {"allow": ["example.com", "example.org"]},
+    });
+    let (session, other) = (app.session(request).await, app.unasked_session().await);
+    std::fs::write(app.config_path(), format!("{SECRET}{PROFILE}secrets = []\nallowable_hosts = ['example.org']"))
+        .unwrap();
+    app.restart().await;
+
+    let now = session.agent.get(&session.path("")).await.expect(200);
+    let fields = "/approval_mode /sandbox/mode /network/mode /network/allow /secrets /tools/disable /limits/memory_mb";
+    assert_eq!(
+        json!(fields.split(' ').map(|field| now.pointer(field)).collect::<Vec<_>>()),
+        json!(["on_request", "read-only", "none", ["example.org"], [], ["update_plan"], 256])
+    );
+    let (call, _) = session.call_deciding(sh("touch x"), crate::answer("approved")).await;
+    assert_says(call.stderr(), "Read-only");
+    other.stdout("touch x").await;
+}
+
+#[tokio::test]
+async fn a_session_whose_profile_is_gone_runs_nothing_but_gives_up_its_files() {
+    let mut app = TestApp::builder().config("[profiles.gone]").start().await;
+    let session = app.session(json!({"profile": "gone"})).await;
+    session.write("work", "kept").await;
+    std::fs::write(app.config_path(), "").unwrap();
+    app.restart().await;
+    let call = session.sh("ls").await;
+    assert_eq!(call.status(), "rejected");
+    assert_says(call.output(), "no longer configured");
+    assert_eq!(session.read_text("work").await, "kept");
 }

@@ -50,6 +50,16 @@ impl Limits {
         }
     }
 
+    pub fn capped(&self, ceiling: &Self) -> Self {
+        Self {
+            memory_mb: self.memory_mb.min(ceiling.memory_mb),
+            processes: self.processes.min(ceiling.processes),
+            cpu_weight: self.cpu_weight.min(ceiling.cpu_weight),
+            open_files: self.open_files.min(ceiling.open_files),
+            disk_mb: self.disk_mb.min(ceiling.disk_mb),
+        }
+    }
+
     /// The name of the first limit that is above its ceiling.
     pub fn exceeding(&self, ceiling: &Self) -> Option<&'static str> {
         self.fields().into_iter().zip(ceiling.fields()).find(|(own, most)| own.1 > most.1).map(|(own, _)| own.0)

@@ -19,6 +19,8 @@ pub struct Context<'a> {
     pub rules: &'a [&'a RuleSet],
     pub grants: &'a CommandGrants,
     pub cwd: &'a str,
+    /// More can be typed into the command later.
+    pub interactive: bool,
     /// The prefix that the model proposes to have remembered.
     pub prefix_rule: Option<&'a [String]>,
 }
@@ -33,7 +35,9 @@ struct Finding<'a> {
 }
 
 pub fn check(script: &Script, context: &Context<'_>) -> Verdict {
-    let whole = context.grants.exact(|| script.canonical().to_owned(), context.cwd);
+    // A shell or an interpreter that ended at once for want of input is another thing with a terminal.
+    let takes_code = context.interactive && script.parts.iter().any(|part| prefix::reads_code(&part.words));
+    let whole = context.grants.exact(|| script.canonical().to_owned(), context.cwd, takes_code);
     let stays_put = !script.parts.iter().any(Part::changes_folder);
     let findings = script.parts.iter().map(|part| Finding::new(part, whole, stays_put, context));
     let findings: Vec<Finding<'_>> =
@@ -111,7 +115,7 @@ impl<'a> Finding<'a> {
             stays_put && is_plain && !prefix::reads_code(&part.words)
         };
         let spelled = || join(part.words.iter().map(|word| word.text.as_str()));
-        let exact = whole.or_else(|| context.grants.exact(spelled, context.cwd).filter(|_| literal()));
+        let exact = whole.or_else(|| context.grants.exact(spelled, context.cwd, false).filter(|_| literal()));
         let answerable = |hit: &Hit<'_>| !hit.forbids() && hit.rule.reviewers == 1 && context.mode.can_ask();
         let answers = |prefix: &[&str]| {
             let words: Vec<Word> = prefix.iter().map(|text| Word::literal(text)).collect();

@@ -17,10 +17,12 @@ const LINES_ABOVE: usize = 4;
 
 /// Git gives no reason when it cannot make the folder of a branch.
 const GIT_FOLDER: &str = "unable to create directory for ";
+/// `git stash` gives neither a reason nor a path.
+const GIT_INDEX: &str = "error: could not write index";
 
 const SYMPTOMS: &[(Symptom, &[&str])] = &[
     (Symptom::ReadOnly, &["read-only file system", "erofs", "resource busy", "ebusy"]),
-    (Symptom::Denied, &["permission denied", "operation not permitted", "eacces", "eperm", GIT_FOLDER]),
+    (Symptom::Denied, &["permission denied", "operation not permitted", "eacces", "eperm", GIT_FOLDER, GIT_INDEX]),
     (Symptom::Missing, &["no such file or directory", "directory nonexistent", "enoent", "not a git repository:"]),
 ];
 
@@ -98,6 +100,9 @@ fn intent(line: &str) -> Intent {
 fn names(line: &str) -> Vec<&str> {
     if let Some((_, path)) = line.split_once(GIT_FOLDER) {
         return vec![path.trim_end()];
+    }
+    if line == GIT_INDEX {
+        return vec![".git"];
     }
     let quoted = quoted(line);
     if !quoted.is_empty() {

@@ -12,7 +12,13 @@ use crate::shell::{Part, spellings};
 #[serde(tag = "match", rename_all = "snake_case")]
 pub enum CommandGrant {
     /// One command, in its canonical form, in one folder.
-    Exact { command: String, cwd: String },
+    Exact {
+        command: String,
+        cwd: String,
+        /// The reviewer knew that more could be typed into it.
+        #[serde(default)]
+        interactive: bool,
+    },
     /// Every command that starts with these words.
     Prefix { prefix: Vec<String> },
 }
@@ -21,13 +27,21 @@ pub enum CommandGrant {
 #[derive(Debug, Clone, Default)]
 pub struct CommandGrants {
     exact: HashMap<String, Vec<String>>,
+    /// Those of `exact` that were approved as interactive.
+    interactive: HashMap<String, Vec<String>>,
     prefixes: HashMap<String, Vec<String>>,
 }
 
 impl CommandGrants {
     pub fn insert(&mut self, id: String, grant: CommandGrant) {
         let ids = match &grant {
-            CommandGrant::Exact { command, cwd } => self.exact.entry(format!("{cwd}\0{command}")),
+            CommandGrant::Exact { command, cwd, interactive } => {
+                let key = format!("{cwd}\0{command}");
+                if *interactive {
+                    self.interactive.entry(key.clone()).or_default().push(id.clone());
+                }
+                self.exact.entry(key)
+            }
             CommandGrant::Prefix { prefix } => {
                 let word =
                     |(at, word): (usize, &String)| format!("{}\0", if at == 0 { system_name(word) } else { word });
@@ -38,7 +52,7 @@ impl CommandGrants {
     }
 
     pub fn remove(&mut self, id: &str) {
-        for index in [&mut self.exact, &mut self.prefixes] {
+        for index in [&mut self.exact, &mut self.interactive, &mut self.prefixes] {
             index.retain(|_, ids| {
                 ids.retain(|other| other != id);
                 !ids.is_empty()
@@ -46,11 +60,12 @@ impl CommandGrants {
         }
     }
 
-    pub(crate) fn exact(&self, command: impl FnOnce() -> String, cwd: &str) -> Option<&str> {
-        if self.exact.is_empty() {
+    pub(crate) fn exact(&self, command: impl FnOnce() -> String, cwd: &str, interactive: bool) -> Option<&str> {
+        let index = if interactive { &self.interactive } else { &self.exact };
+        if index.is_empty() {
             return None;
         }
-        self.exact.get(&format!("{cwd}\0{}", command()))?.first().map(String::as_str)
+        index.get(&format!("{cwd}\0{}", command()))?.first().map(String::as_str)
     }
 
     /// The id and the words of each prefix that the part starts with.

@@ -13,7 +13,12 @@ const TAKES_CODE: &str = "run eval exec repl x";
 const SUBCOMMANDED: &str = "git gh cargo rustup go npm pnpm yarn pip pip3 uv poetry conda bundle gem composer make just \
     task gradle gradlew mvn mvnw dotnet swift bazel docker podman kubectl helm terraform aws gcloud az apt apt-get brew";
 /// Subcommands that are followed by the name of what really happens.
-const GROUPS: &str = "run run-script compose pip tool mod pr issue repo release stash remote submodule worktree";
+const GROUPS: &str =
+    "run run-script exec dlx node compose pip tool mod pr issue repo release stash remote submodule worktree";
+/// They name a service before what is done to it, as in `aws s3 ls`.
+const CLOUDS: &str = "aws gcloud az";
+/// After their `run` or `exec` comes any command at all.
+const CONTAINERS: &str = "docker podman kubectl";
 /// Their operands are the whole question, so only the exact command is offered.
 const NEVER_OFFERED: &str = "rm mv dd shred truncate chmod chown ln kill pkill killall curl wget ssh scp rsync nc tee";
 
@@ -46,6 +51,8 @@ pub(crate) fn suggest(part: &Part, prompts: &[&Rule], proposed: Option<&[String]
         let words = literals(prefix);
         let too_broad = || match words.as_slice() {
             [program] if listed(SUBCOMMANDED, file_name(&program.text)) => true,
+            [program, _] if listed(CLOUDS, file_name(&program.text)) => true,
+            [program, verb, ..] if listed(CONTAINERS, file_name(&program.text)) => listed("run exec", &verb.text),
             [program, ..] if listed(NEVER_OFFERED, file_name(&program.text)) => true,
             [program, args @ ..] if safe::is_listed(file_name(&program.text)) => args.iter().all(Word::is_option),
             _ => runs_anything(&words),
@@ -66,7 +73,9 @@ fn derive(part: &Part) -> Option<Vec<String>> {
     let mut length = (1..=words.len()).find(|length| !runs_anything(&parsed[..*length]))?;
     let is_name =
         |at: usize| words.get(at).is_some_and(|word| !word.starts_with(['-', '+']) && !word.contains(['=', ' ']));
-    if listed(SUBCOMMANDED, file_name(&words[length - 1])) {
+    if listed(CLOUDS, file_name(&words[length - 1])) {
+        length += (length..).take_while(|at| is_name(*at) && !words[*at].contains(['/', '.', ':'])).count();
+    } else if listed(SUBCOMMANDED, file_name(&words[length - 1])) {
         length += usize::from(is_name(length));
         length += usize::from(listed(GROUPS, &words[length - 1]) && is_name(length));
     }

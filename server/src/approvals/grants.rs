@@ -55,7 +55,8 @@ impl GrantSet {
         action: &CommandAction,
     ) -> (Verdict, Option<&Rights>) {
         let (cwd, prefix_rule) = (&action.cwd.to_string_lossy(), action.prefix_rule.as_deref());
-        let context = Context { mode, rules, grants: &self.commands, cwd, prefix_rule };
+        let context =
+            Context { mode, rules, grants: &self.commands, cwd, interactive: action.interactive, prefix_rule };
         let script = action.script();
         let mut verdict = check(&script, &context);
         if action.inherited && !verdict.known_safe {
@@ -76,7 +77,8 @@ impl GrantSet {
         let mut enough = self.escalations.iter().filter(|(rights, _)| rights.includes(&action.rights));
         enough.find_map(|(rights, grants)| {
             let (mode, cwd) = (AskForApproval::OnRequest, &action.cwd.to_string_lossy());
-            let verdict = check(script, &Context { mode, rules: &[], grants, cwd, prefix_rule: None });
+            let interactive = action.interactive;
+            let verdict = check(script, &Context { mode, rules: &[], grants, cwd, interactive, prefix_rule: None });
             matches!(verdict.decided_by, Basis::Grant { .. }).then_some((verdict, rights))
         })
     }

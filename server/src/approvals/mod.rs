@@ -63,7 +63,17 @@ impl Approvals {
 
     /// Puts a question to the guardian and then, if it passes, to people. The result may be settled already.
     pub async fn ask(&self, mut new: NewApproval) -> Result<Arc<Approval>> {
-        guardian::review(self, &mut new).await;
+        self.review(&mut new).await;
+        self.put(new).await
+    }
+
+    /// The first half of [`Self::ask`], which stores nothing and so may be dropped.
+    pub async fn review(&self, new: &mut NewApproval) {
+        guardian::review(self, new).await;
+    }
+
+    /// The second half.
+    pub async fn put(&self, new: NewApproval) -> Result<Arc<Approval>> {
         let (id, life) = (ApprovalId::generate(), Duration::from_secs(self.config.approvals.expire_seconds.into()));
         let limits = &self.config.limits;
         let most = Pending { approvals: limits.approvals_per_session, bytes: limits.approval_bytes_per_session };

@@ -1,10 +1,10 @@
 //! What a decision leaves behind: grants for the session, or a rule for the team.
 
-use tollgate_policy::{CommandGrant, ReviewDecision, Rule, validate_prefix};
+use tollgate_policy::{CommandGrant, PartStatus, PartVerdict, ReviewDecision, Rule, Script, validate_prefix};
 
 use crate::model::{
-    Approval, CommandAction, Covers, Decision, Error, EscalationQuestion, GrantScope, Question, Remembered, Result,
-    RuleBody, TYPED_INPUT,
+    Approval, CommandAction, CommandQuestion, Covers, Decision, Error, EscalationQuestion, GrantScope, Question,
+    Remembered, Result, RuleBody, TYPED_INPUT,
 };
 
 /// Each file of a remembered patch is a grant of its own.
@@ -50,6 +50,7 @@ fn covers(question: &Question, decision: &Decision) -> Result<Vec<Covers>> {
     }
     Ok(match (question, question.command(), question.rights()) {
         (Question::Escalation(asked), ..) => escalation(asked, decision)?,
+        (Question::Command(asked), ..) => commands(asked, decision)?,
         (_, Some(action), _) => vec![Covers::Command { command: command_grant(action, decision)? }],
         (_, None, Some(rights)) => vec![Covers::Paths { rights: rights.clone() }],
         (Question::Patch(asked), ..) if asked.paths.len() > MOST_FILES => {
@@ -65,6 +66,19 @@ fn covers(question: &Question, decision: &Decision) -> Result<Vec<Covers>> {
         (Question::Network(asked), ..) => vec![Covers::Host { hosts: asked.hosts.clone() }],
         _ => return Err(misfit(question, decision)),
     })
+}
+
+/// Where a prefix leaves other parts of a script uncovered, the script is remembered too, or it would ask again.
+fn commands(asked: &CommandQuestion, decision: &Decision) -> Result<Vec<Covers>> {
+    let action = &asked.action;
+    let is_left = |part: &PartVerdict, prefix| {
+        let source = action.command_line.get(part.span.clone()).unwrap_or_default();
+        part.status != PartStatus::Covered && validate_prefix(&Script::from_source(source), prefix).is_err()
+    };
+    let leaves_parts = asked.parts.len() > 1
+        && decision.prefix.as_deref().is_some_and(|prefix| asked.parts.iter().any(|part| is_left(part, prefix)));
+    let grants = [command_grant(action, decision)?].into_iter().chain(leaves_parts.then(|| exactly(action)));
+    Ok(grants.map(|command| Covers::Command { command }).collect())
 }
 
 /// Either the session gets the paths, or this command or prefix does. A command that would ask in any case is
@@ -101,9 +115,11 @@ fn check_prefix(action: &CommandAction, prefix: &[String]) -> Result<()> {
 fn command_grant(action: &CommandAction, decision: &Decision) -> Result<CommandGrant> {
     match &decision.prefix {
         Some(prefix) => check_prefix(action, prefix).map(|()| CommandGrant::Prefix { prefix: prefix.clone() }),
-        None => Ok(CommandGrant::Exact {
-            command: action.script().canonical().to_owned(),
-            cwd: action.cwd.to_string_lossy().into_owned(),
-        }),
+        None => Ok(exactly(action)),
     }
+}
+
+fn exactly(action: &CommandAction) -> CommandGrant {
+    let (command, cwd) = (action.script().canonical().to_owned(), action.cwd.to_string_lossy().into_owned());
+    CommandGrant::Exact { command, cwd, interactive: action.interactive }
 }

@@ -46,7 +46,7 @@ pub struct TokenRequest {
     pub role: Role,
     /// Binds the token's sessions to one profile.
     pub profile: Option<String>,
-    /// An earlier token's `principal`, to take over its sessions when rotating it.
+    /// An earlier token's `principal`, to take over its sessions when rotating it, and its profile unless one is given.
     pub principal: Option<String>,
 }
 
@@ -101,15 +101,20 @@ impl Auth {
     /// Does nothing if `secret` is a token already.
     pub async fn create_token(&self, request: TokenRequest, secret: &str, by: &str) -> Result<Token> {
         check_text("name", &request.name, 128)?;
-        request.principal.iter().try_for_each(|principal| check_text("principal", principal, 256))?;
         self.config.profile(request.profile.as_deref())?;
+        let mut profile = request.profile;
+        if let Some(principal) = &request.principal {
+            let earlier = self.store.latest_token_of(principal).await?;
+            let unknown = || Error::Invalid(format!("principal: no token has the principal {principal:?}"));
+            profile = profile.or(earlier.ok_or_else(unknown)?.profile);
+        }
         let id = TokenId::generate();
         let token = Token {
             id,
             name: request.name,
             role: request.role,
             principal: request.principal.unwrap_or_else(|| format!("token:{id}")),
-            profile: request.profile,
+            profile,
             created_at: crate::model::now(),
             revoked_at: None,
         };

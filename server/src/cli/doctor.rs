@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use super::data_dir::{DataDir, default_data_dir};
-use crate::config::Config;
+use crate::{config::Config, handlers::ToolRegistry};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,8 +16,9 @@ pub struct Args {
 }
 
 /// Fails exactly when `serve` would refuse to start for want of a sandbox.
-pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub async fn run(args: Args, registry: &ToolRegistry) -> anyhow::Result<ExitCode> {
     let config = Config::load(args.config.as_deref())?;
+    registry.check_profiles(&config)?;
     // With no lock, so that it can run beside a server.
     let data_dir = DataDir::make(&args.data_dir)?;
     let diagnosis = tollgate_sandbox::doctor(config.sandbox_config(&data_dir)).await;

@@ -76,7 +76,7 @@ pub fn main(registry: fn() -> ToolRegistry) -> ExitCode {
 
 async fn run(command: Command, registry: fn() -> ToolRegistry) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Doctor(args) => return doctor::run(args).await,
+        Command::Doctor(args) => return doctor::run(args, &registry()).await,
         Command::Sandbox(args) => return sandbox::run(args).await,
         Command::Serve(args) => serve::run(args, registry()).await,
         Command::Demo(args) => demo::run(args).await,

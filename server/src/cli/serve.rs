@@ -62,7 +62,7 @@ enum Role {
 
 pub async fn run(args: Args, registry: ToolRegistry) -> anyhow::Result<()> {
     let config = Arc::new(Config::load(args.config.as_deref())?);
-    registry.check_profiles(&config).context("cannot use a profile of the configuration")?;
+    registry.check_profiles(&config)?;
     let _telemetry = telemetry::start()?;
     let data_dir = DataDir::open(&args.data_dir).await?;
     let listener = Listener::bind(&args.listen, &config).await?;

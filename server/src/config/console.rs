@@ -157,6 +157,9 @@ impl TryFrom<WebhookTable> for WebhookConfig {
                 Some((family, _)) if slack && family != "approval" => {
                     return Err(format!("the Slack format has approval events only, not {event:?}"));
                 }
+                Some(("approval", name)) if !matches!(name, "requested" | "updated" | "resolved") => {
+                    return Err(format!("{event:?} is none of approval.requested, .updated and .resolved"));
+                }
                 Some((family, name)) if EVENT_FAMILIES.contains(&family) && !name.contains('*') => {}
                 _ => return Err(format!("{event:?} is not an event type, such as \"approval.requested\"")),
             }

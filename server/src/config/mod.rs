@@ -4,6 +4,7 @@ pub mod console;
 pub mod effects;
 pub mod extensions;
 mod limits;
+mod narrow;
 pub mod network;
 pub mod operations;
 pub mod profiles;
@@ -24,7 +25,7 @@ use tollgate_policy::Rule;
 use tollgate_sandbox::{SandboxType, limits::NodeLimits};
 use url::Url;
 
-use crate::model::Environment;
+use crate::model::{Environment, check_environment};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -168,6 +169,9 @@ impl Config {
         ensure!(self.workspaces.retention_seconds != Some(0), "workspaces.retention_seconds must be at least 1");
         ensure!(self.cluster.lease_seconds > 0, "cluster.lease_seconds must be at least 1");
         ensure!(self.cluster.database_connections >= 4, "cluster.database_connections must be at least 4");
+        for (name, environment) in &self.environments {
+            check_environment(&environment.env).with_context(|| format!("environments.{name}"))?;
+        }
         self.limits.validate()?;
         self.network.validate().map_err(anyhow::Error::msg)?;
         profiles::validate(self)

@@ -177,6 +177,9 @@ impl TryFrom<String> for UrlPrefix {
         if !matches!(url.scheme(), "http" | "https") || url.query().is_some() || url.fragment().is_some() {
             return Err(format!("{text:?} is not an http or https URL without a query"));
         }
+        if text.contains('*') {
+            return Err(format!("{text:?} is matched as a prefix, and takes no `*`"));
+        }
         let host: Host = url.host_str().unwrap_or_default().parse().map_err(|error| format!("{error}"))?;
         if host.is_local() {
             return Err(format!("{text:?} means the session itself; name the host in [network.hosts]"));

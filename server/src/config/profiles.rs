@@ -9,7 +9,7 @@ use tollgate_sandbox::{Preset, limits::Limits};
 use tollgate_tools::ToolSettings;
 
 use super::Config;
-use crate::model::{Environment, Error, LimitsRequest, Result, network::NetworkMode};
+use crate::model::{Environment, Error, LimitsRequest, Result, check_environment, network::NetworkMode};
 
 /// What a profile leaves out comes from `[defaults]`, which has the same keys.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -102,17 +102,37 @@ impl Profile {
             _ => Ok(()),
         }
     }
+
+    /// For a secret of the configuration.
+    pub fn may_use_secret(&self, name: &String) -> bool {
+        self.secrets.as_ref().is_none_or(|may| may.contains(name))
+    }
+
+    pub(super) fn disable_tools(&self, tools: &mut ToolSettings) {
+        for name in self.tools.iter().flat_map(|ceiling| &ceiling.disable) {
+            tools.enable.retain(|enabled| enabled != name);
+            if !tools.disable.contains(name) {
+                tools.disable.push(name.clone());
+            }
+        }
+    }
+}
+
+/// What the file calls a profile.
+pub fn table(name: Option<&str>) -> String {
+    name.map_or("defaults".to_owned(), |name| format!("profiles.{name}"))
 }
 
 pub(super) fn validate(config: &Config) -> anyhow::Result<()> {
     for name in std::iter::once(None).chain(config.profiles.keys().map(|name| Some(name.as_str()))) {
-        let table = name.map_or("defaults".to_owned(), |name| format!("profiles.{name}"));
+        let table = table(name);
         let profile = config.profile(name)?;
         ensure!(
             profile.check_mode(profile.approval_mode.unwrap_or_default()).is_ok(),
             "{table}: approval_mode is not among approval_modes"
         );
         profile.limits.over(Limits::default()).validate().with_context(|| table.clone())?;
+        check_environment(&profile.env).with_context(|| table.clone())?;
         if let Some(environment) = &profile.environment {
             ensure!(config.environments.contains_key(environment), "{table}: there is no environment {environment:?}");
         }

@@ -9,7 +9,7 @@ use tollgate_tools::ToolSettings;
 use super::{Config, profiles::Profile};
 use crate::model::{
     Environment, Error, Principal, Result, SandboxSettings, SessionRequest, SessionSettings, WorkspaceSource,
-    check_text,
+    check_environment, check_text,
     network::{NetworkMode, NetworkRequest, NetworkSettings},
 };
 
@@ -106,16 +106,6 @@ fn check_names(request: &SessionRequest) -> Result<()> {
     Ok(())
 }
 
-fn check_environment(env: &Environment) -> Result<()> {
-    match env.iter().find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')) {
-        Some((name, _)) => Err(Error::Invalid(format!("env: {name:?} or its value cannot be a variable"))),
-        None if env.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > 100_000 => {
-            Err(Error::Invalid("env: names and values together must stay under 100 kB".into()))
-        }
-        None => Ok(()),
-    }
-}
-
 fn sandbox(profile: &Profile, request: &SessionRequest, workspace: &WorkspaceSource) -> Result<SandboxSettings> {
     let asked = request.sandbox.clone().unwrap_or_default();
     let ceiling = profile.sandbox_mode.unwrap_or(Preset::WorkspaceWrite);
@@ -134,14 +124,11 @@ fn sandbox(profile: &Profile, request: &SessionRequest, workspace: &WorkspaceSou
 
 fn tools(profile: &Profile, request: &SessionRequest) -> Result<ToolSettings> {
     let mut tools = request.tools.clone().or_else(|| profile.tools.clone()).unwrap_or_default();
-    for name in profile.tools.iter().flat_map(|ceiling| &ceiling.disable) {
-        if tools.enable.contains(name) {
-            return Err(Error::Forbidden(format!("tools.enable: {name:?} is in this profile's tools.disable")));
-        }
-        if !tools.disable.contains(name) {
-            tools.disable.push(name.clone());
-        }
+    let mut disabled = profile.tools.iter().flat_map(|ceiling| &ceiling.disable);
+    if let Some(name) = disabled.find(|name| tools.enable.contains(name)) {
+        return Err(Error::Forbidden(format!("tools.enable: {name:?} is in this profile's tools.disable")));
     }
+    profile.disable_tools(&mut tools);
     Ok(tools)
 }
 

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::App,
     auth::digest,
-    model::{Approval, ApprovalStatus, CommandAction, Question, Result, document, effect::Preview},
+    model::{Approval, ApprovalStatus, CommandAction, Question, Result, SessionSettings, document, effect::Preview},
     store::{Page, console::history::CallLine},
 };
 
@@ -25,13 +25,16 @@ pub struct Card<'a> {
     viewer: &'a Viewer,
     query: &'a Fields,
     offer: Offer,
+    /// `None` once the session is deleted.
+    settings: Option<SessionSettings>,
     context: Context,
 }
 
 impl<'a> Card<'a> {
     pub async fn new(app: &App, viewer: &'a Viewer, approval: &'a Approval, query: &'a Fields) -> Result<Self> {
         let context = Context::new(app, viewer, approval).await?;
-        Ok(Self { approval, viewer, query, offer: Offer::new(&viewer.principal, approval), context })
+        let settings = app.store.sessions_among(&[approval.session_id]).await?.pop().map(|session| session.settings);
+        Ok(Self { approval, viewer, query, offer: Offer::new(&viewer.principal, approval), settings, context })
     }
 
     /// Changes whenever the card does, so that the page leaves an unchanged one alone.

@@ -61,7 +61,8 @@ pub fn icon(approval: &Approval) -> &'static str {
 fn commands(grant: &CommandGrant) -> String {
     match grant {
         CommandGrant::Prefix { prefix } => format!("every command that starts with “{}”", words(prefix)),
-        CommandGrant::Exact { cwd, .. } => format!("this exact command in {cwd}"),
+        CommandGrant::Exact { cwd, interactive: false, .. } => format!("this exact command in {cwd}"),
+        CommandGrant::Exact { cwd, .. } => format!("this exact command in {cwd}, and what is typed into it"),
     }
 }
 

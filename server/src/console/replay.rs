@@ -68,6 +68,7 @@ impl Standing {
             rules: &[&app.approvals.config_rules, &self.commands],
             grants: &CommandGrants::default(),
             cwd: &action.cwd.to_string_lossy(),
+            interactive: action.interactive,
             prefix_rule: None,
         };
         let verdict = check(script, &context);

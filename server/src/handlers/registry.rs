@@ -20,7 +20,7 @@ use super::{
     update_plan::UpdatePlan,
 };
 use crate::{
-    config::Config,
+    config::{Config, profiles},
     mcp::Resources,
     model::{Error, Result},
     worker::LiveSession,
@@ -124,9 +124,11 @@ impl ToolRegistry {
     }
 
     /// A misspelt name under `disable` would leave its tool on.
-    pub fn check_profiles(&self, config: &Config) -> Result<()> {
-        let mut profiles = config.profiles.values().chain([&config.defaults]);
-        profiles.try_for_each(|profile| profile.tools.iter().try_for_each(|tools| self.check(config, tools)))
+    pub fn check_profiles(&self, config: &Config) -> anyhow::Result<()> {
+        config.own_profiles().try_for_each(|(name, profile)| {
+            let checked = profile.tools.iter().try_for_each(|tools| self.check(config, tools));
+            anyhow::Context::with_context(checked, || format!("cannot use [{}]", profiles::table(name)))
+        })
     }
 
     /// Refuses a new session's `tools` if they name what does not exist. A server's own tools are not known yet.

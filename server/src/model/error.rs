@@ -3,6 +3,8 @@
 use tollgate_files::{JobError, JobErrorKind};
 use tollgate_tools::FunctionCallError;
 
+use super::Environment;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -49,6 +51,16 @@ pub fn check_text(field: &str, text: &str, max_bytes: usize) -> Result<()> {
         return Err(Error::Invalid(format!("{field} must not contain control characters")));
     }
     Ok(())
+}
+
+pub fn check_environment(env: &Environment) -> Result<()> {
+    match env.iter().find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')) {
+        Some((name, _)) => Err(Error::Invalid(format!("env: {name:?} or its value cannot be a variable"))),
+        None if env.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > 100_000 => {
+            Err(Error::Invalid("env: names and values together must stay under 100 kB".into()))
+        }
+        None => Ok(()),
+    }
 }
 
 impl From<JobError> for Error {

@@ -73,7 +73,7 @@ impl Drive {
         }
         self.withdraw_pending("the call now asks something else").await;
         self.store().await?;
-        let new = NewApproval {
+        let mut new = NewApproval {
             session_id: self.session.id,
             call_id: self.call.id.clone(),
             key,
@@ -84,7 +84,9 @@ impl Drive {
             reviewers: ask.reviewers.into(),
             answer: None,
         };
-        let approval = self.session.worker.approvals.ask(new).await?;
+        let approvals = &self.session.worker.approvals;
+        self.call.cancel.run_until_cancelled(approvals.review(&mut new)).await.ok_or(Stop::Cancelled)?;
+        let approval = approvals.put(new).await?;
         self.call.note_approval(approval.id);
         self.record.status = CallStatus::AwaitingApproval;
         self.call.progress.send_modify(|now| now.call.status = CallStatus::AwaitingApproval);

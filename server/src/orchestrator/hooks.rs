@@ -90,9 +90,9 @@ pub(super) async fn after(
 }
 
 fn matching<'a>(hooks: &'a [Hook], invocation: &ToolInvocation) -> Vec<&'a Hook> {
-    let names = || [&invocation.tool.name, hook_name(invocation)];
-    let matches =
-        |hook: &&Hook| hook.matcher.as_ref().is_none_or(|matcher| names().iter().any(|name| matcher.is_match(name)));
+    let edits = invocation.tool.kind == ToolHandlerKind::TextEditor && invocation.arguments["command"] != "view";
+    let names = || [&invocation.tool.name, hook_name(invocation)].into_iter().chain(edits.then_some("apply_patch"));
+    let matches = |hook: &&Hook| hook.matcher.as_ref().is_none_or(|matcher| names().any(|name| matcher.is_match(name)));
     hooks.iter().filter(matches).collect()
 }
 

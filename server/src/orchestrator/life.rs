@@ -22,6 +22,7 @@ const MOST_ROUNDS: usize = 32;
 impl Drive {
     /// After a restart this runs again from the top, and finds its earlier questions and attempts.
     pub async fn life(&mut self) -> Result<ToolOutput, Stop> {
+        self.check_profile()?;
         self.wait_for_workspace().await?;
         let invocation = self.parse_and_validate().await?;
         let orchestrator = self.orchestrator.clone();
@@ -71,6 +72,15 @@ impl Drive {
             }
         }
         Err(FunctionCallError::RespondToModel("nothing was done: its files or rights kept changing".into()).into())
+    }
+
+    fn check_profile(&self) -> Result<(), FunctionCallError> {
+        let Some(name) = self.session.settings.profile.as_ref().filter(|_| self.session.lacks_profile) else {
+            return Ok(());
+        };
+        Err(FunctionCallError::Rejected(format!(
+            "this session's profile {name:?} is no longer configured; no call can run until the operator restores it"
+        )))
     }
 
     async fn wait_for_workspace(&mut self) -> Result<(), Stop> {

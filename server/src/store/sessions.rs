@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use futures_util::TryStreamExt;
 use serde_json::json;
 use sqlx::{FromRow, QueryBuilder, Row, postgres::PgRow, types::Json};
 use tollgate_policy::AskForApproval;
@@ -126,6 +127,10 @@ impl Store {
         found.ok_or_else(|| Error::no_such("session", id))
     }
 
+    pub async fn sessions_among(&self, ids: &[SessionId]) -> Result<Vec<Session>> {
+        Ok(sqlx::query_as(select_sessions!("and s.id = any($1)")).bind(ids).fetch_all(&self.pool).await?)
+    }
+
     /// To one who may not see it, it does not exist.
     pub async fn session_seen_by(&self, id: SessionId, principal: &Principal) -> Result<Session> {
         Some(self.session(id).await?)
@@ -215,6 +220,30 @@ impl Store {
         tx.touch(id).await?;
         tx.append(id, &[NewEvent::new("session.updated", change)]).await?;
         tx.commit().await
+    }
+
+    /// Passes each session on `node` through `narrow`, and stores those that it changes.
+    pub async fn narrow_sessions(&self, node: NodeId, narrow: impl Fn(&mut Session)) -> Result<()> {
+        let state = |it: &Session| json!({"approval_mode": it.approval_mode, "settings": it.settings, "by": "profile"});
+        let mut sessions = sqlx::query_as(select_sessions!("and s.node_id = $1")).bind(node).fetch(&self.pool);
+        while let Some(mut session) = sessions.try_next().await? {
+            let before = state(&session);
+            narrow(&mut session);
+            if state(&session) != before {
+                let mut tx = self.begin().await?;
+                tx.lock(session.id).await?;
+                sqlx::query("update sessions set approval_mode = $2, settings = $3 where id = $1")
+                    .bind(session.id)
+                    .bind(session.approval_mode.as_str())
+                    .bind(document(&session.settings))
+                    .execute(&mut *tx.sql)
+                    .await?;
+                tx.touch(session.id).await?;
+                tx.append(session.id, &[NewEvent::new("session.updated", state(&session))]).await?;
+                tx.commit().await?;
+            }
+        }
+        Ok(())
     }
 
     /// A clone or a `setup` script that a stop cut short is not run again.

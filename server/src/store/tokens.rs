@@ -33,6 +33,11 @@ impl Store {
         Ok(query.bind(hash).fetch_optional(&self.pool).await?)
     }
 
+    pub async fn latest_token_of(&self, principal: &str) -> Result<Option<Token>> {
+        let query = sqlx::query_as("select * from tokens where principal = $1 order by id desc limit 1");
+        Ok(query.bind(principal).fetch_optional(&self.pool).await?)
+    }
+
     pub async fn has_admin_token(&self) -> Result<bool> {
         let query =
             sqlx::query_scalar("select exists (select from tokens where role = 'admin' and revoked_at is null)");

@@ -84,7 +84,7 @@ impl Worker {
         if record.settings.workspace.path.is_some() {
             record.protected = workspace.protect_attached().await?;
         }
-        let session = LiveSession::on(workspace, &record, None)?;
+        let session = LiveSession::on(workspace, &record, None);
         session.assume(record.clone()).await;
         self.sandbox.check(&session.workspace.spec(), &session.standing().await?.policy)?;
         session.check_setup().await?;

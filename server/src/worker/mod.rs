@@ -72,6 +72,7 @@ impl Worker {
         data_dir: PathBuf,
     ) -> anyhow::Result<Arc<Self>> {
         let (config, store) = (approvals.config.clone(), approvals.store.clone());
+        store.narrow_sessions(holder.id, |session| config.narrow(session)).await?;
         Ok(Arc::new(Self {
             workspaces: store.workspaces_on(holder.id).await?.len().into(),
             network,

@@ -41,6 +41,7 @@ impl LiveSession {
             rules: &facts.rules(self),
             grants: &CommandGrants::default(),
             cwd: &facts.standing.session.cwd.to_string_lossy(),
+            interactive: false,
             prefix_rule: None,
         };
         match tollgate_policy::check(&Script::parse(&argv(setup)), &context).requirement {

@@ -14,7 +14,6 @@ use tollgate_sandbox::{View, ViewKind};
 use super::{LiveCall, Slots, Standing, Worker, Workspace, output::Spool};
 use crate::{
     approvals::grants::GrantSet,
-    config::profiles::Profile,
     model::{Approval, ApprovalKind, CallId, Confinement, Error, Result, Session, SessionId, SessionSettings, TurnId},
     store::{bus::SessionSignals, persistently},
 };
@@ -24,7 +23,8 @@ pub struct LiveSession {
     /// The principal that owns it.
     pub principal: String,
     pub settings: SessionSettings,
-    pub profile: Profile,
+    /// Its profile has left the configuration. Its files can still be fetched.
+    pub lacks_profile: bool,
     pub profile_rules: RuleSet,
     pub worker: Arc<Worker>,
     pub workspace: Arc<Workspace>,
@@ -51,19 +51,19 @@ impl LiveSession {
             Some(parent) => parent.workspace.clone(),
             None => Workspace::new(worker.clone(), &record, true)?,
         };
-        Self::on(workspace, &record, parent)
+        Ok(Self::on(workspace, &record, parent))
     }
 
-    pub(super) fn on(workspace: Arc<Workspace>, record: &Session, parent: Option<Arc<Self>>) -> Result<Arc<Self>> {
+    pub(super) fn on(workspace: Arc<Workspace>, record: &Session, parent: Option<Arc<Self>>) -> Arc<Self> {
         let worker = workspace.worker.clone();
-        let profile = worker.config.profile(record.settings.profile.as_deref())?;
+        let profile = worker.config.profile(record.settings.profile.as_deref()).ok();
         let ended = CancellationToken::new();
         let session = Arc::new(Self {
             id: record.id,
             principal: record.principal.clone(),
             settings: record.settings.clone(),
-            profile_rules: RuleSet::numbered(Origin::Profile, profile.rules.iter().cloned()),
-            profile,
+            lacks_profile: profile.is_none(),
+            profile_rules: RuleSet::numbered(Origin::Profile, profile.unwrap_or_default().rules),
             signals: worker.store.bus.session(record.id),
             slots: Slots::default(),
             standing: None.into(),
@@ -80,7 +80,7 @@ impl LiveSession {
             parent,
         });
         tokio::spawn(session.ended.clone().run_until_cancelled_owned(follow(&session)));
-        Ok(session)
+        session
     }
 
     /// Spares a session that was just made the reading of what it has just stored.

@@ -76,6 +76,18 @@ fn has_option(program: &str, args: &[Word], option: &str) -> bool {
     };
     given().any(|text| text.strip_prefix(option).is_some_and(|rest| rest.is_empty() || rest.starts_with('=')))
         || cluster(option) && option.chars().all(|letter| given().any(|text| cluster(text) && text.contains(letter)))
+        || program == "git" && refspec_implies(args, option)
+}
+
+/// `git push origin +main` forces, and `git push origin :main` deletes.
+fn refspec_implies(args: &[Word], option: &str) -> bool {
+    let mark = match option {
+        "--force" | "-f" => '+',
+        "--delete" | "-d" => ':',
+        _ => return false,
+    };
+    let mut operands = args.iter().skip_while(|word| word.text != "push");
+    operands.any(|word| word.text.len() > 1 && word.text.starts_with(mark))
 }
 
 /// Bit `n` of the state says that the first `n` operands can have been seen, with only options between them.

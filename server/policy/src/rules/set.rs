@@ -15,7 +15,8 @@ use crate::shell::{Part, Word, literals, spellings};
 /// `prompt` rules for what no sandbox or checkpoint gives back. Any other rule that matches a command replaces them.
 const BUILT_IN: &[(&str, &str)] = &[
     ("rm -r|-R|--recursive /|/*|~|~/|~/*|$HOME", "it deletes everything that the session can write"),
-    ("git push --force|-f|--mirror", "it can overwrite commits on the remote"),
+    ("git push --force|-f|--force-with-lease|--mirror", "it can overwrite commits on the remote"),
+    ("git push --delete|-d|--prune", "it removes branches from the remote"),
 ];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

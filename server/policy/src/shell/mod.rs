@@ -48,7 +48,7 @@ impl Script {
         Self::new(text.clone(), Some(text), splitter)
     }
 
-    pub(crate) fn from_source(source: &str) -> Self {
+    pub fn from_source(source: &str) -> Self {
         let mut splitter = Splitter::new(source.len());
         splitter.script(source, &Place::default());
         let plain = splitter.parts.first().and_then(|part| plain_command(part, source));

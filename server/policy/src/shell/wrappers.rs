@@ -66,6 +66,7 @@ const WRAPPERS: &[Wrapper] = &[
     opaque("pnpm exec", "", 0),
     opaque("pnpm dlx", "", 0),
     opaque("yarn exec", "", 0),
+    opaque("yarn node", "", 0),
     opaque("uv run", "--with -p --python --project --extra --group", 0),
     opaque("poetry run", "", 0),
     opaque("pipenv run", "", 0),

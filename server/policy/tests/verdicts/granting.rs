@@ -62,7 +62,10 @@ fn only_a_grant_as_specific_as_a_prompt_rule_answers_it() {
     prompting().grant_prefix("git").expect(Asks, &["git push"]).expect(Runs, &["git add ."]);
     prompting().grant_prefix("git push").expect(Runs, &["git push origin"]);
     prompting().grant_exact("git push origin").expect(Runs, &["git push origin"]).expect(Asks, &["git push"]);
-    policy().grant_prefix("git push").expect(Asks, &["git push --force"]);
+    let overwriting = ["git push --force", "git push --force-with-lease=main origin", "git push origin +main"];
+    let pushing = policy().grant_prefix("git push");
+    pushing.expect(Asks, &overwriting).expect(Asks, &["git push origin --delete main", "git push origin :main"]);
+    pushing.expect(Runs, &["git push origin HEAD:main", "git push --dry-run", "git push origin :"]);
     prompting().grant_prefix("git push").expect(Asks, &["git push --force origin main"]);
     prompting().expect(ReadOnly, &[r#"for d in */; do git -C "$d" log -1; done"#]).expect(Asks, &["git -C $d log"]);
 }
@@ -84,6 +87,10 @@ fn the_offered_prefix_names_what_runs() {
         ("python3 -m pytest -q", None, Some("python3 -m pytest")),
         ("uv run pytest -q", None, Some("uv run pytest")),
         ("bash scripts/ci.sh fast", None, Some("bash scripts/ci.sh")),
+        ("aws s3 ls s3://bucket", Some("aws s3"), Some("aws s3 ls")),
+        ("gcloud compute instances list --zone a", None, Some("gcloud compute instances list")),
+        ("yarn node x.js", Some("yarn node"), Some("yarn node x.js")),
+        ("kubectl exec -it pod -- ls", None, None),
         ("cargo test -p x", Some("cargo test -p"), Some("cargo test -p")),
         ("cargo test -p x", Some("cargo"), Some("cargo test")),
         ("cargo test -p x", Some("rm"), Some("cargo test")),

@@ -54,14 +54,24 @@ impl Policy {
 
     fn grant_exact(mut self, source: &str) -> Self {
         let command = script(source).canonical().to_owned();
-        self.grants.insert(source.to_owned(), CommandGrant::Exact { command, cwd: CWD.to_owned() });
+        self.grants.insert(source.to_owned(), CommandGrant::Exact { command, cwd: CWD.to_owned(), interactive: false });
         self
     }
 
     fn verdict(&self, script: &Script) -> Verdict {
         let rules = RuleSet::numbered(Origin::Config, self.rules.clone());
         let prefix_rule = self.prefix_rule.as_deref();
-        check(script, &Context { mode: self.mode, rules: &[&rules], grants: &self.grants, cwd: CWD, prefix_rule })
+        check(
+            script,
+            &Context {
+                mode: self.mode,
+                rules: &[&rules],
+                grants: &self.grants,
+                cwd: CWD,
+                interactive: false,
+                prefix_rule,
+            },
+        )
     }
 
     fn outcome(&self, script: &Script) -> Outcome {

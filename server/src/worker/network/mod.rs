@@ -13,7 +13,6 @@ use std::{
 
 pub use case::settle;
 use tokio::task::JoinSet;
-use tollgate_policy::hosts::HostEntry;
 use tollgate_sandbox::{Ability, Cell, CellSpec, net::Connection};
 
 use self::{case::Case, secrets::Vault};
@@ -52,17 +51,14 @@ impl Network {
         if own.mode == NetworkMode::None && !own.allow.is_empty() {
             return Err(Error::Invalid("network.allow can never apply, since network.mode is \"none\"".into()));
         }
-        let expand = |entries: &[HostEntry]| {
-            config.groups.expand(entries).map_err(|why| Error::Invalid(format!("network: {why}")))
-        };
-        let (allowed, _) = (expand(&own.allow)?, expand(&own.deny)?);
+        for entries in [&own.allow, &own.deny] {
+            config.groups.expand(entries).map_err(|why| Error::Invalid(format!("network: {why}")))?;
+        }
         for entry in &own.allow {
             config.check_allowable(entry).map_err(|why| Error::Forbidden(format!("network.allow: {why}")))?;
-        }
-        if let Some(ceiling) = profile.allowable_hosts.as_deref().map(expand).transpose()?
-            && let Some(beyond) = allowed.iter().find(|pattern| !ceiling.iter().any(|most| most.covers(pattern)))
-        {
-            return Err(Error::Forbidden(format!("network.allow: \"{beyond}\" is not within allowable_hosts")));
+            if !worker.config.is_allowable(&profile, entry) {
+                return Err(Error::Forbidden(format!("network.allow: \"{entry}\" is not within allowable_hosts")));
+            }
         }
         settings.workspace.git.as_ref().map(clone::host_of).transpose()?;
         self.vault.check(&profile, request.secrets.as_deref().unwrap_or_default())

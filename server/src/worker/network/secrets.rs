@@ -67,7 +67,7 @@ impl Vault {
             (SecretRequest::Named(name), false) => {
                 Err(Error::Invalid(format!("secrets: the configuration has no {name:?}")))
             }
-            (SecretRequest::Named(name), true) if profile.secrets.as_ref().is_some_and(|may| !may.contains(name)) => {
+            (SecretRequest::Named(name), true) if !profile.may_use_secret(name) => {
                 Err(Error::Forbidden(format!("secrets: {name:?} is not among this profile's secrets")))
             }
             (SecretRequest::Named(_), true) => Ok(()),
