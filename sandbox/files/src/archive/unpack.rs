@@ -7,11 +7,12 @@ use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use flate2::bufread::MultiGzDecoder;
+use flate2::bufread::GzDecoder;
 use serde::{Deserialize, Serialize};
 use tar::{Archive, Entry, EntryType};
 use tollgate_patch::{Transaction, open_file};
 
+use super::sparse::Sparse;
 use crate::transfer::{inside, receive};
 use crate::{Job, JobError, JobErrorKind};
 
@@ -70,7 +71,25 @@ impl Job for Unpack {
 
 fn decompressed(body: File) -> io::Result<Box<dyn Read>> {
     let mut body = BufReader::with_capacity(64 << 10, body);
-    Ok(if body.fill_buf()?.starts_with(&[0x1f, 0x8b]) { Box::new(MultiGzDecoder::new(body)) } else { Box::new(body) })
+    let is_gzip = body.fill_buf()?.starts_with(&[0x1f, 0x8b]);
+    Ok(if is_gzip { Box::new(Members(Some(GzDecoder::new(body)))) } else { Box::new(body) })
+}
+
+/// Gzip streams one after the other, up to the zeros with which bsdtar pads what it writes to a pipe.
+struct Members(Option<GzDecoder<BufReader<File>>>);
+
+impl Read for Members {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            let has_more = member.get_mut().fill_buf()?.first().is_some_and(|byte| *byte != 0);
+            self.0 = self.0.take().filter(|_| has_more).map(|member| GzDecoder::new(member.into_inner()));
+        }
+        Ok(0)
+    }
 }
 
 struct Metered<'a, R> {
@@ -97,8 +116,13 @@ struct Unpacker<'a> {
 
 impl Unpacker<'_> {
     fn unpack(&mut self, mut entry: Entry<impl Read>) -> Result<(), JobError> {
-        self.count(1, entry.size())?;
-        let name = entry.path().map_err(malformed)?.into_owned();
+        let is_file = entry.header().entry_type().is_file();
+        let mut sparse = if is_file { Sparse::of(&mut entry).map_err(malformed)? } else { None };
+        self.count(1, sparse.as_ref().map_or(entry.size(), |sparse| sparse.size))?;
+        let name = match sparse.as_mut().and_then(|sparse| sparse.name.take()) {
+            Some(name) => name,
+            None => entry.path().map_err(malformed)?.into_owned(),
+        };
         let Some(path) = self.place(&name)? else { return Ok(()) };
         let mode = entry.header().mode().map_err(malformed)?;
         let mtime = entry.header().mtime().unwrap_or_default();
@@ -110,7 +134,10 @@ impl Unpacker<'_> {
                 self.folder_modes.push((path, mode));
             }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                self.changes.write(&path, &mut entry, Some(mode))?;
+                match sparse {
+                    Some(sparse) => self.changes.write(&path, sparse.fill(entry).map_err(malformed)?, Some(mode))?,
+                    None => self.changes.write(&path, entry, Some(mode))?,
+                }
                 set_modified(&path, mtime);
             }
             EntryType::Symlink => self.changes.symlink(&path, &link)?,

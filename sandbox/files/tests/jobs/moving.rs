@@ -77,6 +77,23 @@ fn a_workspace_survives_the_trip_through_an_archive() {
 }
 
 #[test]
+fn sparse_files_and_padded_or_joined_gzip_streams_arrive_whole() {
+    let source = Site::new("truncate -s 20K db; echo one >>db; truncate -s 60K db; echo two >>db; truncate -s 90K db");
+    for script in [
+        "tar cS --format=gnu db",
+        "tar cS --format=pax --sparse-version=0.0 db",
+        "tar cS --format=pax --sparse-version=0.1 db",
+        "tar cS --format=pax --sparse-version=1.0 db",
+        "tar cz db; head -c 9000 /dev/zero",
+        "tar c db | head -c 30000 | gzip; tar c db | tail -c +30001 | gzip",
+    ] {
+        let copy = Site::new(":");
+        assert_eq!(unpack(&copy, &source.bytes(script)), Ok(Unpacked { entries: 1, bytes: 90 << 10 }), "{script}");
+        assert_eq!(copy.sh("ls; cksum db"), source.sh("ls; cksum db"), "{script}");
+    }
+}
+
+#[test]
 fn a_bad_archive_changes_nothing() {
     let source =
         Site::new("echo new > a; seq 9000 > b; mkdir d; touch d/f ../outside; ln -s .. up; truncate -s 1M big");
@@ -89,6 +106,7 @@ fn a_bad_archive_changes_nothing() {
         ("tar cz a b | head -c -4", JobErrorKind::Invalid),
         ("cat b", JobErrorKind::Invalid),
         ("tar cz a d big", JobErrorKind::TooLarge),
+        ("tar cS --format=pax a big", JobErrorKind::TooLarge),
         ("tar c a $(yes d | head -20)", JobErrorKind::TooLarge),
     ] {
         assert_eq!(unpack(&site, &source.bytes(script)), Err(refusal), "{script}");
