@@ -87,6 +87,10 @@ impl Job for EditFiles {
     type Output = Edited;
 
     fn run(self, _: Vec<OwnedFd>) -> Result<Edited, JobError> {
+        // A mistyped `cd` before the patch must not make a new folder.
+        self.cwd
+            .metadata()
+            .map_err(|error| JobError::io(format_args!("cannot enter {}", self.cwd.display()), &error))?;
         let transaction = match self.apply {
             Apply::Never => None,
             _ => Some(Transaction::begin(&self.journal)?),

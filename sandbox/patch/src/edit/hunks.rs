@@ -24,7 +24,7 @@ struct Placed<'h> {
 }
 
 pub(crate) fn apply(text: &Text, hunks: &[Hunk], path: &str) -> Result<Edited, PatchError> {
-    let mut placer = Placer { text, seeker: Seeker::new(text), path, cursor: 0, drift: 0 };
+    let mut placer = Placer { text, seeker: Seeker::new(text), path, cursor: 0, drift: 0, heading: None };
     let mut placed =
         hunks.iter().zip(1..).map(|(hunk, number)| placer.place(hunk, number)).collect::<Result<Vec<_>, _>>()?;
     placer.refuse_ambiguity(&placed)?;
@@ -54,13 +54,35 @@ struct Placer<'a> {
     cursor: usize,
     /// How far the last hunk was from its stated line number.
     drift: isize,
+    /// The last hunk's heading, and where that hunk began.
+    heading: Option<(&'a str, usize)>,
 }
 
-impl Placer<'_> {
-    fn place<'h>(&mut self, hunk: &'h Hunk<'h>, number: usize) -> Result<Placed<'h>, PatchError> {
+impl<'a> Placer<'a> {
+    /// Models drop an anchor's indentation, so a later line may be more like it than the one that they meant. If the
+    /// hunk fits only loosely there, and exactly after the nearest such line, that is the one.
+    fn place(&mut self, hunk: &'a Hunk<'a>, number: usize) -> Result<Placed<'a>, PatchError> {
+        let is_close = |placed: &Placed| placed.found.level <= Level::TrailingSpace;
+        let start = self.cursor;
+        let mut placed = self.place_with(hunk, number, Level::Exact);
+        if !hunk.anchors.is_empty() && !placed.as_ref().is_ok_and(is_close) {
+            let end = std::mem::replace(&mut self.cursor, start);
+            match self.place_with(hunk, number, Level::Indentation) {
+                Ok(nearer) if is_close(&nearer) => placed = Ok(nearer),
+                _ => self.cursor = end,
+            }
+        }
+        let start = placed.as_ref().map_or(0, |placed| placed.found.start);
+        self.drift = hunk.offset.map_or(0, |offset| start.wrapping_sub(offset).cast_signed());
+        self.heading = hunk.heading.map(|heading| (heading, start));
+        placed
+    }
+
+    /// Anchors are matched at `level` or more loosely.
+    fn place_with(&mut self, hunk: &'a Hunk<'a>, number: usize, level: Level) -> Result<Placed<'a>, PatchError> {
         let mut anchors = Vec::new();
         for anchor in &hunk.anchors {
-            let Some(found) = self.seeker.first(&[anchor.as_bytes()], self.cursor) else {
+            let Some(found) = self.seeker.first_from(level, &[anchor.as_bytes()], self.cursor) else {
                 let what = format!("Failed to find context '{}' in {}", excerpt(anchor), self.path);
                 return Err(self.not_found(
                     what,
@@ -87,11 +109,17 @@ impl Placer<'_> {
             {
                 return Err(self.ambiguous(number, rival.start, found.start));
             }
+            if pinned
+                && !hunk.at_end
+                && found.level > Level::TrailingSpace
+                && let Some(rival) = self.seeker.first(&old, self.cursor).filter(|rival| rival.level < found.level)
+            {
+                return Err(self.ambiguous(number, found.start, rival.start));
+            }
             let appended = old.is_empty() && anchors.is_empty() && hunk.offset.is_none();
             if !appended {
                 self.cursor = found.start + old.len();
             }
-            self.drift = hunk.offset.map_or(0, |offset| found.start.wrapping_sub(offset).cast_signed());
             return Ok(Placed { hunk, lines, old, anchors, found, pinned, appended });
         }
         let old = self.old_lines(&hunk.lines);
@@ -113,14 +141,26 @@ impl Placer<'_> {
             return Some((at(self.text.len().checked_sub(old.len())?)?, true));
         }
         let stated = hunk.offset.and_then(|offset| at(offset.checked_add_signed(self.drift)?).or_else(|| at(offset)));
-        match (stated, old.is_empty()) {
+        match (stated.filter(|found| !self.is_above_heading(hunk, found.start + old.len())), old.is_empty()) {
             (Some(found), _) => Some((found, true)),
             (None, true) => Some((at(self.cursor).filter(|_| !hunk.anchors.is_empty())?, false)),
             (None, false) => {
-                let places = [self.seeker.first(old, self.cursor), self.on_anchor(hunk, old)];
+                // After an anchor, a nearer place is not passed over for spaces that nobody can see.
+                let level = if hunk.anchors.is_empty() { Level::Exact } else { Level::TrailingSpace };
+                let places = [self.seeker.first_from(level, old, self.cursor), self.on_anchor(hunk, old)];
                 Some((places.into_iter().flatten().min_by_key(|found| found.level)?, false))
             }
         }
+    }
+
+    /// Whether a hunk that ends at `end` lies before the function that its heading names, so that its number is wrong.
+    fn is_above_heading(&self, hunk: &Hunk, end: usize) -> bool {
+        let Some(heading) = hunk.heading.filter(|heading| self.heading.is_none_or(|last| last.0 != *heading)) else {
+            return false;
+        };
+        let (line, from) = ([heading.as_bytes()], self.heading.map_or(0, |last| last.1));
+        self.seeker.last(&line, from..end, Level::Indentation).is_none()
+            && self.seeker.first_from(Level::Indentation, &line, end).is_some()
     }
 
     /// Models often repeat the anchor as the first line of context.

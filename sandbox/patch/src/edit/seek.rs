@@ -86,7 +86,12 @@ impl<'a> Seeker<'a> {
 
     /// The first place from `from` on, at the strictest level that has one.
     pub fn first(&self, lines: &[&[u8]], from: usize) -> Option<Found> {
-        Level::ALL.into_iter().find_map(|level| {
+        self.first_from(Level::Exact, lines, from)
+    }
+
+    /// The same, but places that match at `strictest` or better count alike.
+    pub fn first_from(&self, strictest: Level, lines: &[&[u8]], from: usize) -> Option<Found> {
+        Level::ALL.into_iter().filter(|level| *level >= strictest).find_map(|level| {
             if self.exhausted() || self.lacks_a_line(lines, from, level) {
                 return None;
             }
@@ -95,7 +100,7 @@ impl<'a> Seeker<'a> {
                 self.misses.set(self.misses.get() + 1);
                 self.budget.set(self.budget.get().saturating_sub(self.text.body.len() - self.text.start(from)));
             }
-            last.map(|last| Found { start: last + 1 - lines.len(), level })
+            self.at(lines, last? + 1 - lines.len())
         })
     }
 

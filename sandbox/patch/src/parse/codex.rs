@@ -100,6 +100,14 @@ impl<'a> Parser<'a, '_> {
     fn update(&mut self, path: &str) -> Result<Change<'a>, PatchError> {
         let header_line = self.next;
         let move_to = self.path(MOVE, self.peek().unwrap_or_default())?;
+        // Models that know unified diffs sometimes name the file again.
+        if let [old, new, ranges, ..] = &self.lines[self.next..]
+            && old.starts_with("--- ")
+            && new.starts_with("+++ ")
+            && ranges.starts_with("@@")
+        {
+            self.next += 2;
+        }
         let mut hunks = Vec::new();
         while let Some(line) = self.skip_blank().filter(|line| !line.starts_with("***")) {
             if !hunks.is_empty() && !line.starts_with("@@") {
@@ -123,7 +131,7 @@ impl<'a> Parser<'a, '_> {
         while let Some(line) = self.take(|line| line.starts_with("@@").then_some(line)) {
             let anchor = line[2..].strip_prefix(' ').unwrap_or(&line[2..]);
             match Ranges::parse(line) {
-                Some(ranges) => hunk.offset = Some(ranges.offset),
+                Some(ranges) => (hunk.offset, hunk.heading) = (Some(ranges.offset), Ranges::heading(line)),
                 None if anchor.trim().is_empty() => {}
                 None => hunk.anchors.push(anchor),
             }

@@ -42,6 +42,8 @@ pub(crate) struct Hunk<'a> {
     pub anchors: Vec<&'a str>,
     /// How many lines the patch says come before the hunk.
     pub offset: Option<usize>,
+    /// What follows the line numbers: by git's custom, the line that opens the function around the hunk.
+    pub heading: Option<&'a str>,
     pub lines: Vec<Line<'a>>,
     pub at_end: bool,
     /// Set only where the patch adds or removes the file's final newline on purpose.
@@ -118,6 +120,10 @@ impl Ranges {
         let ((start, old), (_, new)) = (range(old)?, range(rest.split(' ').next()?)?);
         // An empty range names the line before it, and any other its own first line.
         Some(Self { offset: start.saturating_sub(usize::from(old > 0)), old, new })
+    }
+
+    fn heading(line: &str) -> Option<&str> {
+        line.get(2..)?.split_once("@@ ").map(|(_, heading)| heading).filter(|heading| !heading.trim().is_empty())
     }
 }
 

@@ -34,16 +34,25 @@ pub(super) fn parse(text: &str) -> Result<Vec<Section<'_>>, PatchError> {
         if is_skipped && !has_messages {
             return Err(parser.error(format!("'{}' names a change that the diff does not hold", excerpt(line))));
         }
-        in_preamble |= line == "-- " || line.starts_with("From ");
+        in_preamble |= line == "-- " || opens_commit(line);
         if !in_preamble && (line.starts_with(['+', '-']) || line.starts_with("@@")) {
-            return Err(parser.error(format!(
-                "'{}' is outside any hunk. Every line of a hunk, this one's predecessors too, starts with ' ', '+' or '-'",
-                excerpt(line)
-            )));
+            return Err(parser.outside(line));
         }
         parser.next += 1;
     }
     Ok(sections)
+}
+
+/// As `git format-patch` and `git log` print it.
+fn opens_commit(line: &str) -> bool {
+    let id = line.strip_prefix("From ").or(line.strip_prefix("commit ")).and_then(|rest| rest.get(..40));
+    id.is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// Whether the line is plainly no part of a file, so that it may follow a hunk whatever the hunk's header counted.
+fn ends_hunk(line: &str) -> bool {
+    let openers = ["@@", "diff ", "Index: ", "Only in ", "Binary files ", "```", "*** End Patch"];
+    openers.iter().any(|opener| line.starts_with(opener)) || opens_commit(line)
 }
 
 struct Parser<'a> {
@@ -80,16 +89,30 @@ impl<'a> Parser<'a> {
         PatchError::InvalidHunk { line: self.next + 1, why: why.into() }
     }
 
+    fn outside(&self, line: &str) -> PatchError {
+        self.error(format!(
+            "'{}' is outside any hunk. Every line of a hunk, this one's predecessors too, starts with ' ', '+' or '-'",
+            excerpt(line)
+        ))
+    }
+
     fn section(&mut self) -> Result<Section<'a>, PatchError> {
         let mut header = self.git_header()?;
+        let prefixes = header.names.as_ref().and_then(|(old, new)| own_prefixes(old, new));
         if let (true, Some(old), Some(new)) = (self.at_names(), self.peek(0), self.peek(1)) {
-            header.names = Some((name(&old[4..]), name(&new[4..])));
+            // `diff -N` shows a missing file as an empty one from the start of 1970, in its own time zone.
+            let side = |line: &'a str, empty_range: &str| {
+                let is_missing = (line.contains("\t1970-01-01 ") || line.contains("\t1969-12-31 "))
+                    && self.peek(2).is_some_and(|ranges| ranges.contains(empty_range));
+                if is_missing { NO_FILE.into() } else { name(&line[4..]) }
+            };
+            header.names = Some((side(old, " -0,0 "), side(new, " +0,0 ")));
             self.next += 2;
         }
         let (old, new) = match (header.rename_from, header.rename_to, header.names) {
             (Some(old), Some(new), _) => (old, new),
             (_, _, Some((old, new))) => {
-                let (old, new) = without_prefixes(old, new);
+                let (old, new) = without_prefixes(old, new, prefixes.unwrap_or(["a/", "b/"]));
                 // With no rename declared, two names are two versions of one file, as in `diff -u f.orig f`.
                 if old == NO_FILE || new == NO_FILE { (old, new) } else { (new.clone(), new) }
             }
@@ -151,24 +174,29 @@ impl<'a> Parser<'a> {
     fn hunk(&mut self) -> Result<Hunk<'a>, PatchError> {
         let ranges = self.peek(0).and_then(Ranges::parse);
         let mut hunk = Hunk { offset: ranges.as_ref().map(|ranges| ranges.offset), ..Hunk::default() };
+        hunk.heading = self.peek(0).and_then(Ranges::heading);
+        let mut is_miscounted = ranges.is_none();
         let (mut old_left, mut new_left) = ranges.map_or((0, 0), |ranges| (ranges.old, ranges.new));
         let mut trailing_blanks = 0;
         self.next += 1;
         while let Some(text) = self.peek(0) {
             let counted = old_left > 0 || new_left > 0;
             let next_file = self.at_names() && self.starts(2, "@@") && (old_left, new_left) != (1, 1);
-            let signature = text == "-- " && !counted && hunk.offset.is_some();
+            let signature =
+                text == "-- " && !counted && self.peek(1).is_some_and(|next| next.starts_with(char::is_numeric));
             let crlf = !self.typed_in_crlf && self.lines[self.next].ends_with('\r');
             match Line::parse(text, crlf) {
                 Some(_) if next_file || signature => break,
                 Some(line) => {
+                    is_miscounted |= !counted && !text.is_empty();
                     old_left = old_left.saturating_sub(usize::from(line.role != Role::Added));
                     new_left = new_left.saturating_sub(usize::from(line.role != Role::Removed));
                     trailing_blanks = if text.is_empty() && !counted { trailing_blanks + 1 } else { 0 };
                     hunk.lines.push(line);
                 }
                 None if text.starts_with("\\ ") => hunk.mark_unterminated(),
-                None => break,
+                None if ends_hunk(text) || !counted && !is_miscounted => break,
+                None => return Err(self.outside(text)),
             }
             self.next += 1;
         }
@@ -210,10 +238,16 @@ fn name(text: &str) -> Cow<'_, str> {
     String::from_utf8_lossy(&plain).into_owned().into()
 }
 
-/// Drops `a/` and `b/` only when both sides agree, since a folder may really be called `a`.
-fn without_prefixes<'a>(old: Cow<'a, str>, new: Cow<'a, str>) -> (Cow<'a, str>, Cow<'a, str>) {
+/// The pair that git puts before the names under `diff.mnemonicPrefix`.
+fn own_prefixes(old: &str, new: &str) -> Option<[&'static str; 2]> {
+    let prefix = |name: &str| ["c/", "i/", "o/", "w/"].into_iter().find(|prefix| name.starts_with(prefix));
+    Some([prefix(old)?, prefix(new)?]).filter(|[old, new]| old != new)
+}
+
+/// Drops the prefixes only when both sides agree, since a folder may really be called `a`.
+fn without_prefixes<'a>(old: Cow<'a, str>, new: Cow<'a, str>, prefixes: [&str; 2]) -> (Cow<'a, str>, Cow<'a, str>) {
     let strip = |name: &str, prefix: &str| -> Option<Cow<'a, str>> {
         if name == NO_FILE { Some(NO_FILE.into()) } else { Some(name.strip_prefix(prefix)?.to_owned().into()) }
     };
-    strip(&old, "a/").zip(strip(&new, "b/")).unwrap_or((old, new))
+    strip(&old, prefixes[0]).zip(strip(&new, prefixes[1])).unwrap_or((old, new))
 }

@@ -113,6 +113,9 @@ impl Plan {
         let is_gone = |folder: &Path| self.tree.is_changed(folder) && folder.is_symlink();
         match (Path::new(path).parent(), Path::new(path).file_name()) {
             _ if path.contains('\0') => Err(io::Error::new(io::ErrorKind::InvalidFilename, "it contains a NUL byte")),
+            _ if path.starts_with("~/") => {
+                Err(io::Error::new(io::ErrorKind::InvalidFilename, "`~` is not expanded; give the absolute path"))
+            }
             (Some(parent), _) if self.cwd.join(parent).ancestors().any(is_gone) => {
                 Err(io::Error::other("it leads through a link that this patch changes; use a second patch"))
             }

@@ -202,3 +202,49 @@ fn a_hunk_that_repeats_its_anchor_does_not_slide_to_a_lookalike() {
     site.put("f", "def run():\n    return 1\n".repeat(2));
     assert!(site.apply(&patch).unwrap_err().to_string().contains("it fits at line 1 and at line 3"));
 }
+
+#[test]
+fn a_hunk_does_not_land_in_another_function_than_the_one_named() {
+    let twins = "def a():\n  x\n  1\ndef b():\n  x\n  1\n";
+    check(twins, &update("@@ -2,2 +2,2 @@ def b():\n   x\n-  1\n+  2"), Err("at line 2 and at line 5"));
+    check(twins, &update("@@ -2,2 +2,2 @@ def a():\n   x\n-  1\n+  2"), Ok(&twins.replacen('1', "2", 1)));
+    let nested = "class A:\n    def run():\n        x = 1\n\ndef run():\n    x = 1\n";
+    let method = update("@@ class A:\n@@ def run():\n-        x = 1\n+        x = 2");
+    check(nested, &method, Ok(&nested.replacen('1', "2", 1)));
+    check(
+        nested,
+        &update("@@ def run():\n-    x = 1\n+    x = 2"),
+        Ok(&nested.replace(":\n    x = 1", ":\n    x = 2")),
+    );
+    let spaced = "def a():\n  1 \ndef b():\n  1\n";
+    check(spaced, &update("@@ def a():\n-  1\n+  2"), Ok("def a():\n  2\ndef b():\n  1\n"));
+    check("if a:\n    return\nreturn\n", &update("@@ -2 +2 @@\n-return\n+pass"), Err("at line 2 and at line 3"));
+}
+
+#[test]
+fn no_line_of_a_unified_diff_is_dropped_unnoticed() {
+    let diff = |hunks: &str| format!("--- a/f\n+++ b/f\n{hunks}");
+    check("a\n", &diff("@@ -1 +1,3 @@\n-a\n+b\nprint(1)\nprint(2)\n"), Err("'print(1)' is outside any hunk"));
+    check("a\n", &diff("@@\n-a\n+b\nprint(1)\n"), Err("'print(1)' is outside any hunk"));
+    check("a\nFrom b\nc\n", &diff("@@ -1 +1 @@\n-a\n+A\nFrom b\n-c\n+C\n"), Err("'-c' is outside any hunk"));
+    check("a\n- \nc\n", &diff("@@ -1 +1 @@\n-a\n+A\n-- \n-c\n+C\n"), Ok("A\nC\n"));
+    check("a\n", &diff("@@ -1 +1 @@\n-a\n+b\n\nThat is all.\n"), Ok("b\n"));
+    check("a\n", &update(&diff("@@\n-a\n+b")), Ok("b\n"));
+    check("a\n", &envelope("*** Add File: ~/g\n+b"), Err("`~` is not expanded"));
+}
+
+#[test]
+fn files_are_added_and_deleted_as_diff_and_git_with_its_own_prefixes_say() {
+    let git = "git --git-dir=../git --work-tree=. -c diff.mnemonicPrefix";
+    for script in [
+        "cp -r . ../a; rm gone; echo 2 | tee f >new; cp -r . ../b; cd ..; diff -ruN a b || :".to_owned(),
+        format!("{git} init -q; {git} add .; rm gone; echo 2 | tee f >new; {git} add -N new; {git} diff --no-renames"),
+    ] {
+        let (source, site) = (Site::new(), Site::new());
+        for site in [&source, &site] {
+            site.put("f", "1\n").put("gone", "old\n");
+        }
+        site.apply(&source.sh(&script)).unwrap();
+        assert_eq!(site.snapshot(), source.snapshot(), "{script}");
+    }
+}
