@@ -81,6 +81,8 @@ async fn a_broken_script_fails_with_the_reason() {
     let (_app, session) = serving("").await;
     for (source, expected) in [
         ("text('before'); null.x", "before\nScript error: Error: cannot read property 'x' of null"),
+        ("async function main() { throw new Error('boom') }; main()", "boom"),
+        ("throw {a: 1}", r#"{"a":1}"#),
         ("let let = ;", "script:2"),
         ("import 'std'", "could not load module"),
         ("await new Promise(() => {})", "nothing will settle"),
@@ -123,4 +125,16 @@ async fn a_script_that_has_yielded_does_not_stop_rehearsals() {
     let waiting = "// @exec: {\"yield_time_ms\": 1}\nawait new Promise((done) => setTimeout(done, 100000))";
     assert!(session.call(script(waiting)).await["result"]["cell_id"].is_string());
     assert_eq!(session.ask(sh("touch a")).await.1["kind"], "effect");
+}
+
+#[tokio::test]
+async fn a_main_function_that_is_not_awaited_runs_to_its_end() {
+    let app = TestApp::start().await;
+    let source = r#"
+        async function main() {
+            await tools.shell({}).catch(() => tools.shell({command: ["touch", "f"]}));
+            text((await tools.shell({command: ["ls"]})).output);
+        }
+        main();"#;
+    assert_eq!(outcome(&app.unasked_session().await, source).await, ("Script completed".to_owned(), "f".to_owned()));
 }

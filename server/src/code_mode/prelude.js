@@ -8,6 +8,7 @@
   const stored = new Map(Object.entries(start.store));
   const calls = new Map();
   const timers = new Map();
+  const unhandled = new Map();
   let lastId = 0;
 
   const call = (name) => (args) =>
@@ -49,6 +50,10 @@
     clearTimeout: (id) => void timers.delete(id),
   });
 
+  Object.defineProperty(globalThis, "__trackRejection", {
+    value: (promise, reason, isHandled) => (isHandled ? unhandled.delete(promise) : unhandled.set(promise, reason)),
+  });
+
   const soonest = () => [...timers].reduce((a, b) => (a && a[1].due <= b[1].due ? a : b), undefined);
   return {
     source: start.source,
@@ -56,6 +61,13 @@
     patience() {
       const timer = soonest();
       return timer ? Math.max(0, timer[1].due - Date.now()) : calls.size ? Infinity : -1;
+    },
+    // Whether a script that has reached its end is done. It throws a rejection that nothing handled.
+    finish() {
+      if (calls.size) return false;
+      if (unhandled.size) throw unhandled.values().next().value;
+      if (timers.size) send({ type: "text", text: "The script ended before a timer was due." });
+      return true;
     },
     tick() {
       const [id, timer] = soonest();

@@ -14,6 +14,8 @@ use serde_json::json;
 pub const RUNNER_FLAG: &str = "--run-code-mode-script";
 
 const MEMORY_BYTES: usize = 256 << 20;
+/// A global that the prelude defines.
+const REJECTION_TRACKER: &str = "__trackRejection";
 
 pub fn run_script() -> ExitCode {
     let (sender, lines) = mpsc::channel();
@@ -21,6 +23,10 @@ pub fn run_script() -> ExitCode {
     let Ok(start) = lines.recv() else { return ExitCode::FAILURE };
     let context = Runtime::new().and_then(|runtime| {
         runtime.set_memory_limit(MEMORY_BYTES);
+        runtime.set_host_promise_rejection_tracker(Some(Box::new(|js, promise, reason, is_handled| {
+            let track = js.globals().get::<_, Function>(REJECTION_TRACKER);
+            let _ = track.and_then(|track| track.call::<_, ()>((promise, reason, is_handled)));
+        })));
         Context::full(&runtime)
     });
     let finish =
@@ -36,6 +42,11 @@ pub fn run_script() -> ExitCode {
 
 /// The prelude's frames would only mislead the model.
 fn describe(error: &CaughtError<'_>) -> String {
+    if let CaughtError::Value(value) = error
+        && let Ok(Some(json)) = value.ctx().json_stringify(value)
+    {
+        return json.to_string().unwrap_or_default();
+    }
     error.to_string().lines().filter(|line| !line.contains("eval_script:")).collect::<Vec<_>>().join("\n")
 }
 
@@ -52,8 +63,9 @@ fn evaluate(js: &Ctx<'_>, start: String, replies: &Receiver<String>) -> rquickjs
     let script = Module::evaluate(js.clone(), "script", host.get::<_, String>("source")?)?;
     loop {
         js.drain_jobs().map_err(|_| Exception::throw_message(js, "a promise job failed"))?;
-        if let Some(result) = script.result::<()>() {
-            return result;
+        // An `async` function that was called and not awaited still gets its answers.
+        if script.result::<()>().transpose()?.is_some() && method("finish")?.call::<_, bool>(())? {
+            return Ok(());
         }
         let milliseconds: f64 = method("patience")?.call(())?;
         if milliseconds < 0.0 {
