@@ -1,18 +1,18 @@
 //! Reads a finished rehearsal's layers into the effect that a reviewer sees.
 
-use std::{io::Read, os::fd::OwnedFd, path::PathBuf, time::SystemTime};
+use std::{collections::HashSet, io::Read, os::fd::OwnedFd, path::PathBuf, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tollgate_files::{Job, JobError};
 use tollgate_patch::{COMMAND_JOURNAL, JOURNAL_LOG};
 
 use super::{
-    Layer, Saved,
+    Layer, Plan, Saved,
     compare::{Class, Overlay, Stop},
 };
 use crate::{
     diff::{self, Side, Summary},
-    entry::{Content, nanos},
+    entry::{Content, Entry, nanos},
     path::RelPath,
     scope::{Scope, Scratch},
     store::Store,
@@ -106,6 +106,7 @@ impl ReadLayer {
             let overlay =
                 Overlay { scope: &self.scope, upper: &upper, lower: &lower, prefix, started, classify: &classify };
             let plan = overlay.plan()?;
+            check_moves(&plan, scratch)?;
 
             let load = |side, path: &RelPath, content: Content| {
                 if content.size > self.scope.limits.max_file_bytes {
@@ -146,6 +147,17 @@ impl ReadLayer {
         }
         Ok(())
     }
+}
+
+/// A file that came with the workspace stays in diffs when it moves between scratch paths. Checkpoints follow it by
+/// its inode, which an overlay does not keep.
+fn check_moves(plan: &Plan, scratch: &Scratch) -> Result<(), Stop> {
+    let size = |entry: &Option<Entry>| Some(entry.as_ref()?.content()?.size);
+    let written: HashSet<u64> = plan.quiet.values().filter_map(|change| size(&change.new)).collect();
+    let moved = plan.shown.iter().find(|(path, change)| {
+        change.new.is_none() && size(&change.old).is_some_and(|it| written.contains(&it)) && scratch.covers(path, false)
+    });
+    moved.map_or(Ok(()), |(path, _)| Err(Stop::Unfaithful(format!("it may move {path} to another scratch path"))))
 }
 
 /// The `apply_patch` program's log is played back on the real files, and lies where changes need no question.
