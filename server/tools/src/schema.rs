@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, OnceLock};
 
-use jsonschema::{ValidationError, Validator};
+use jsonschema::{ValidationError, Validator, error::ValidationErrorKind};
 use serde_json::{Map, Value, json};
 
 const MAX_DEPTH: usize = 64;
 const ERRORS_SHOWN: usize = 5;
 /// A wrong value is quoted back to the model only if it is this short.
 const QUOTED_BYTES: usize = 80;
+const LISTED_BYTES: usize = 1000;
 
 const UNIONS: [&str; 3] = ["anyOf", "oneOf", "allOf"];
 const SCHEMA_MAPS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
@@ -90,7 +91,14 @@ impl JsonSchema {
 
 fn explain(error: &ValidationError<'_>) -> String {
     let is_short = error.instance().to_string().len() <= QUOTED_BYTES;
-    let what = if is_short { error.to_string() } else { error.masked().to_string() };
+    let what = match error.kind() {
+        // The library's own text names only the first few.
+        ValidationErrorKind::Enum { options } if is_short && options.to_string().len() <= LISTED_BYTES => {
+            format!("{} is not one of {options}", error.instance())
+        }
+        _ if is_short => error.to_string(),
+        _ => error.masked().to_string(),
+    };
     match error.instance_path().as_str().strip_prefix('/') {
         Some(path) => format!("`{path}`: {what}"),
         None => what,

@@ -5,7 +5,7 @@ mod index;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
 use nucleo_matcher::pattern::{CaseMatching, Normalization, Pattern};
@@ -52,7 +52,7 @@ impl Job for SearchFiles {
         let known = indexes.iter().position(|index| index.root() == root);
         let mut index = known.map_or_else(|| Index::new(root), |at| indexes.remove(at));
 
-        let pattern = Pattern::parse(&self.query, CaseMatching::Ignore, Normalization::Smart);
+        let pattern = Pattern::parse(&fuzzy(&self.query, &self.root), CaseMatching::Ignore, Normalization::Smart);
         let mut matcher = Matcher::new(Config::DEFAULT.match_paths());
         let (mut best, mut total, mut chars) = (BinaryHeap::new(), 0, Vec::new());
         let complete = index.visit(&mut |path| {
@@ -69,4 +69,13 @@ impl Job for SearchFiles {
         indexes.push(index);
         Ok(Found { paths: best.into_sorted_vec().into_iter().map(|(_, _, path)| path).collect(), total, complete })
     }
+}
+
+/// Models also send whole paths and globs. Both are put in the matcher's terms, where a space separates pieces and `$`
+/// marks the end.
+fn fuzzy(query: &str, root: &Path) -> String {
+    let within = Path::new(query).strip_prefix(root).ok().and_then(Path::to_str);
+    let query = within.unwrap_or(query).trim_start_matches("./");
+    let end = if query.contains('*') && !query.ends_with(['*', '$', ' ', '/']) { "$" } else { "" };
+    query.replace("**/", " ").replace('*', " ") + end
 }

@@ -89,6 +89,16 @@ fn a_search_follows_every_change_to_files_and_ignore_rules() {
 }
 
 #[test]
+fn a_search_also_takes_a_path_or_a_glob() {
+    let site = Site::new("mkdir -p src/deep; touch src/deep/index.ts src/tests.rs");
+    let absolute = format!("{}/src/deep/index.ts", site.workspace.display());
+    for query in ["./src/deep/index.ts", &absolute, "*.ts", "src/**/*.ts"] {
+        let found = run(SearchFiles { root: site.workspace.clone(), query: query.into(), limit: 9 }).unwrap();
+        assert_eq!(found.paths, ["src/deep/index.ts"], "{query}");
+    }
+}
+
+#[test]
 fn a_linked_worktree_protects_its_git_folders() {
     let site = Site::new(
         "mkdir -p ../main/worktrees/w .codex; echo 'gitdir: ../main/worktrees/w' > .git
