@@ -255,3 +255,24 @@ async fn an_edit_that_is_queued_behind_a_question_holds_up_no_command() {
     session.finish(&second).await.assert_success();
     assert_eq!(session.stdout("cat .codex/f").await, "3\n");
 }
+
+#[tokio::test]
+async fn an_edit_waits_for_the_commands_of_its_batch_and_for_no_others() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    session.write("f", "old\n").await;
+    let elsewhere = session.submit(sh("sleep 300")).await;
+    let batch = json!([sh("sleep 0.2; cp f backup"), patch("*** Update File: f\n-old\n+new")]);
+    session.agent.post(&session.path("/batches?wait=100"), batch).await.expect(200);
+    assert_eq!(session.stdout("cat backup f").await, "old\nnew\n");
+    session.cancel(&elsewhere).await;
+}
+
+#[tokio::test]
+async fn a_patch_after_a_mistyped_cd_makes_no_folder() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    let script = "cd scr && apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: a\n+1\n*** End Patch\nEOF";
+    assert_failed(&session.sh(script).await, "cannot enter");
+    assert_eq!(session.stdout("ls").await, "");
+}

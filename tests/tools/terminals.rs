@@ -244,3 +244,15 @@ async fn a_poll_keeps_all_its_output_though_some_was_waiting_and_a_write_came_be
     let output = so_far().await;
     assert!(output.starts_with("early\n1\n") && output.lines().count() == 400_001);
 }
+
+#[tokio::test]
+async fn the_writes_of_one_batch_arrive_in_order() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    let started = session.tool("exec_command", json!({"cmd": "cat >out", "stdin": true, "yield_time_ms": 250})).await;
+    let process = &started["result"]["session_id"];
+    let write = |n: u8| function_call("write_stdin", json!({"session_id": process, "chars": n.to_string()}));
+    session.agent.post(&session.path("/batches?wait=100"), (0..8).map(write).collect()).await.expect(200);
+    wait_until("all of it", async || session.read_text("out").await.len() == 8).await;
+    assert_eq!(session.read_text("out").await, "01234567");
+}

@@ -87,8 +87,8 @@ impl Post {
         let orchestrator = app.cluster.orchestrator()?;
         let mut started = Vec::with_capacity(requests.len());
         for (request, body) in requests {
-            let posted =
-                Posted { request, body, turn: self.turn.clone(), submitted_by: &self.caller.0.id, parent: None };
+            let (turn, follows) = (self.turn.clone(), started.first().map(Arc::as_ref));
+            let posted = Posted { request, body, turn, submitted_by: &self.caller.0.id, parent: None, follows };
             started.push(orchestrator.submit(session, posted).await?);
         }
         for call in started {

@@ -5,7 +5,7 @@ mod bash;
 pub mod command;
 pub mod extensions;
 mod look;
-mod order;
+pub mod order;
 mod patch;
 mod pipe;
 mod registry;

@@ -13,13 +13,13 @@ use serde_json::Value;
 use tollgate_files::{Apply, Edit, EditFiles, Edited, JobError, JobErrorKind, Preview};
 use tollgate_policy::{AskForApproval, intercept_patch};
 use tollgate_sandbox::{Access, FileSystemPolicy, ViewKind, normalize};
-use tollgate_tools::{FunctionCallError, ToolCall, ToolOutput, ToolPayload, args};
+use tollgate_tools::{FunctionCallError, ToolOutput, ToolPayload, args};
 
 use super::{Cleared, HandlerError, ToolHandler, ToolInvocation, order};
 use crate::{
     effects,
     model::{Action, Confinement, DeciderKind, Error, PatchAction, Result, Rights},
-    worker::{LiveSession, jobs},
+    worker::{LiveCall, LiveSession, jobs},
 };
 
 pub struct ApplyPatch;
@@ -42,7 +42,7 @@ pub(super) async fn after_earlier_edits(invocation: &ToolInvocation) {
     order::after_earlier(invocation, is_edit, order::Stalled::Pass).await;
 }
 
-fn is_edit(call: &ToolCall) -> bool {
+pub(super) fn is_edit(LiveCall { request: call, .. }: &LiveCall) -> bool {
     let is_patch = |command: &Value| {
         let argv = match command {
             Value::String(script) => Some(vec!["bash".into(), "-c".into(), script.clone()]),

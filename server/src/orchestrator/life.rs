@@ -12,7 +12,7 @@ use super::{
     rehearse::{self, Rehearsed},
 };
 use crate::{
-    handlers::{ToolHandler, ToolInvocation},
+    handlers::{ToolHandler, ToolInvocation, order},
     model::{Action, document},
 };
 
@@ -42,7 +42,11 @@ impl Drive {
         handler: &dyn ToolHandler,
         invocation: &ToolInvocation,
     ) -> Result<(Action, ToolOutput), Stop> {
-        let action = self.storing_if_slow(handler.resolve(invocation)).await??;
+        let resolved = async {
+            order::after_batch(invocation).await;
+            handler.resolve(invocation).await
+        };
+        let action = self.storing_if_slow(resolved).await??;
         self.record.summary = action.summary();
         self.unstored_action = Some(document(&action));
 

@@ -24,7 +24,7 @@ use tollgate_tools::{ToolCall, parse_call};
 
 use self::drive::Drive;
 use crate::{
-    handlers::{NestedCalls, ToolRegistry},
+    handlers::{NestedCalls, ToolRegistry, order::BatchStart},
     model::{Call, CallId, CallStatus, Error, Result, SessionId, TurnId, document},
     store::{Store, steps::Submission},
     worker::{LiveCall, LiveSession, Worker},
@@ -46,6 +46,8 @@ pub struct Posted<'a> {
     /// A principal's id.
     pub submitted_by: &'a str,
     pub parent: Option<&'a LiveCall>,
+    /// The first call of its batch, unless it is that one.
+    pub follows: Option<&'a LiveCall>,
 }
 
 pub fn parse(body: &Value) -> Result<ToolCall> {
@@ -133,6 +135,7 @@ impl ToolOrchestrator {
         };
         let cancel = posted.parent.map_or(&session.ended, |parent| &parent.cancel).child_token();
         let call = LiveCall::new(session, call, posted.request.clone(), mode, posted.submitted_by.to_owned(), cancel);
+        call.slots.get_or(|| BatchStart(posted.follows.map(|first| first.origin.tag)));
         if session.add_call(&call, limits.calls_per_session)?.is_some() {
             return Ok(None);
         }
@@ -165,7 +168,14 @@ impl NestedCalls for ToolOrchestrator {
         body: Value,
     ) -> Result<Arc<LiveCall>> {
         let submitted_by = &parent.origin.submitted_by;
-        let posted = Posted { request: parse(&body)?, body: &body, turn: None, submitted_by, parent: Some(parent) };
+        let posted = Posted {
+            request: parse(&body)?,
+            body: &body,
+            turn: None,
+            submitted_by,
+            parent: Some(parent),
+            follows: None,
+        };
         ToolOrchestrator::submit(&self, session, posted).await
     }
 }

@@ -88,8 +88,14 @@ impl Endpoint {
     ) -> Result<CallToolResponse> {
         let fresh = || format!("{ID_PREFIX}{}", uuid::Uuid::now_v7().simple());
         let body = ToolCall::mcp_body(&self.id_of_request(&json!(context.id)).unwrap_or_else(fresh), name, arguments);
-        let posted =
-            Posted { request: parse(&body)?, body: &body, turn: None, submitted_by: &self.caller.id, parent: None };
+        let posted = Posted {
+            request: parse(&body)?,
+            body: &body,
+            turn: None,
+            submitted_by: &self.caller.id,
+            parent: None,
+            follows: None,
+        };
         let live = self.app.cluster.orchestrator()?.submit(&self.session, posted).await?;
 
         let has_tasks = context.client_capabilities().is_some_and(|client| client.supports_tasks());

@@ -41,7 +41,7 @@ pub struct Bash;
 #[async_trait]
 impl ToolHandler for Bash {
     async fn resolve(&self, invocation: &ToolInvocation) -> Result<Action, FunctionCallError> {
-        order::after_earlier(invocation, |call| call.name == "bash", order::Stalled::Await).await;
+        order::after_earlier(invocation, |call| call.request.name == "bash", order::Stalled::Await).await;
         let args::Bash { command: Some(text), .. } = invocation.args()? else {
             return Ok(invocation.unasked(Footprint::Outside));
         };
@@ -60,7 +60,14 @@ impl ToolHandler for Bash {
             save(session, &ShellState::default())?;
         }
         let Ran { run, notes } = match (&cleared.action, &cleared.confinement) {
-            (Action::Patch(_), _) => return patch::handle(invocation, cleared).await,
+            (Action::Patch(action), _) => {
+                let output = patch::handle(invocation, cleared).await?;
+                // A `cd` before the patch carries over like any other.
+                let mut state = ShellState::clone(&*found_by(invocation)?);
+                state.cwd = Some(action.cwd.to_string_lossy().into_owned());
+                save(session, &state)?;
+                return Ok(output);
+            }
             // With wider rights it gets the folder and the variables that the reviewer saw, and no more.
             (Action::Command(action), Confinement::Widened(_)) => {
                 let mut action = action.clone();

@@ -9,7 +9,7 @@ use crate::model::Environment;
 /// The name under which a reviewer is shown the functions, aliases and unexported variables that a command will find.
 pub(super) const DEFINITIONS: &str = "BASH_DEFINITIONS";
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct ShellState {
     pub cwd: Option<String>,
     /// The exported variables that differ from a new shell's.

@@ -8,7 +8,8 @@ __tollgate_variables() {
     builtin local __tollgate_name
     for __tollgate_name; do
         case $__tollgate_name in
-        __tollgate* | BASH* | _ | DIRSTACK | EPOCH* | FUNCNAME | HISTCMD | LINENO | PIPESTATUS | PWD) ;;
+        __tollgate* | BASH | BASHOPTS | BASHPID | BASH_[!E]* | BASH_EXECUTION_STRING) ;;
+        _ | DIRSTACK | EPOCH* | FUNCNAME | HISTCMD | LINENO | PIPESTATUS | PWD) ;;
         RANDOM | SRANDOM | SECONDS | SHELLOPTS | COMP_WORDBREAKS | GROUPS) ;;
         *)
             if [[ ${!__tollgate_name@a} == *x* ]]; then
@@ -30,7 +31,9 @@ __tollgate_listing=(__tollgate_variables '"${!'{{A..Z},{a..z},_}'@}"')
 __tollgate_leave() {
     # Options that would end or echo every later command are not kept.
     builtin set +euxv
-    builtin trap - EXIT ERR DEBUG RETURN
+    builtin trap - ERR DEBUG RETURN
+    # The trap on EXIT stays, since it may be the command's own.
+    __tollgate_left=1
     builtin eval "${__tollgate_listing[@]}"
     builtin printf '%s\0' "$PWD"
     builtin shopt -p
@@ -57,5 +60,5 @@ __tollgate_leave() {
     shopt -s expand_aliases
     # shellcheck disable=SC2154
     eval "$__tollgate_state" 2>/dev/null
-    builtin trap '{ __tollgate_leave; } 2>/dev/null' EXIT
+    builtin trap '{ [[ -v __tollgate_left ]] || __tollgate_leave; } 2>/dev/null' EXIT
 }
