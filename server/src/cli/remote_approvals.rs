@@ -79,7 +79,7 @@ pub async fn run(remote: &Remote, action: Option<Action>) -> anyhow::Result<()> 
 }
 
 fn say_json(approval: &Value) -> anyhow::Result<()> {
-    Ok(pass_on(std::io::stdout(), &format!("{approval}\n"))?)
+    Ok(pass_on(std::io::stdout(), format!("{approval}\n"))?)
 }
 
 /// Later lines of a value are marked, so that a command cannot pose as a field or as another approval.

@@ -78,7 +78,7 @@ fn read(files: &[PathBuf]) -> anyhow::Result<Imported> {
         let imported = || anyhow::Ok(import_rules(&std::fs::read_to_string(file)?)?);
         let imported = imported().with_context(|| format!("cannot import {}", file.display()))?;
         for note in &imported.notes {
-            pass_on(std::io::stderr(), &format!("{}: {note}\n", file.display()))?;
+            pass_on(std::io::stderr(), format!("{}: {note}\n", file.display()))?;
         }
         all.rules.extend(imported.rules);
         all.allow_hosts.extend(imported.allow_hosts);
