@@ -9,8 +9,14 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for argv in [as_script, as_argv] {
         let script = Script::parse(&argv);
         let grants = CommandGrants::default();
-        let context =
-            Context { mode: AskForApproval::OnRequest, rules: &[], grants: &grants, cwd: "/", interactive: false, prefix_rule: None };
+        let context = Context {
+            mode: AskForApproval::OnRequest,
+            rules: &[],
+            grants: &grants,
+            cwd: "/",
+            interactive: false,
+            prefix_rule: None,
+        };
         for part in check(&script, &context).parts {
             assert!(script.text().get(part.span).is_some());
         }
