@@ -47,6 +47,12 @@ pub(crate) fn apply(text: &Text, hunks: &[Hunk], path: &str) -> Result<Edited, P
     Ok(Edited { splices, note })
 }
 
+#[derive(Clone, Copy)]
+enum Search {
+    Best,
+    Nearest,
+}
+
 struct Placer<'a> {
     text: &'a Text<'a>,
     seeker: Seeker<'a>,
@@ -59,16 +65,18 @@ struct Placer<'a> {
 }
 
 impl<'a> Placer<'a> {
-    /// Models drop an anchor's indentation, so a later line may be more like it than the one that they meant. If the
-    /// hunk fits only loosely there, and exactly after the nearest such line, that is the one.
+    /// Models drop an anchor's indentation and a line's trailing spaces, so the best match may lie in another function
+    /// than they meant. A nearer one is taken instead if it alone fits well and lies in its anchor's block.
     fn place(&mut self, hunk: &'a Hunk<'a>, number: usize) -> Result<Placed<'a>, PatchError> {
-        let is_close = |placed: &Placed| placed.found.level <= Level::TrailingSpace;
         let start = self.cursor;
-        let mut placed = self.place_with(hunk, number, Level::Exact);
-        if !hunk.anchors.is_empty() && !placed.as_ref().is_ok_and(is_close) {
+        let mut placed = self.place_with(hunk, number, Search::Best);
+        if !hunk.anchors.is_empty() && !placed.as_ref().is_ok_and(|placed| self.is_at_home(placed)) {
             let end = std::mem::replace(&mut self.cursor, start);
-            match self.place_with(hunk, number, Level::Indentation) {
-                Ok(nearer) if is_close(&nearer) => placed = Ok(nearer),
+            match self.place_with(hunk, number, Search::Nearest) {
+                Ok(nearer) if self.is_at_home(&nearer) => {
+                    self.seeker.charge(start);
+                    placed = Ok(nearer);
+                }
                 _ => self.cursor = end,
             }
         }
@@ -78,8 +86,21 @@ impl<'a> Placer<'a> {
         placed
     }
 
-    /// Anchors are matched at `level` or more loosely.
-    fn place_with(&mut self, hunk: &'a Hunk<'a>, number: usize, level: Level) -> Result<Placed<'a>, PatchError> {
+    /// Whether the hunk fits but for trailing spaces, among the lines that are indented under its last anchor.
+    fn is_at_home(&self, placed: &Placed) -> bool {
+        let indentation = |index: usize| self.text.line(index).iter().position(|byte| !byte.is_ascii_whitespace());
+        let Some(anchor) = placed.anchors.last().filter(|_| placed.found.level <= Level::TrailingSpace) else {
+            return false;
+        };
+        let (outer, mut above) = (indentation(anchor.start), anchor.start + 1..placed.found.start);
+        above.all(|index| indentation(index).is_none_or(|inner| Some(inner) > outer))
+    }
+
+    fn place_with(&mut self, hunk: &'a Hunk<'a>, number: usize, search: Search) -> Result<Placed<'a>, PatchError> {
+        let (level, body_level) = match search {
+            Search::Best => (Level::Exact, Level::Exact),
+            Search::Nearest => (Level::Indentation, Level::TrailingSpace),
+        };
         let mut anchors = Vec::new();
         for anchor in &hunk.anchors {
             let Some(found) = self.seeker.first_from(level, &[anchor.as_bytes()], self.cursor) else {
@@ -102,7 +123,7 @@ impl<'a> Placer<'a> {
         for length in lengths {
             let lines = &hunk.lines[..length];
             let old = self.old_lines(lines);
-            let Some((found, pinned)) = self.locate(hunk, &old) else { continue };
+            let Some((found, pinned)) = self.locate(hunk, &old, body_level) else { continue };
             if !pinned
                 && found.start > self.cursor
                 && let Some(rival) = self.on_anchor(hunk, &old).filter(|rival| rival.level == found.level)
@@ -135,18 +156,17 @@ impl<'a> Placer<'a> {
     }
 
     /// Where the hunk's old lines are, and whether that is the only place they may be.
-    fn locate(&self, hunk: &Hunk, old: &[&[u8]]) -> Option<(Found, bool)> {
+    fn locate(&self, hunk: &Hunk, old: &[&[u8]], level: Level) -> Option<(Found, bool)> {
         let at = |start: usize| self.seeker.at(old, start).filter(|_| start >= self.cursor);
         if hunk.at_end || (old.is_empty() && hunk.anchors.is_empty() && hunk.offset.is_none()) {
             return Some((at(self.text.len().checked_sub(old.len())?)?, true));
         }
         let stated = hunk.offset.and_then(|offset| at(offset.checked_add_signed(self.drift)?).or_else(|| at(offset)));
-        match (stated.filter(|found| !self.is_above_heading(hunk, found.start + old.len())), old.is_empty()) {
+        let stated = stated.filter(|found| old.is_empty() || !self.is_above_heading(hunk, found.start + old.len()));
+        match (stated, old.is_empty()) {
             (Some(found), _) => Some((found, true)),
             (None, true) => Some((at(self.cursor).filter(|_| !hunk.anchors.is_empty())?, false)),
             (None, false) => {
-                // After an anchor, a nearer place is not passed over for spaces that nobody can see.
-                let level = if hunk.anchors.is_empty() { Level::Exact } else { Level::TrailingSpace };
                 let places = [self.seeker.first_from(level, old, self.cursor), self.on_anchor(hunk, old)];
                 Some((places.into_iter().flatten().min_by_key(|found| found.level)?, false))
             }
@@ -160,7 +180,7 @@ impl<'a> Placer<'a> {
         };
         let (line, from) = ([heading.as_bytes()], self.heading.map_or(0, |last| last.1));
         self.seeker.last(&line, from..end, Level::Indentation).is_none()
-            && self.seeker.first_from(Level::Indentation, &line, end).is_some()
+            && self.seeker.first_from(Level::Indentation, &line, end).inspect(|_| self.seeker.charge(end)).is_some()
     }
 
     /// Models often repeat the anchor as the first line of context.

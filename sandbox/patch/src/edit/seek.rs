@@ -98,10 +98,15 @@ impl<'a> Seeker<'a> {
             let last = self.scan(lines.iter(), from..self.text.len(), level);
             if last.is_none() {
                 self.misses.set(self.misses.get() + 1);
-                self.budget.set(self.budget.get().saturating_sub(self.text.body.len() - self.text.start(from)));
+                self.charge(from);
             }
             self.at(lines, last? + 1 - lines.len())
         })
+    }
+
+    /// Counts a search from line `from` on that did not move the patch forward.
+    pub fn charge(&self, from: usize) {
+        self.budget.set(self.budget.get().saturating_sub(self.text.body.len() - self.text.start(from)));
     }
 
     /// The start of the last place that lies wholly `within`.

@@ -101,8 +101,10 @@ impl<'a> Parser<'a> {
         let prefixes = header.names.as_ref().and_then(|(old, new)| own_prefixes(old, new));
         if let (true, Some(old), Some(new)) = (self.at_names(), self.peek(0), self.peek(1)) {
             // `diff -N` shows a missing file as an empty one from the start of 1970, in its own time zone.
+            let is_ancient = |line: &str| line.contains("\t1970-01-01 ") || line.contains("\t1969-12-31 ");
             let side = |line: &'a str, empty_range: &str| {
-                let is_missing = (line.contains("\t1970-01-01 ") || line.contains("\t1969-12-31 "))
+                let is_missing = is_ancient(line)
+                    && is_ancient(old) != is_ancient(new)
                     && self.peek(2).is_some_and(|ranges| ranges.contains(empty_range));
                 if is_missing { NO_FILE.into() } else { name(&line[4..]) }
             };
@@ -182,8 +184,9 @@ impl<'a> Parser<'a> {
         while let Some(text) = self.peek(0) {
             let counted = old_left > 0 || new_left > 0;
             let next_file = self.at_names() && self.starts(2, "@@") && (old_left, new_left) != (1, 1);
-            let signature =
-                text == "-- " && !counted && self.peek(1).is_some_and(|next| next.starts_with(char::is_numeric));
+            let signature = text == "-- "
+                && !counted
+                && self.peek(1).is_some_and(|next| Line::parse(next, false).is_none() && !ends_hunk(next));
             let crlf = !self.typed_in_crlf && self.lines[self.next].ends_with('\r');
             match Line::parse(text, crlf) {
                 Some(_) if next_file || signature => break,

@@ -218,6 +218,11 @@ fn a_hunk_does_not_land_in_another_function_than_the_one_named() {
     );
     let spaced = "def a():\n  1 \ndef b():\n  1\n";
     check(spaced, &update("@@ def a():\n-  1\n+  2"), Ok("def a():\n  2\ndef b():\n  1\n"));
+    let stale = "class A:\n    def run():\n        pass\ndef other():\n    return 1\ndef run():\n    return 3\n";
+    check(stale, &update("@@ def run():\n-    return 1\n+    return 2"), Err("Failed to find expected lines"));
+    check("f:\n  s\n  w\n  s  \n", &update("@@ f:\n-  s  "), Ok("f:\n  s\n  w\n"));
+    check("# N\na\n\nb\n  \n", &update("@@ # N\n-  \n+"), Ok("# N\na\n\nb\n\n"));
+    check("a\ndef f():\n", &update("@@ -1,0 +2 @@ def f():\n+@cache"), Ok("a\n@cache\ndef f():\n"));
     check("if a:\n    return\nreturn\n", &update("@@ -2 +2 @@\n-return\n+pass"), Err("at line 2 and at line 3"));
 }
 
@@ -228,6 +233,7 @@ fn no_line_of_a_unified_diff_is_dropped_unnoticed() {
     check("a\n", &diff("@@\n-a\n+b\nprint(1)\n"), Err("'print(1)' is outside any hunk"));
     check("a\nFrom b\nc\n", &diff("@@ -1 +1 @@\n-a\n+A\nFrom b\n-c\n+C\n"), Err("'-c' is outside any hunk"));
     check("a\n- \nc\n", &diff("@@ -1 +1 @@\n-a\n+A\n-- \n-c\n+C\n"), Ok("A\nC\n"));
+    check("a\n", &diff("@@ -1 +1 @@\n-a\n+b\n-- \nAcme\n"), Ok("b\n"));
     check("a\n", &diff("@@ -1 +1 @@\n-a\n+b\n\nThat is all.\n"), Ok("b\n"));
     check("a\n", &update(&diff("@@\n-a\n+b")), Ok("b\n"));
     check("a\n", &envelope("*** Add File: ~/g\n+b"), Err("`~` is not expanded"));
