@@ -110,6 +110,15 @@ async fn lowered_ceilings_bind_the_sessions_that_exist() {
 }
 
 #[tokio::test]
+async fn a_restart_never_makes_a_sessions_mode_more_lenient() {
+    let mut app = TestApp::start().await;
+    let session = app.session(json!({"approval_mode": "always"})).await;
+    std::fs::write(app.config_path(), "[defaults]\napproval_mode = 'never'\napproval_modes = ['never']").unwrap();
+    app.restart().await;
+    assert_eq!(session.sh("touch a").await.status(), "rejected");
+}
+
+#[tokio::test]
 async fn a_session_whose_profile_is_gone_runs_nothing_but_gives_up_its_files() {
     let mut app = TestApp::builder().config("[profiles.gone]").start().await;
     let session = app.session(json!({"profile": "gone"})).await;

@@ -1,6 +1,6 @@
 //! Brings a stored session within its profile's ceilings, which the operator may have lowered since.
 
-use tollgate_policy::hosts::HostEntry;
+use tollgate_policy::{AskForApproval, hosts::HostEntry};
 use tollgate_sandbox::{Access, Preset, limits::Limits};
 
 use super::{Config, profiles::Profile};
@@ -11,9 +11,7 @@ impl Config {
     pub fn narrow(&self, session: &mut Session) {
         let settings = &mut session.settings;
         let Ok(profile) = self.profile(settings.profile.as_deref()) else { return };
-        if profile.check_mode(session.approval_mode).is_err() {
-            session.approval_mode = profile.approval_mode.unwrap_or_default();
-        }
+        session.approval_mode = narrow_mode(&profile, session.approval_mode);
         narrow_sandbox(&profile, &mut settings.sandbox);
         if profile.network_mode == Some(NetworkMode::None) {
             settings.network.mode = NetworkMode::None;
@@ -31,6 +29,13 @@ impl Config {
             members(entry).iter().all(|pattern| ceiling.iter().flat_map(members).any(|most| most.covers(pattern)))
         })
     }
+}
+
+/// The first allowed mode that is no more lenient. One that is stricter than all of them stays.
+fn narrow_mode(profile: &Profile, mode: AskForApproval) -> AskForApproval {
+    use AskForApproval::{Always, Never, OnChange, OnEscalation, OnRequest};
+    let mut stricter = [Never, OnEscalation, OnChange, OnRequest, Always].into_iter().skip_while(|it| *it != mode);
+    stricter.find(|it| profile.check_mode(*it).is_ok()).unwrap_or(mode)
 }
 
 fn narrow_sandbox(profile: &Profile, sandbox: &mut SandboxSettings) {
