@@ -107,10 +107,10 @@ async fn an_error_names_the_commands_own_line() {
 }
 
 #[tokio::test]
-async fn an_exit_trap_runs_and_a_cd_before_a_patch_carries_over() {
+async fn an_exit_trap_does_not_fire_between_commands_and_a_cd_before_a_patch_carries_over() {
     let app = TestApp::start().await;
     let session = app.unasked_session().await;
-    assert_eq!(bash(&session, "mkdir d; export BASH_ENV=/dev/null; trap 'echo bye' EXIT; echo hi").await, "hi\nbye\n");
+    assert_eq!(bash(&session, "mkdir d; export BASH_ENV=/dev/null; trap 'echo bye' EXIT; echo hi").await, "hi\n");
     bash(&session, "cd d && apply_patch <<'EOF'\n*** Begin Patch\n*** Add File: a\n+1\n*** End Patch\nEOF").await;
     assert_eq!(bash(&session, "echo * $BASH_ENV").await, "a /dev/null\n");
 }

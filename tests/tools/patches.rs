@@ -261,11 +261,16 @@ async fn an_edit_waits_for_the_commands_of_its_batch_and_for_no_others() {
     let app = TestApp::start().await;
     let session = app.unasked_session().await;
     session.write("f", "old\n").await;
-    let elsewhere = session.submit(sh("sleep 300")).await;
+    let elsewhere = json!([sh("sleep 300"), patch("*** Add File: late\n+1")]);
+    session.agent.post(&session.path("/batches?wait=0"), elsewhere).await.expect(202);
     let batch = json!([sh("sleep 0.2; cp f backup"), patch("*** Update File: f\n-old\n+new")]);
     session.agent.post(&session.path("/batches?wait=100"), batch).await.expect(200);
     assert_eq!(session.stdout("cat backup f").await, "old\nnew\n");
-    session.cancel(&elsewhere).await;
+
+    let script = "await tools.apply_patch('*** Begin Patch\\n*** Add File: g\\n+1\\n*** End Patch')";
+    let batch = json!([custom_tool_call("exec", script), patch("*** Update File: g\n-1\n+2")]);
+    session.agent.post(&session.path("/batches?wait=100"), batch).await.expect(200);
+    assert_eq!((session.read_text("g").await.as_str(), session.read("late").await), ("2\n", None));
 }
 
 #[tokio::test]

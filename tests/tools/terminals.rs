@@ -255,4 +255,8 @@ async fn the_writes_of_one_batch_arrive_in_order() {
     session.agent.post(&session.path("/batches?wait=100"), (0..8).map(write).collect()).await.expect(200);
     wait_until("all of it", async || session.read_text("out").await.len() == 8).await;
     assert_eq!(session.read_text("out").await, "01234567");
+
+    let poll = function_call("write_stdin", json!({"session_id": process, "yield_time_ms": 300_000}));
+    let interrupt = function_call("write_stdin", json!({"session_id": process, "chars": "\u{3}"}));
+    session.agent.post(&session.path("/batches?wait=100"), json!([poll, interrupt])).await.expect(200);
 }

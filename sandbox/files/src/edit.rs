@@ -88,9 +88,11 @@ impl Job for EditFiles {
 
     fn run(self, _: Vec<OwnedFd>) -> Result<Edited, JobError> {
         // A mistyped `cd` before the patch must not make a new folder.
-        self.cwd
-            .metadata()
-            .map_err(|error| JobError::io(format_args!("cannot enter {}", self.cwd.display()), &error))?;
+        if let Err(error) = self.cwd.metadata()
+            && self.edit.names().unwrap_or_default().iter().any(|name| Path::new(name).is_relative())
+        {
+            return Err(JobError::io(format_args!("cannot enter {}", self.cwd.display()), &error));
+        }
         let transaction = match self.apply {
             Apply::Never => None,
             _ => Some(Transaction::begin(&self.journal)?),

@@ -2,7 +2,11 @@
 (write, startLine) => {
   const { stringify, parse } = JSON;
   const start = parse(startLine);
-  const send = (message) => write(stringify(message));
+  let hasSpoken = false;
+  const send = (message) => {
+    hasSpoken ||= message.type === "text" || message.type === "image";
+    write(stringify(message));
+  };
   const show = (value) =>
     (typeof value === "object" && !(value instanceof Error) ? stringify(value) : String(value)).toWellFormed();
   const stored = new Map(Object.entries(start.store));
@@ -66,7 +70,7 @@
     finish() {
       if (calls.size) return false;
       if (unhandled.size) throw unhandled.values().next().value;
-      if (timers.size) send({ type: "text", text: "The script ended before a timer was due." });
+      if (timers.size && !hasSpoken) send({ type: "text", text: "The script ended before a timer was due." });
       return true;
     },
     tick() {

@@ -48,6 +48,8 @@ pub struct Progress {
     pub stored: bool,
     /// It waits for an earlier call, which waits for a person.
     pub is_behind_a_question: bool,
+    /// It waits for earlier calls of its own batch.
+    pub is_behind_its_batch: bool,
     /// Why it never became a call.
     pub refused: Option<Error>,
 }
@@ -74,7 +76,13 @@ impl LiveCall {
             origin: Arc::new(Origin::new(tag, session.id, call.call_id.clone(), submitted_by, this.clone())),
             output: LiveOutput::new(session, &call.call_id),
             slots: Slots::default(),
-            progress: watch::Sender::new(Progress { call, stored: false, is_behind_a_question: false, refused: None }),
+            progress: watch::Sender::new(Progress {
+                call,
+                stored: false,
+                is_behind_a_question: false,
+                is_behind_its_batch: false,
+                refused: None,
+            }),
             holds: Mutex::new(0),
             showing: tokio::sync::Mutex::new(()),
             events: Mutex::default(),

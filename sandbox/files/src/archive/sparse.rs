@@ -1,6 +1,8 @@
 //! Files with holes, as GNU tar and bsdtar store them in pax archives. The tar reader knows only the older GNU form.
 
+use std::ffi::OsStr;
 use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use tar::Entry;
@@ -35,9 +37,9 @@ impl Sparse {
         // Records that do not parse are other ones, such as an attribute whose value has a newline.
         for record in entry.pax_extensions()?.into_iter().flatten().flatten() {
             let Some(key) = record.key_bytes().strip_prefix(b"GNU.sparse.") else { continue };
-            let (sparse, value) = (found.get_or_insert_default(), record.value().map_err(io::Error::other)?);
+            let (sparse, value) = (found.get_or_insert_default(), record.value().unwrap_or_default());
             match key {
-                b"name" => sparse.name = Some(value.into()),
+                b"name" => sparse.name = Some(OsStr::from_bytes(record.value_bytes()).into()),
                 b"size" | b"realsize" => sparse.size = number(value)?,
                 b"major" => sparse.has_inline_map = number(value)? > 0,
                 b"map" | b"offset" | b"numbytes" => {
@@ -45,6 +47,9 @@ impl Sparse {
                 }
                 _ => {}
             }
+        }
+        if found.as_ref().is_some_and(|sparse| sparse.has_inline_map && sparse.name.is_none()) {
+            return Err(io::Error::other("a sparse file's name cannot be read; use `tar --format=gnu`"));
         }
         Ok(found)
     }

@@ -31,9 +31,8 @@ __tollgate_listing=(__tollgate_variables '"${!'{{A..Z},{a..z},_}'@}"')
 __tollgate_leave() {
     # Options that would end or echo every later command are not kept.
     builtin set +euxv
-    builtin trap - ERR DEBUG RETURN
-    # The trap on EXIT stays, since it may be the command's own.
-    __tollgate_left=1
+    # To the model the shell goes on, so a trap of its own must not clean up yet.
+    builtin trap - EXIT ERR DEBUG RETURN
     builtin eval "${__tollgate_listing[@]}"
     builtin printf '%s\0' "$PWD"
     builtin shopt -p
@@ -60,5 +59,5 @@ __tollgate_leave() {
     shopt -s expand_aliases
     # shellcheck disable=SC2154
     eval "$__tollgate_state" 2>/dev/null
-    builtin trap '{ [[ -v __tollgate_left ]] || __tollgate_leave; } 2>/dev/null' EXIT
+    builtin trap '{ __tollgate_leave; } 2>/dev/null' EXIT
 }
