@@ -190,3 +190,27 @@ async fn a_file_that_came_in_a_scratch_folder_is_followed_when_it_moves() {
     session.stdout("mv build/old.sh build/new.sh").await;
     assert!(diff(&session, None).await.text().contains("rename to build/new.sh"));
 }
+
+#[tokio::test]
+async fn after_a_restart_that_ended_a_turns_processes_an_edit_on_the_host_is_not_the_turns() {
+    let mut server = Server::start().await;
+    let folder = server.folder("never", "echo 1 >a").await;
+    folder.session.in_turn("1").stdout("echo 2 >a; sleep 300 &").await;
+    server.app.restart().await;
+    folder.host("echo mine | tee -a a >b");
+    undo(&folder.session, "1", false).await.expect(409);
+    assert_eq!(paths(&undo(&folder.session, "1", true).await.expect(200)), ["a"]);
+}
+
+#[tokio::test]
+async fn source_that_the_host_puts_in_a_scratch_folder_later_is_kept_and_its_build_output_is_not() {
+    let server = Server::start().await;
+    let folder = server.folder("on_change", "echo dist/ >.gitignore").await;
+    folder.session.in_turn("1").call_deciding(sh("touch a"), json!({"decision": "approved"})).await;
+    folder.host("sleep 0.05; mkdir -p build/sub dist; echo mine >build/sub/release.sh; echo built >dist/out");
+    let session = folder.session.in_turn("2");
+    let (_, approval) = session.call_deciding(sh("rm -r build dist"), json!({"decision": "approved"})).await;
+    assert_eq!(paths(&approval), ["build/sub/release.sh"]);
+    undo(&session, "2", false).await.expect(200);
+    assert_eq!(folder.host("ls; cat build/sub/release.sh"), "a\nbuild\nmine\n");
+}

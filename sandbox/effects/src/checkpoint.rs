@@ -14,6 +14,7 @@ use tollgate_files::{Job, JobError};
 
 use crate::{
     entry::{Content, Entry, Stamp, TICK, nanos},
+    host_files::HostFiles,
     path::RelPath,
     scan::{Scanner, arrivals},
     scope::{Limits, Scope, Scratch},
@@ -127,11 +128,12 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
     let tree = Tree::open(&scope.workspace)?;
     let adopted = store.arrivals_since().map(|since| arrivals(scope, scratch, &tree, since)).transpose()?;
     let mut adopted = adopted.unwrap_or_default();
+    let host_files = &HostFiles::new(&tree, &store.state);
     let scan_with = |store: &mut Store, adopted: &HashSet<RelPath>| {
         if !adopted.is_empty() {
             store.state.index.forget_listings();
         }
-        Scanner { scope, scratch, tree: &tree, state: &store.state, adopted, seen: 0.into() }.run()
+        Scanner { scope, scratch, tree: &tree, state: &store.state, adopted, host_files, seen: 0.into() }.run()
     };
     let mut scan = scan_with(store, &adopted)?;
 
@@ -139,6 +141,13 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
     if !moved.is_empty() {
         adopted.extend(moved);
         scan = scan_with(store, &adopted)?;
+    }
+
+    if store.state.owner == Owner::Outside {
+        let found = scan.differing.iter().filter_map(|(path, stamp)| Some((path, stamp.as_ref()?.is_folder())));
+        let new =
+            found.filter(|(path, is_folder)| scratch.covers(path, *is_folder) && !store.state.kept.contains(*path));
+        adopted.extend(new.map(|(path, _)| path.clone()));
     }
 
     let still_uploading = next == Owner::Upload && store.state.owner == Owner::Upload;

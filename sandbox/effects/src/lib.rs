@@ -5,6 +5,7 @@
 mod checkpoint;
 mod diff;
 mod entry;
+mod host_files;
 mod layer;
 mod path;
 mod scan;

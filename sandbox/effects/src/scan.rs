@@ -9,6 +9,7 @@ use std::{
 
 use crate::{
     entry::{Entry, Stamp},
+    host_files::HostFiles,
     path::RelPath,
     scope::{Scope, Scratch},
     store::{Known, State},
@@ -26,6 +27,7 @@ pub(crate) struct Scanner<'a> {
     pub state: &'a State,
     /// Paths that have only just joined `state.kept`.
     pub adopted: &'a HashSet<RelPath>,
+    pub host_files: &'a HostFiles<'a>,
     pub seen: AtomicU64,
 }
 
@@ -115,7 +117,7 @@ impl Scanner<'_> {
     fn compare(&self, path: RelPath, known: Option<&Known>, found: Option<Stamp>, scan: &mut Scan) {
         let was_folder = known.map(|known| known.entry.is_folder());
         let found = found.filter(|stamp| {
-            !stamp.is_special() && (was_folder == Some(stamp.is_folder()) || self.tracks(&path, stamp.is_folder()))
+            !stamp.is_special() && (was_folder == Some(stamp.is_folder()) || self.tracks(&path, stamp))
         });
         match found {
             Some(stamp) if stamp.is_folder() => {
@@ -130,9 +132,10 @@ impl Scanner<'_> {
         scan.differing.push((path, found));
     }
 
-    fn tracks(&self, path: &RelPath, is_folder: bool) -> bool {
-        let came_with_it = || self.state.kept.contains(path) || self.adopted.contains(path);
-        !is_excluded(self.scope, self.tree, path) && (!self.scratch.covers(path, is_folder) || came_with_it())
+    fn tracks(&self, path: &RelPath, stamp: &Stamp) -> bool {
+        let came_with_it =
+            || self.state.kept.contains(path) || self.adopted.contains(path) || self.host_files.is_source(path, stamp);
+        !is_excluded(self.scope, self.tree, path) && (!self.scratch.covers(path, stamp.is_folder()) || came_with_it())
     }
 }
 

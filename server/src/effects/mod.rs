@@ -13,7 +13,7 @@ use tollgate_effects::{
 };
 use tollgate_files::Job;
 use tollgate_sandbox::{Access, ViewKind, normalize};
-pub use tracker::{Changing, before_change, before_upload};
+pub use tracker::{Changing, before_change, before_upload, settle_after_restart};
 
 use self::tracker::Tracker;
 use crate::{

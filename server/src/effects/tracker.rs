@@ -18,7 +18,7 @@ use tollgate_effects::{Checkpoint, Owner, PresentOwner};
 use super::{root, run, scope};
 use crate::{
     model::{Error, NewEvent, Result, TurnId},
-    worker::LiveSession,
+    worker::{LiveSession, Worker},
 };
 
 /// The turn of calls made before any was named.
@@ -128,6 +128,10 @@ impl Tracker {
             return;
         }
         let enabled = session.worker.config.effects.checkpoints;
+        let unsettled = is_attached(session).then(|| session.worker.unsettled_note(session.id));
+        if let Some(note) = unsettled.as_ref().filter(|_| next != Owner::Outside) {
+            let _ = write_note(note, "used");
+        }
         // Unknown meanwhile, in case this future is dropped.
         let previous = state.owner.take();
         let is_first_use = previous.is_none() && self.note_first_use(if enabled { &next } else { &Owner::Outside });
@@ -151,6 +155,9 @@ impl Tracker {
                 }
             }
         }
+        if let Some(note) = unsettled.filter(|_| next == Owner::Outside) {
+            let _ = fs::remove_file(note);
+        }
         state.owner = Some(next);
     }
 
@@ -160,13 +167,7 @@ impl Tracker {
             Owner::Turn(turn) => &format!("turn:{turn}"),
             Owner::Upload | Owner::Outside => "used",
         };
-        let write = |note: &Path| match symlink(text, note) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                fs::create_dir_all(note.with_file_name("")).and_then(|()| symlink(text, note))
-            }
-            written => written,
-        };
-        self.start_note.as_deref().is_some_and(|note| write(note).is_ok())
+        self.start_note.as_deref().is_some_and(|note| write_note(note, text).is_ok())
     }
 
     /// After a change, gives the workspace to whoever may write next: the turn while it has processes, and else, in an
@@ -183,6 +184,26 @@ impl Tracker {
             _ => {}
         }
         at_work && is_attached(session)
+    }
+}
+
+/// Fails if the note exists.
+fn write_note(note: &Path, text: &str) -> io::Result<()> {
+    match symlink(text, note) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(note.with_file_name("")).and_then(|()| symlink(text, note))
+        }
+        written => written,
+    }
+}
+
+/// Gives the people on the host those attached folders that a turn still had when the worker stopped.
+pub async fn settle_after_restart(worker: &Arc<Worker>) {
+    let notes = fs::read_dir(worker.unsettled_folder()).into_iter().flatten().flatten();
+    for id in notes.filter_map(|note| note.file_name().to_str()?.parse().ok()).collect::<Vec<_>>() {
+        if let Ok(session) = worker.session(id).await {
+            Tracker::of(&session).settle(&session).await;
+        }
     }
 }
 

@@ -16,6 +16,7 @@ impl ToolOrchestrator {
     pub(super) async fn recover(self: &Arc<Self>) -> Result<()> {
         let store = &self.worker.store;
         store.fail_provisioning(self.worker.lease.holder.id).await?;
+        crate::effects::settle_after_restart(&self.worker).await;
         for unfinished in store.unfinished_calls(self.worker.lease.holder.id).await? {
             let started = unfinished.last_attempt.as_ref().is_some_and(|attempt| !attempt.finished);
             // Opening the cell mends a half-applied change, which the host would otherwise see until the next call.

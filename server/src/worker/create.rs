@@ -153,7 +153,17 @@ impl Worker {
         self.data_dir.join("starts").join(id.to_string())
     }
 
+    pub fn unsettled_folder(&self) -> PathBuf {
+        self.data_dir.join("unsettled")
+    }
+
+    /// Exists while changes to an attached folder count as the session's.
+    pub fn unsettled_note(&self, id: SessionId) -> PathBuf {
+        self.unsettled_folder().join(id.to_string())
+    }
+
     async fn remove_files(&self, id: SessionId) {
+        let _ = tokio::fs::remove_file(self.unsettled_note(id)).await;
         let _ = tokio::fs::remove_file(self.start_note(id)).await;
         self.remove_server_files(id).await;
         let _ = tokio::fs::remove_dir_all(self.spool_folder(id)).await;

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     diff::{self, Side, Summary},
     entry::{Content, Entry, nanos},
+    host_files::HostFiles,
     path::RelPath,
     scope::{Scope, Scratch},
     store::Store,
@@ -92,10 +93,16 @@ impl ReadLayer {
             if root == &self.home {
                 check_journal(&upper)?;
             }
+            let host_files = HostFiles::new(&lower, &store.state);
+            let is_hosts =
+                |path: &RelPath| lower.stamp(path).ok().flatten().is_some_and(|it| host_files.is_source(path, &it));
             let came_with_it = |path: &RelPath, is_folder: bool| {
                 // Files that no checkpoint has sorted yet all came with the workspace, or with an upload.
                 let unsorted = |since| lower.stamp(path).is_ok_and(|it| it.is_some_and(|it| it.changed >= since));
-                !is_folder && (store.state.kept.contains(path) || store.arrivals_since().is_some_and(unsorted))
+                !is_folder
+                    && (store.state.kept.contains(path)
+                        || store.arrivals_since().is_some_and(unsorted)
+                        || is_hosts(path))
             };
             let classify = |path: &RelPath, is_folder| match scratch.covers(path, is_folder) {
                 true if !(index == 0 && came_with_it(path, is_folder)) => Class::Scratch,
