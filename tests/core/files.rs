@@ -70,3 +70,16 @@ async fn an_attached_folder_is_used_in_place_and_never_deleted() {
         assert!(problem["detail"].as_str().unwrap().contains("attachable_roots"), "{problem}");
     }
 }
+
+#[tokio::test]
+async fn a_client_that_sends_a_whole_upload_before_it_reads_still_gets_the_refusal() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({})).await;
+    session.delete().await;
+    let code = "import http.client, sys
+connection = http.client.HTTPConnection('127.0.0.1', sys.argv[1])
+connection.request('PUT', sys.argv[2], bytes(20 << 20), {'Authorization': 'Bearer ' + sys.argv[3]})
+print(connection.getresponse().status)";
+    let arguments = ["-c", code, &app.port().to_string(), &session.path("/files/big"), session.agent.token()];
+    assert_eq!(run(tokio::process::Command::new(python()).args(arguments)).await, "404\n");
+}

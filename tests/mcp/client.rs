@@ -175,3 +175,10 @@ async fn a_server_that_cannot_work_stops_the_start() {
         assert!(error.contains(expected) && error.contains("line"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn half_an_emoji_is_mended_and_a_line_that_is_no_json_is_logged() {
+    let (_app, session) = serving(&scripted("s", json!({"tools": ["cut"]}), "")).await;
+    assert_eq!(session.tool("mcp__s__cut", json!({})).await.output(), "a\u{fffd} \\ud83d \u{1f600}");
+    assert!(report(&session, "s").await["log"].as_str().unwrap().contains("is not JSON"));
+}

@@ -71,3 +71,12 @@ async fn a_reviewer_switches_on_a_suggested_connector_for_one_session_and_for_go
     app.restart().await;
     parsed(&session.tool("mcp__crm__find", json!({})).await);
 }
+
+#[tokio::test]
+async fn a_tool_is_found_by_its_name_however_that_is_written() {
+    let tools = ["GitHub_listPRs", "getHTTPStatus", "compose_down", "who"];
+    let (_app, session) = serving(&scripted("s", json!({"tools": tools}), "defer_loading = true")).await;
+    for (query, name) in ["github", "http status", "down", "who"].into_iter().zip(tools) {
+        assert_eq!(session.call(search(query)).await["item"]["tools"][0]["tools"][0]["name"], name);
+    }
+}

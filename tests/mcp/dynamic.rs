@@ -109,6 +109,9 @@ async fn a_client_tool_waits_for_its_backend_across_a_restart() {
     answer(&session, &call, result).await.expect(200);
     answer(&session, &call, json!({"output": "another"})).await.expect(409);
 
+    let nothing = awaiting_client(&session, "lookup").await;
+    assert_eq!(answer(&session, &nothing, json!({"output": null})).await.expect(200)["item"]["output"], "null");
+
     let cancelled = awaiting_client(&session, "lookup").await;
     session.cancel(&cancelled).await;
     assert_eq!(session.finish(&cancelled).await.status(), "cancelled");
@@ -129,6 +132,7 @@ async fn registering_refuses_what_cannot_work_and_removing_ends_a_tool() {
     let (_app, session) = serving(&from_file("[[tools]]\nname = 'theirs'\ndescription = ''\ncommand = ['true']")).await;
     for (tool, status, expected) in [
         (json!({"name": "shell", "description": ""}), 400, "reserved"),
+        (json!({"name": "wait_for_call", "description": ""}), 400, "reserved"),
         (json!({"name": "a b", "description": ""}), 400, "letters, digits"),
         (
             json!({"name": "a", "description": "", "input_schema": {"properties": {"x": {"type": "text"}}}}),
@@ -192,4 +196,12 @@ async fn the_documented_rust_handler_is_a_tool_like_any_other() {
         "Sample weather for Oslo: 22 °C"
     );
     assert_eq!(session.tool("get_weather", json!({})).await.status(), "failed");
+}
+
+#[tokio::test]
+async fn a_backends_own_web_search_replaces_the_providers() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({"tools": {"enable": ["web_search"]}})).await;
+    register(&session, json!({"name": "web_search", "description": ""})).await.expect(200);
+    assert_eq!(listed(&session, "web_").await, ["web_search"]);
 }

@@ -166,3 +166,40 @@ async fn a_server_that_keeps_crashing_is_restarted_ever_more_slowly() {
     assert!(started.elapsed().as_millis() >= 100 + 200 + 400 + 800);
     assert_eq!(report(&session, "s").await["restarts"], 4);
 }
+
+#[tokio::test]
+async fn an_http_server_that_forgot_its_session_gets_a_new_one_and_an_absent_one_is_explained() {
+    use axum::{Json, Router, http::HeaderMap, http::StatusCode, response::IntoResponse, routing::post};
+    static STARTS: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    let serve = async |headers: HeaderMap, Json(request): Json<Value>| {
+        let id = STARTS.load(std::sync::atomic::Ordering::SeqCst).to_string();
+        let result = match request["method"].as_str().unwrap() {
+            "initialize" => json!({
+                "protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": {"name": "m", "version": "1"},
+            }),
+            _ if headers.get("mcp-session-id").is_none_or(|given| given != &id) => {
+                let error = json!({"code": -32000, "message": "Bad Request: No valid session ID provided"});
+                let body = json!({"jsonrpc": "2.0", "id": request["id"], "error": error});
+                return (StatusCode::BAD_REQUEST, Json(body)).into_response();
+            }
+            "tools/list" => json!({"tools": [{"name": "ask", "inputSchema": {"type": "object"}}]}),
+            "tools/call" => json!({"content": [{"type": "text", "text": id}]}),
+            _ => return StatusCode::ACCEPTED.into_response(),
+        };
+        ([("mcp-session-id", id)], Json(json!({"jsonrpc": "2.0", "id": request["id"], "result": result})))
+            .into_response()
+    };
+    let mock = Mock::start(Router::new().route("/", post(serve))).await;
+    // Bound, so that it is ours, but not listening.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let absent = format!("[mcp_servers.absent]\nurl = 'http://{}/'", closed.local_addr().unwrap());
+    let (_app, session) = serving(&format!("[mcp_servers.m]\nurl = {:?}\n{absent}", mock.url())).await;
+
+    assert_eq!(session.tool("mcp__m__ask", json!({})).await.output(), "0");
+    STARTS.store(1, std::sync::atomic::Ordering::SeqCst);
+    assert_says(&session.tool("mcp__m__ask", json!({})).await, "failed", "forgotten its session");
+    assert_eq!(session.tool("mcp__m__ask", json!({})).await.output(), "1");
+    let why = eventually("the failure", async || report(&session, "absent").await["error"].as_str().map(str::to_owned));
+    assert!(why.await.starts_with("failed its handshake: Connection refused"));
+}

@@ -54,7 +54,12 @@ async fn server_filesystem_reads_unasked_and_writes_once_approved() {
     session.decide(&approval, "approved").await;
     assert_says(&session.finish(&call).await, "completed", "Successfully wrote");
     assert_eq!(std::fs::read_to_string(&path).unwrap(), "hello");
-    assert_says(&session.tool("mcp__fs__read_text_file", json!({"path": path})).await, "completed", "hello");
+    assert_eq!(session.tool("mcp__fs__read_text_file", json!({"path": path})).await.output(), "hello");
+
+    std::fs::copy(repo_root().join("docs/console.png"), folder.join("a.png")).unwrap();
+    let image = session.tool("mcp__fs__read_media_file", json!({"path": folder.join("a.png")})).await;
+    let kinds: Vec<_> = image["item"]["output"].as_array().unwrap().iter().map(|block| &block["type"]).collect();
+    assert_eq!(kinds, ["input_image"]);
 }
 
 /// The client makes a file when it gets a handle, and only then is its call approved.

@@ -105,6 +105,7 @@ impl<T: DeserializeOwned> FromRequest<App> for Json<T> {
 
 pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_end();
+    let body = &*tollgate_tools::well_formed(body);
     let mut json = serde_json::Deserializer::from_slice(if body.is_empty() { b"{}" } else { body });
     let malformed = |error: &serde_json::Error| Error::Invalid(format!("the body is not valid JSON: {error}"));
     let value = serde_path_to_error::deserialize(&mut json).map_err(|error| match error.inner() {
@@ -121,9 +122,6 @@ pub async fn read_body(app: &App, body: Body) -> Result<Bytes> {
     while let Some(chunk) = tokio::time::timeout(Duration::from_secs(60), chunks.next()).await.map_err(stalled)? {
         let chunk = chunk.map_err(|error| Error::Invalid(format!("the body was cut short: {error}")))?;
         if whole.len() + chunk.len() > most {
-            // A client that is still sending when the connection closes gets a reset, and never reads the answer.
-            let rest = async { while let Some(Ok(_)) = chunks.next().await {} };
-            let _ = tokio::time::timeout(Duration::from_secs(2), rest).await;
             return Err(Error::TooLarge(format!("the body is larger than {most} bytes (limits.body_bytes)")));
         }
         whole.extend_from_slice(&chunk);

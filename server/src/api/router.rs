@@ -27,6 +27,7 @@ pub fn router(app: App, pages: Router<App>) -> Router {
         .method_not_allowed_fallback(problem::no_method)
         .layer(CatchPanicLayer::custom(problem::panicked))
         .layer(from_fn(operations::observe))
+        .layer(tower::util::MapRequestLayer::new(super::drain::when_dropped))
         .with_state(app)
 }
 

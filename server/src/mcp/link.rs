@@ -1,25 +1,33 @@
 //! One live connection to an MCP server, over stdio or Streamable HTTP.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::stream;
 use parking_lot::Mutex;
 use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion, SubscriptionFilter};
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext, RunningService,
 };
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::transport::{IntoTransport, StreamableHttpClientTransport};
+use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
+use rmcp::transport::{DynamicTransportError, IntoTransport, StreamableHttpClientTransport};
 use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
-use tokio::io::AsyncReadExt;
+use serde::de::IgnoredAny;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::sync::watch;
 use tokio::time::timeout;
+use tokio_util::io::StreamReader;
 use tollgate_sandbox::{Outcome, Stream};
+use tollgate_tools::well_formed;
 use url::Url;
 
 use super::McpServer;
 use crate::worker::ServerProcess;
 
 const LOG_BYTES: usize = 16 * 1024;
+/// A longer one is passed on in pieces.
+const MAX_MESSAGE_BYTES: u64 = 64 << 20;
 /// How long a server that has closed its output gets to exit, and its last words to arrive.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(5);
@@ -32,11 +40,15 @@ impl Log {
     async fn follow(&self, stderr: &mut Stream) {
         let mut chunk = vec![0; LOG_BYTES];
         while let Ok(length @ 1..) = stderr.read(&mut chunk).await {
-            let mut kept = self.0.lock();
-            let excess = (kept.len() + length).saturating_sub(LOG_BYTES);
-            kept.drain(..excess);
-            kept.extend_from_slice(&chunk[..length]);
+            self.push(&chunk[..length]);
         }
+    }
+
+    fn push(&self, bytes: &[u8]) {
+        let mut kept = self.0.lock();
+        kept.extend_from_slice(bytes);
+        let excess = kept.len().saturating_sub(LOG_BYTES);
+        kept.drain(..excess);
     }
 
     pub fn tail(&self, bytes: usize) -> String {
@@ -148,7 +160,7 @@ async fn over_stdio(server: &McpServer, lifecycle: ClientLifecycleMode) -> Resul
         std::future::pending().await
     };
     let Ending { why, refused } = tokio::select! {
-        ending = converse((stdout, stdin), lifecycle, server) => ending,
+        ending = converse((messages(stdout, log.clone()), stdin), lifecycle, server) => ending,
         // A child of the server can hold the pipes open after it has gone.
         _ = child.wait() => "ended".to_owned().into(),
         never = logging => never,
@@ -168,6 +180,32 @@ async fn over_stdio(server: &McpServer, lifecycle: ClientLifecycleMode) -> Resul
     Ok(Ending { why, refused })
 }
 
+/// What went wrong underneath, without the transport's type names.
+pub(super) fn cause(error: &DynamicTransportError) -> String {
+    match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+        Some(StreamableHttpError::Client(error)) => {
+            anyhow::Chain::new(error).next_back().map_or_else(String::new, ToString::to_string)
+        }
+        _ => error.error.to_string(),
+    }
+}
+
+/// A server's messages, mended where they can be. The transport drops the others in silence, so they are logged.
+fn messages(stdout: Stream, log: Arc<Log>) -> impl AsyncRead + Send + Unpin {
+    let lines = stream::try_unfold((BufReader::new(stdout), log), async |(mut stdout, log)| {
+        let mut line = Vec::new();
+        (&mut stdout).take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line).await?;
+        if let Err(error) = serde_json::from_slice::<IgnoredAny>(&line)
+            && !line.trim_ascii().is_empty()
+        {
+            log.push(format!("[Tollgate: a line of standard output is not JSON: {error}]\n").as_bytes());
+        }
+        let line = well_formed(&line).into_owned();
+        Ok::<_, std::io::Error>((!line.is_empty()).then(|| (Bytes::from(line), (stdout, log))))
+    });
+    StreamReader::new(Box::pin(lines))
+}
+
 async fn converse<E, A>(
     transport: impl IntoTransport<RoleClient, E, A>,
     lifecycle: ClientLifecycleMode,
@@ -181,7 +219,11 @@ where
         Ok(service) => service,
         Err(error) => {
             let refused = matches!(error, ClientInitializeError::JsonRpcError(_));
-            return Ending { why: format!("failed its handshake: {error}"), refused };
+            let why = match &error {
+                ClientInitializeError::TransportError { error, .. } => cause(error),
+                _ => error.to_string(),
+            };
+            return Ending { why: format!("failed its handshake: {why}"), refused };
         }
     };
     let peer = service.peer().clone();

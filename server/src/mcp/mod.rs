@@ -40,7 +40,7 @@ pub struct McpServer {
     tag: u64,
     started: Instant,
     state: watch::Sender<State>,
-    log: Log,
+    log: Arc<Log>,
     list: ListState,
     /// Tells the supervisor that a call could not reach a server that seemed to be up.
     unreachable: Notify,
@@ -97,7 +97,7 @@ impl McpServer {
             tag: ServerProcess::new_tag(),
             started: Instant::now(),
             state: watch::Sender::new(State { phase: Phase::Starting, catalog: Arc::default(), restarts: 0 }),
-            log: Log::default(),
+            log: Arc::default(),
             list: ListState::default(),
             unreachable: Notify::new(),
             changes,

@@ -8,10 +8,15 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use tollgate_tools::ToolOutput;
 
-use super::{McpServer, Phase, Resources, State, listing};
+use super::{McpServer, Phase, Resources, State, link::cause, listing};
 use crate::worker::LiveCall;
 
 const STDERR_IN_ERRORS: usize = 1024;
+
+/// Whether the connection that began after `life` restarts is over.
+fn has_ended(state: &State, life: u32) -> bool {
+    state.restarts != life || !matches!(state.phase, Phase::Ready(_))
+}
 
 impl McpServer {
     /// Waits until the server is up, restarting it if need be, and until a change that it announced has been read.
@@ -87,18 +92,25 @@ impl McpServer {
             }
         };
         let ended = async {
-            let ended = state.wait_for(|state| state.restarts != life || !matches!(state.phase, Phase::Ready(_))).await;
+            let ended = state.wait_for(|state| has_ended(state, life)).await;
             ended.map_or_else(|_| self.blame("was stopped"), |state| self.obituary(&state))
         };
         let answered = async {
             match send(peer).await {
                 Ok(answer) => return Ok(answer),
+                // MCP prescribes a 404 for this, on which the transport starts afresh, but its own examples answer 400.
+                Err(error) if self.config.url.is_some() && error.to_string().to_lowercase().contains("session id") => {
+                    let mut state = self.state.subscribe();
+                    self.unreachable.notify_waiters();
+                    let _ = state.wait_for(|state| has_ended(state, life)).await;
+                    return Err(self.blame("has forgotten its session, as after a restart; the next call starts anew"));
+                }
                 Err(ServiceError::McpError(error)) => {
                     return Err(self.blame(&format!("answered with an error: {}", error.message)));
                 }
                 // Over HTTP each request fares by itself, and the others go on.
                 Err(ServiceError::TransportSend(error)) if self.config.url.is_some() => {
-                    return Err(self.blame(&self.without_url(format!("could not be reached: {}", error.error))));
+                    return Err(self.blame(&self.without_url(format!("could not be reached: {}", cause(&error)))));
                 }
                 Err(ServiceError::TransportSend(_) | ServiceError::TransportClosed) => {
                     self.unreachable.notify_waiters()

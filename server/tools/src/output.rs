@@ -234,14 +234,23 @@ pub(crate) fn with_line(mut text: String, line: &str) -> String {
     text + line
 }
 
-/// Structured content as text, unless a text block already says the same, as MCP recommends that one does.
+/// Structured content as text, unless the blocks already say the same, as MCP recommends that they do. Its SDKs wrap
+/// what is no object in one with a single field.
 pub(crate) fn unspoken(items: &[ContentItem], structured: Option<&Value>) -> Option<String> {
     let structured = structured?;
-    let repeats = |item: &ContentItem| match item {
-        ContentItem::Text { text } => serde_json::from_str::<Value>(text).is_ok_and(|value| value == *structured),
-        _ => false,
+    let says = |item: &ContentItem, value: &Value| match item {
+        ContentItem::Text { text } if value == text || value["text"] == *text && value["type"] == "text" => true,
+        ContentItem::Text { text } => serde_json::from_str::<Value>(text).is_ok_and(|said| said == *value),
+        ContentItem::Image { data, .. } => value["data"] == *data,
+        ContentItem::Other(block) => block == value,
     };
-    (!items.iter().any(repeats)).then(|| structured.to_string())
+    let is_said = |value: &Value| match value.as_array() {
+        _ if items.iter().any(|item| says(item, value)) => true,
+        Some(list) => !list.is_empty() && list.len() == items.len() && items.iter().zip(list).all(|(a, b)| says(a, b)),
+        None => false,
+    };
+    let wrapped = structured.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.values().next());
+    (!is_said(structured) && !wrapped.is_some_and(is_said)).then(|| structured.to_string())
 }
 
 /// Several commands read as one, with the outcome of the first that failed; `commands` has each by itself.

@@ -61,6 +61,8 @@ fn build(settings: &ToolSettings, external: &ExternalTools) -> ToolRegistryPlan 
 
     let is_offered = |entry: &BuiltIn| match entry.offer {
         Offer::Never => false,
+        // The backend's own `web_search` replaces the provider's.
+        _ if !entry.is_callable() && outside.iter().any(|tool| tool.name == entry.tool.name) => false,
         _ if entry.is_enabled_by(&settings.enable) => true,
         Offer::Always => true,
         Offer::OnRequest => false,

@@ -16,6 +16,8 @@ const SOURCES_SHOWN: usize = 50;
 pub(crate) struct SearchIndex {
     embedder: Embedder,
     scorer: Scorer<usize>,
+    /// Each tool's name, as lower-case words between spaces.
+    names: Vec<String>,
 }
 
 impl SearchIndex {
@@ -28,13 +30,20 @@ impl SearchIndex {
         for (position, text) in documents.iter().enumerate() {
             scorer.upsert(&position, embedder.embed(text));
         }
-        Self { embedder, scorer }
+        let names = tools.iter().map(|tool| format!(" {} ", words(&tool.name).to_lowercase())).collect();
+        Self { embedder, scorer, names }
     }
 
     /// Positions of the matching tools, best first. Ties keep the tools' order.
     pub(crate) fn rank(&self, query: &str) -> Vec<usize> {
         let query = &query[..query.floor_char_boundary(MAX_QUERY_BYTES)];
         let mut hits = self.scorer.matches(&self.embedder.embed(&words(query)));
+        if hits.is_empty() {
+            // The tokenizer drops words such as `who` and `down`, which may be a tool's whole name.
+            let wanted = format!(" {} ", words(query).trim().to_lowercase());
+            let is_named = |at: &usize| !wanted.trim().is_empty() && self.names[*at].contains(&wanted);
+            return (0..self.names.len()).filter(is_named).collect();
+        }
         hits.sort_by(|a, b| b.score.total_cmp(&a.score).then(a.id.cmp(&b.id)));
         hits.into_iter().map(|hit| hit.id).collect()
     }
@@ -57,18 +66,23 @@ fn document(tool: &PlannedTool) -> String {
     words(&parts.collect::<Vec<_>>().join(" "))
 }
 
-/// Splits `snake_case`, `dotted.names` and `camelCase`, which the tokenizer would keep whole.
+/// Splits `snake_case`, `dotted.names` and `camelCase`, which the tokenizer would keep whole. The last is kept whole as
+/// well, for `GitHub`.
 fn words(text: &str) -> String {
-    let mut split = String::with_capacity(text.len());
-    let mut previous = ' ';
-    for c in text.chars() {
-        if c.is_uppercase() && previous.is_lowercase() {
-            split.push(' ');
+    let mut words = Vec::new();
+    for word in text.split(|c: char| !c.is_alphanumeric()) {
+        let chars: Vec<(usize, char)> = word.char_indices().collect();
+        let opens = |at: &usize| {
+            let continues = chars[at + 1..].iter().take(2).filter(|(_, c)| c.is_lowercase()).count() == 2;
+            chars[*at].1.is_uppercase() && (chars[at - 1].1.is_lowercase() || continues)
+        };
+        let mut start = 0;
+        for (end, _) in (1..chars.len()).filter(opens).map(|at| chars[at]) {
+            words.push(&word[std::mem::replace(&mut start, end)..end]);
         }
-        split.push(if c.is_alphanumeric() { c } else { ' ' });
-        previous = c;
+        words.extend([&word[start..]].into_iter().chain((start > 0).then_some(word)));
     }
-    split
+    words.join(" ")
 }
 
 /// Tells the model what there is to search, in a size that does not grow with the number of tools.

@@ -25,6 +25,9 @@ pub struct McpOrigin {
     pub read_only: bool,
 }
 
+/// The tool that the MCP endpoint adds to a session's own.
+pub const MCP_WAIT_TOOL: &str = "wait_for_call";
+
 impl PlannedTool {
     pub(crate) fn new(kind: ToolHandlerKind, spec: ToolSpec) -> Self {
         Self { name: spec.name.clone(), namespace: None, kind, spec, deferred: false, origin: None }
@@ -47,7 +50,7 @@ impl PlannedTool {
         if name.is_empty() || !is_valid_tool_name(&full) {
             return Err(format!("the tool name `{full}` must be 1 to 64 letters, digits, `_` or `-`"));
         }
-        if is_built_in(&full) || full.starts_with("mcp__") {
+        if is_built_in(&full) || full == MCP_WAIT_TOOL || full.starts_with("mcp__") {
             return Err(format!("the tool name `{full}` is reserved for a built-in or MCP tool"));
         }
         parameters.check().map_err(|error| format!("the input schema of `{full}` is not valid: {error}"))?;

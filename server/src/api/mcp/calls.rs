@@ -22,7 +22,7 @@ use crate::{
     worker::LiveCall,
 };
 
-pub(super) const WAIT_TOOL: &str = "wait_for_call";
+pub(super) const WAIT_TOOL: &str = tollgate_tools::MCP_WAIT_TOOL;
 const ID_PREFIX: &str = "mcp-";
 const DEFAULT_WAIT_SECONDS: f64 = 25.0;
 /// Many clients give up after a minute.

@@ -20,6 +20,7 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(3600);
 #[serde(deny_unknown_fields)]
 pub struct ToolResult {
     /// Text, or any other JSON.
+    #[serde(default, deserialize_with = "even_null")]
     pub output: Option<Value>,
     /// MCP content blocks, or Codex's `inputText` and `inputImage` items.
     #[serde(alias = "contentItems")]
@@ -32,15 +33,19 @@ pub struct ToolResult {
     pub success: Option<bool>,
 }
 
+fn even_null<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
 impl ToolResult {
     pub(super) fn into_output(self) -> Result<ToolOutput> {
         let body = match (self.output, self.content, self.tools) {
             (Some(Value::String(text)), None, None) => OutputBody::Text(text),
             (Some(value), None, None) => OutputBody::Json(value),
-            (None, Some(blocks), None) => {
+            (None | Some(Value::Null), Some(blocks), None) => {
                 OutputBody::Content { items: blocks.into_iter().map(item).collect::<Result<_>>()?, structured: None }
             }
-            (None, None, Some(tools)) => OutputBody::Tools(tools),
+            (None | Some(Value::Null), None, Some(tools)) => OutputBody::Tools(tools),
             _ => return Err(Error::Invalid("a result has exactly one of `output`, `content` and `tools`".into())),
         };
         Ok(ToolOutput::new(body, self.success.unwrap_or(true)))

@@ -123,6 +123,7 @@ async fn post(invocation: &ToolInvocation, target: &WebhookTarget, timeout: Dura
         .collect()
         .await
         .map_err(anyhow::Error::from_boxed)?;
-    let result: ToolResult = serde_json::from_slice(&body.to_bytes()).context("its answer is not a result")?;
+    let result: ToolResult =
+        serde_json::from_slice(&tollgate_tools::well_formed(&body.to_bytes())).context("its answer is not a result")?;
     Ok(result.into_output()?)
 }
