@@ -128,7 +128,8 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
     let tree = Tree::open(&scope.workspace)?;
     let adopted = store.arrivals_since().map(|since| arrivals(scope, scratch, &tree, since)).transpose()?;
     let mut adopted = adopted.unwrap_or_default();
-    let host_files = &HostFiles::new(&tree, &store.state);
+    let host_files = HostFiles::new(&tree, &store.state);
+    let host_files = host_files.as_ref();
     let scan_with = |store: &mut Store, adopted: &HashSet<RelPath>| {
         if !adopted.is_empty() {
             store.state.index.forget_listings();
@@ -143,7 +144,7 @@ fn record(store: &mut Store, scope: &Scope, scratch: &Scratch, next: Owner) -> i
         scan = scan_with(store, &adopted)?;
     }
 
-    if store.state.owner == Owner::Outside {
+    if host_files.is_some() {
         let found = scan.differing.iter().filter_map(|(path, stamp)| Some((path, stamp.as_ref()?.is_folder())));
         let new =
             found.filter(|(path, is_folder)| scratch.covers(path, *is_folder) && !store.state.kept.contains(*path));

@@ -19,20 +19,21 @@ const MAX_IGNORE_BYTES: u64 = 1 << 20;
 
 pub(crate) struct HostFiles<'a> {
     tree: &'a Tree,
-    /// Since when only the host has written, if that is so.
-    since: Option<i64>,
+    /// Since when only the host has written.
+    since: i64,
     /// Each folder's `.gitignore`.
     ignores: Mutex<HashMap<RelPath, Gitignore>>,
 }
 
 impl<'a> HostFiles<'a> {
-    pub fn new(tree: &'a Tree, state: &State) -> Self {
-        Self { tree, since: (state.owner == Owner::Outside).then_some(state.since), ignores: Mutex::default() }
+    /// `None` unless the present changes are the host's.
+    pub fn new(tree: &'a Tree, state: &State) -> Option<Self> {
+        (state.owner == Owner::Outside).then(|| Self { tree, since: state.since, ignores: Mutex::default() })
     }
 
     /// Whether the host has written it, and no `.gitignore` covers it.
     pub fn is_source(&self, path: &RelPath, stamp: &Stamp) -> bool {
-        self.since.is_some_and(|since| stamp.changed >= since) && !self.is_ignored(path, stamp.is_folder())
+        stamp.changed >= self.since && !self.is_ignored(path, stamp.is_folder())
     }
 
     fn is_ignored(&self, path: &RelPath, is_folder: bool) -> bool {

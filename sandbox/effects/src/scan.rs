@@ -27,7 +27,7 @@ pub(crate) struct Scanner<'a> {
     pub state: &'a State,
     /// Paths that have only just joined `state.kept`.
     pub adopted: &'a HashSet<RelPath>,
-    pub host_files: &'a HostFiles<'a>,
+    pub host_files: Option<&'a HostFiles<'a>>,
     pub seen: AtomicU64,
 }
 
@@ -133,8 +133,11 @@ impl Scanner<'_> {
     }
 
     fn tracks(&self, path: &RelPath, stamp: &Stamp) -> bool {
-        let came_with_it =
-            || self.state.kept.contains(path) || self.adopted.contains(path) || self.host_files.is_source(path, stamp);
+        let came_with_it = || {
+            self.state.kept.contains(path)
+                || self.adopted.contains(path)
+                || self.host_files.is_some_and(|host| host.is_source(path, stamp))
+        };
         !is_excluded(self.scope, self.tree, path) && (!self.scratch.covers(path, stamp.is_folder()) || came_with_it())
     }
 }

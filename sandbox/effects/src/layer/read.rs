@@ -94,15 +94,15 @@ impl ReadLayer {
                 check_journal(&upper)?;
             }
             let host_files = HostFiles::new(&lower, &store.state);
-            let is_hosts =
-                |path: &RelPath| lower.stamp(path).ok().flatten().is_some_and(|it| host_files.is_source(path, &it));
             let came_with_it = |path: &RelPath, is_folder: bool| {
+                let stamp = || lower.stamp(path).ok().flatten();
                 // Files that no checkpoint has sorted yet all came with the workspace, or with an upload.
-                let unsorted = |since| lower.stamp(path).is_ok_and(|it| it.is_some_and(|it| it.changed >= since));
+                let unsorted = |since| stamp().is_some_and(|it| it.changed >= since);
+                let from_host = |host: &HostFiles| stamp().is_some_and(|it| host.is_source(path, &it));
                 !is_folder
                     && (store.state.kept.contains(path)
                         || store.arrivals_since().is_some_and(unsorted)
-                        || is_hosts(path))
+                        || host_files.as_ref().is_some_and(from_host))
             };
             let classify = |path: &RelPath, is_folder| match scratch.covers(path, is_folder) {
                 true if !(index == 0 && came_with_it(path, is_folder)) => Class::Scratch,
