@@ -4,7 +4,7 @@ mod agents;
 mod approvals;
 pub mod audit;
 mod calls;
-pub mod drain;
+mod drain;
 mod effects;
 mod events;
 pub mod extensions;

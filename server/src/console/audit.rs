@@ -26,8 +26,8 @@ use crate::{
 
 const FILTERS: &[&str] = &["session", "type", "q", "from", "to"];
 
-/// Larger events are whole in the export.
 const SEARCHING: Duration = Duration::from_secs(10);
+/// Larger events are whole in the export.
 const SHOWN_BYTES: usize = 8192;
 
 struct Line {

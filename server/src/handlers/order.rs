@@ -9,16 +9,9 @@ use crate::{
     worker::{LiveCall, Progress},
 };
 
-const COMMANDS: &[Kind] = &[
-    Kind::Shell,
-    Kind::ShellCommand,
-    Kind::ShellBatch,
-    Kind::ExecCommand,
-    Kind::WriteStdin,
-    Kind::Bash,
-    Kind::CodeExec,
-];
-const AGENTS: &[Kind] = &[Kind::SpawnAgent, Kind::SendMessage, Kind::FollowupTask, Kind::CloseAgent];
+fn acts_on_agents(kind: Kind) -> bool {
+    matches!(kind, Kind::SpawnAgent | Kind::SendMessage | Kind::FollowupTask | Kind::CloseAgent)
+}
 
 /// What to do about an earlier call that waits for a person, or for a call that does.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,18 +38,18 @@ pub struct BatchStart(pub Option<u64>);
 /// to a sub-agent for its spawn. Between separate requests that would let one long command hold up every edit.
 pub async fn after_batch(invocation: &ToolInvocation) {
     let Some(first) = invocation.call.slots.get::<BatchStart>().0 else { return };
-    let awaited = match invocation.tool.kind {
+    let is_awaited: fn(Kind) -> bool = match invocation.tool.kind {
         Kind::TextEditor if invocation.arguments["command"] == "view" => return,
-        Kind::WriteStdin => &[Kind::WriteStdin],
-        kind if AGENTS.contains(&kind) || matches!(kind, Kind::WaitAgent | Kind::ListAgents) => AGENTS,
-        _ if patch::is_edit(&invocation.call) => COMMANDS,
+        Kind::WriteStdin => |kind| kind == Kind::WriteStdin,
+        kind if acts_on_agents(kind) || matches!(kind, Kind::WaitAgent | Kind::ListAgents) => acts_on_agents,
+        _ if patch::is_edit(&invocation.call) => |kind| kind.runs_commands() || kind == Kind::CodeExec,
         _ => return,
     };
     let own_process = argument(&invocation.call, "session_id");
     let comes_first = |other: &LiveCall| {
         let kind = invocation.plan.tool(&other.request.name, other.request.namespace.as_deref()).map(|tool| tool.kind);
         other.origin.tag >= first
-            && kind.is_some_and(|kind| awaited.contains(&kind) && !(kind == Kind::WriteStdin && is_poll(other)))
+            && kind.is_some_and(|kind| is_awaited(kind) && !(kind == Kind::WriteStdin && is_poll(other)))
             && (own_process.is_null() || argument(other, "session_id") == own_process)
     };
     let mark = |is_behind| invocation.call.progress.send_modify(|now| now.is_behind_its_batch = is_behind);

@@ -60,6 +60,10 @@ fn update(hunks: &str) -> String {
     envelope(&format!("*** Update File: f\n{hunks}"))
 }
 
+fn diff(hunks: &str) -> String {
+    format!("--- a/f\n+++ b/f\n{hunks}")
+}
+
 #[test]
 fn hunks_land_where_the_model_meant() {
     check("a\nb\n", &update("-a\n+A"), Ok("A\nb\n"));
@@ -99,7 +103,6 @@ fn refusals_name_the_place_and_the_cure() {
 
 #[test]
 fn unified_diffs_are_read_as_models_and_tools_write_them() {
-    let diff = |hunks: &str| format!("--- a/f\n+++ b/f\n{hunks}");
     check("x\nx\nx\n", &diff("@@ -2 +2 @@\n-x\n+y\n"), Ok("x\ny\nx\n"));
     check("a\nb\n", &diff("@@ -40,9 +40,1 @@\n a\n-b\n+c\n"), Ok("a\nc\n"));
     check("x\nx\n", &diff("@@ -40 +40 @@\n-x\n+y\n"), Err("ambiguous"));
@@ -228,7 +231,6 @@ fn a_hunk_does_not_land_in_another_function_than_the_one_named() {
 
 #[test]
 fn no_line_of_a_unified_diff_is_dropped_unnoticed() {
-    let diff = |hunks: &str| format!("--- a/f\n+++ b/f\n{hunks}");
     check("a\n", &diff("@@ -1 +1,3 @@\n-a\n+b\nprint(1)\nprint(2)\n"), Err("'print(1)' is outside any hunk"));
     check("a\n", &diff("@@\n-a\n+b\nprint(1)\n"), Err("'print(1)' is outside any hunk"));
     check("a\nFrom b\nc\n", &diff("@@ -1 +1 @@\n-a\n+A\nFrom b\n-c\n+C\n"), Err("'-c' is outside any hunk"));

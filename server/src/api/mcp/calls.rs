@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep, sleep_until};
-use tollgate_tools::ToolCall;
+use tollgate_tools::{MCP_WAIT_TOOL, ToolCall};
 
 use super::service::Endpoint;
 use crate::{
@@ -22,7 +22,6 @@ use crate::{
     worker::LiveCall,
 };
 
-pub(super) const WAIT_TOOL: &str = tollgate_tools::MCP_WAIT_TOOL;
 const ID_PREFIX: &str = "mcp-";
 const DEFAULT_WAIT_SECONDS: f64 = 25.0;
 /// Many clients give up after a minute.
@@ -33,7 +32,7 @@ pub(super) fn wait_tool() -> Value {
     let seconds =
         json!({"type": "number", "description": "The longest wait. Defaults to 25; give less if this call times out."});
     json!({
-        "name": WAIT_TOOL,
+        "name": MCP_WAIT_TOOL,
         "description": "Waits for a call that was left waiting for a reviewer, and returns its result.",
         "inputSchema": {"type": "object", "properties": {"call_id": {"type": "string"}, "seconds": seconds}, "required": ["call_id"]},
         "annotations": {"readOnlyHint": true},
@@ -165,7 +164,8 @@ impl Endpoint {
             return item(call).map(CallToolResponse::Complete);
         }
         let (id, state) = (&call.call_id, self.describe(call).await?);
-        let text = format!("{state} Do not repeat the call: use {WAIT_TOOL} with call_id \"{id}\" to get its result.");
+        let text =
+            format!("{state} Do not repeat the call: use {MCP_WAIT_TOOL} with call_id \"{id}\" to get its result.");
         let handle = json!({"content": [{"type": "text", "text": text}], "structuredContent": {"call_id": id, "status": call.status}});
         typed(handle).map(CallToolResponse::Complete)
     }

@@ -16,9 +16,9 @@ use rmcp::{
     service::{RequestContext, SubscriptionContext},
 };
 use serde_json::{Value, json};
-use tollgate_tools::{Dialect, ToolHandlerKind};
+use tollgate_tools::{Dialect, MCP_WAIT_TOOL, ToolHandlerKind};
 
-use super::calls::{WAIT_TOOL, typed, wait_tool};
+use super::calls::{typed, wait_tool};
 use crate::{
     api::{App, streams::StreamPermit},
     handlers::extensions::Catalog,
@@ -83,7 +83,7 @@ impl ServerHandler for Endpoint {
     ) -> Result<CallToolResponse, ErrorData> {
         let arguments = Value::Object(request.arguments.unwrap_or_default());
         Ok(match &*request.name {
-            WAIT_TOOL => self.wait_again(&arguments, &context).await?,
+            MCP_WAIT_TOOL => self.wait_again(&arguments, &context).await?,
             name => self.call(name, arguments, &context).await?,
         })
     }
