@@ -117,6 +117,9 @@ pub async fn like(app: &App, approval: &Approval) -> Result<Vec<Approval>> {
     let Some(ours) = likeness(approval) else { return Ok(Vec::new()) };
     let mut found = app.store.pending_with(approval.question.kind(), &ours.0, LISTED).await?;
     found.retain(|other| other.id != approval.id && likeness(other).as_ref() == Some(&ours));
+    if found.is_empty() {
+        return Ok(found);
+    }
     // The same words do something else with other variables or secrets.
     let ids: Vec<_> = found.iter().chain([approval]).map(|it| it.session_id).collect();
     let sessions = app.store.sessions_among(&ids).await?;

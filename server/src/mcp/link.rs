@@ -1,5 +1,6 @@
 //! One live connection to an MCP server, over stdio or Streamable HTTP.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -200,7 +201,9 @@ fn messages(stdout: Stream, log: Arc<Log>) -> impl AsyncRead + Send + Unpin {
         {
             log.push(format!("[Tollgate: a line of standard output is not JSON: {error}]\n").as_bytes());
         }
-        let line = well_formed(&line).into_owned();
+        if let Cow::Owned(mended) = well_formed(&line) {
+            line = mended;
+        }
         Ok::<_, std::io::Error>((!line.is_empty()).then(|| (Bytes::from(line), (stdout, log))))
     });
     StreamReader::new(Box::pin(lines))

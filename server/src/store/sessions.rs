@@ -229,7 +229,8 @@ impl Store {
         while let Some(mut session) = sessions.try_next().await? {
             let before = state(&session);
             narrow(&mut session);
-            if state(&session) != before {
+            let after = state(&session);
+            if after != before {
                 let mut tx = self.begin().await?;
                 tx.lock(session.id).await?;
                 sqlx::query("update sessions set approval_mode = $2, settings = $3 where id = $1")
@@ -239,7 +240,7 @@ impl Store {
                     .execute(&mut *tx.sql)
                     .await?;
                 tx.touch(session.id).await?;
-                tx.append(session.id, &[NewEvent::new("session.updated", state(&session))]).await?;
+                tx.append(session.id, &[NewEvent::new("session.updated", after)]).await?;
                 tx.commit().await?;
             }
         }
