@@ -10,8 +10,8 @@ fn every_kind_has_an_icon_a_colour_and_a_place_in_both_clients() {
         for (file, wanted) in [
             ("web/assets/icons.svg", format!("<symbol id=\"{kind}\"")),
             ("web/assets/base.css", format!(".tone-{kind}")),
-            ("clients/python/src/tollgate/types.py", format!("\"{kind}\"")),
-            ("clients/typescript/src/types.ts", format!("\"{kind}\"")),
+            ("clients/python/src/tollgate/api.py", format!("\"{kind}\"")),
+            ("clients/typescript/src/api.ts", format!("\"{kind}\"")),
         ] {
             assert!(
                 std::fs::read_to_string(repo_root().join(file)).unwrap().contains(&wanted),

@@ -15,3 +15,9 @@ async fn the_committed_document_is_current() {
     let current = fs::read_to_string(&path).is_ok_and(|committed| committed == served);
     assert!(current, "the API has changed: run `UPDATE_OPENAPI=1 cargo test --test core openapi` and review the diff");
 }
+
+#[tokio::test]
+async fn the_clients_generated_files_are_current() {
+    let mut generate = tokio::process::Command::new(python());
+    run(generate.args(["-B", "-m", "clients.generate", "--check"]).current_dir(repo_root())).await;
+}

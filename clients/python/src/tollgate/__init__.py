@@ -1,4 +1,4 @@
-"""An asynchronous client for Tollgate. `tollgate.agents` adapts it to the OpenAI Agents SDK."""
+"""An asynchronous client for Tollgate. `tollgate.sync` is the same without an event loop."""
 
 from .client import Session, Tollgate
 from .transport import TollgateError

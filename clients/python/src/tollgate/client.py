@@ -1,4 +1,4 @@
-"""Sessions, calls and approvals."""
+"""Sessions, calls and approvals. `sync.py` is generated from this file."""
 
 import os
 import uuid
@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 from urllib.parse import quote
 
+from .api import Approval, Call, Erasure, Reload, Team
 from .transport import WAIT_SECONDS, Transport
-from .types import Approval, Call, Decision, Dialect, Erasure, Item, Reload, SdkObject, Team
+from .types import Decision, Dialect, Item, SdkObject
 
 
 class Session:
@@ -88,12 +89,14 @@ class Tollgate:
     A request is repeated for up to `retry_seconds` while the server is unreachable or busy.
     """
 
+    _transport_type = Transport
+
     def __init__(self, url: str | None = None, token: str | None = None, *, retry_seconds: float = 420) -> None:
         token = token or os.environ.get("TOLLGATE_TOKEN")
         if not token:
             raise ValueError("Tollgate needs a token: pass one, or set TOLLGATE_TOKEN")
         url = url or os.environ.get("TOLLGATE_URL", "http://127.0.0.1:7070")
-        self._transport = Transport(url, token, retry_seconds)
+        self._transport = self._transport_type(url, token, retry_seconds)
 
     async def __aenter__(self) -> "Tollgate":
         return self
@@ -102,7 +105,7 @@ class Tollgate:
         await self.close()
 
     async def close(self) -> None:
-        await self._transport.http.aclose()
+        await self._transport.close()
 
     async def create_session(self, **settings: Any) -> Session:
         """Takes the fields of `POST /v1/sessions`."""
