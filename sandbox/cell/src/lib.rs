@@ -5,6 +5,7 @@
 
 mod backend;
 mod blocker;
+mod emulation;
 mod error;
 mod filesystem;
 mod host;
@@ -25,7 +26,9 @@ pub use filesystem::{Access, FileSystemPolicy, Preset, normalize};
 pub use host::{Cell, Child, Control, Diagnosis, Finding, Sandbox, Stream, View, ViewCloser, doctor, pipe};
 pub use inside::{Service, run_if_helper};
 pub use plan::FILES_DIR;
-pub use spec::{CellPaths, CellSpec, Command, Config, Exit, Io, Outcome, ProcessInfo, ViewKind, ViewSpec, Workspace};
+pub use spec::{
+    CellPaths, CellSpec, Command, Config, Exit, Io, ListeningPort, Outcome, ProcessInfo, ViewKind, ViewSpec, Workspace,
+};
 pub use wire::MAX_MESSAGE;
 
 /// Locks a mutex and ignores poisoning, since nothing in this crate leaves a value half-changed.

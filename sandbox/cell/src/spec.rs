@@ -68,7 +68,10 @@ pub struct CellSpec {
     pub readable_roots: Vec<PathBuf>,
     /// Host folders that are absent until a view's policy names them, or something in them.
     pub grantable_roots: Vec<PathBuf>,
+    /// A folder that stands in for the host's system, in every view but the service views.
     pub rootfs: Option<PathBuf>,
+    /// Whether `rootfs` is an image that belongs to the cells' user. Writes to it then go to the session's state folder.
+    pub writable_system: bool,
     pub limits: Limits,
     pub shares: Shares,
     /// Whether outbound connections are captured for the gate. Without it they find no route.
@@ -76,7 +79,7 @@ pub struct CellSpec {
     /// Small read-only files, by their names in [`FILES_DIR`](crate::FILES_DIR).
     pub files: Vec<(String, Arc<[u8]>)>,
     /// The name of a rehearsal's layer. Writes to the workspace, `HOME` and `/tmp` then go to
-    /// `<store>/layers/<name>/{0,1,2}/upper`.
+    /// `<store>/layers/<name>/{0,1,2}/upper`, and those to an image to `system/upper` there.
     pub rehearsal: Option<String>,
 }
 
@@ -191,4 +194,12 @@ pub struct ProcessInfo {
     pub parent: i32,
     pub tag: u64,
     pub command: Vec<String>,
+}
+
+/// A TCP port on which a command listens.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListeningPort {
+    pub port: u16,
+    pub address: std::net::IpAddr,
+    pub process: ProcessInfo,
 }

@@ -22,10 +22,14 @@ use tollgate_sandbox::FILES_DIR;
 
 const PEM_FILE: &str = "ca-bundle.pem";
 const JAVA_FILE: &str = "ca-bundle.jks";
-/// Built on GnuTLS, wget reads none of the variables below.
+/// Built on GnuTLS, wget and apt read none of the variables below.
 const WGET_FILE: &str = "wgetrc";
-/// The variables from which OpenSSL, Go, curl, git, Python, Node, cargo, Deno and AWS tools take a bundle.
-const PEM_VARIABLES: [&str; 9] = [
+const APT_FILE: &str = "apt.conf";
+/// The variables from which OpenSSL, Go, curl, git, Python, Node, cargo, Deno, gRPC and AWS tools take a bundle.
+/// npm has its own, because a `cafile` in its settings makes it ignore Node's.
+const PEM_VARIABLES: [&str; 11] = [
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "npm_config_cafile",
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
@@ -83,7 +87,8 @@ impl Trust {
     pub fn environment() -> impl Iterator<Item = (String, String)> {
         let java = ("JAVA_TOOL_OPTIONS".to_owned(), format!("-Djavax.net.ssl.trustStore={FILES_DIR}/{JAVA_FILE}"));
         let wget = ("SYSTEM_WGETRC".to_owned(), format!("{FILES_DIR}/{WGET_FILE}"));
-        PEM_VARIABLES.iter().map(|name| (name.to_string(), format!("{FILES_DIR}/{PEM_FILE}"))).chain([java, wget])
+        let apt = ("APT_CONFIG".to_owned(), format!("{FILES_DIR}/{APT_FILE}"));
+        PEM_VARIABLES.iter().map(|name| (name.to_string(), format!("{FILES_DIR}/{PEM_FILE}"))).chain([java, wget, apt])
     }
 
     fn loaded(&self) -> &(Arc<RootCertStore>, Files) {
@@ -97,6 +102,7 @@ impl Trust {
                 (PEM_FILE, pem_bundle(&certificates)),
                 (JAVA_FILE, java_store(&certificates)),
                 (WGET_FILE, format!("ca_certificate = {FILES_DIR}/{PEM_FILE}\n").into_bytes()),
+                (APT_FILE, format!("Acquire::https::CAInfo \"{FILES_DIR}/{PEM_FILE}\";\n").into_bytes()),
             ];
             (Arc::new(roots), files.map(|(name, bytes)| (name.to_owned(), bytes.into())).into())
         })

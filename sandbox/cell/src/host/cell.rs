@@ -115,7 +115,7 @@ impl Cell {
         }
     }
 
-    fn inits(&self) -> Vec<Arc<InitHandle>> {
+    pub(super) fn inits(&self) -> Vec<Arc<InitHandle>> {
         lock(&self.0.inits).clone()
     }
 
@@ -162,16 +162,12 @@ impl Cell {
             return Ok(all);
         }
         for init in self.inits() {
-            let listed = match init.channel.ask::<Vec<ProcessInfo>>(&InitOrder::Processes, Vec::new()).await {
+            let mut listed = match init.channel.ask::<Vec<ProcessInfo>>(&InitOrder::Processes, Vec::new()).await {
                 Err(Error::Gone) => continue,
                 answer => answer?.1,
             };
-            let shift = |pid: i32| pid % PID_SPAN + init.pid_offset;
-            all.extend(listed.into_iter().map(|found| ProcessInfo {
-                pid: shift(found.pid),
-                parent: shift(found.parent),
-                ..found
-            }));
+            listed.iter_mut().for_each(|found| init.renumber(found));
+            all.extend(listed);
         }
         Ok(all)
     }
@@ -213,6 +209,13 @@ impl Drop for Inner {
 }
 
 impl InitHandle {
+    /// Gives a process that this init listed the ids that it has in the cell's list.
+    pub(super) fn renumber(&self, process: &mut ProcessInfo) {
+        for pid in [&mut process.pid, &mut process.parent] {
+            *pid = *pid % PID_SPAN + self.pid_offset;
+        }
+    }
+
     fn is_alive(&self) -> bool {
         !is_ready(self.pidfd.as_fd())
     }

@@ -10,13 +10,14 @@ use crate::backend::{Ability, SandboxType};
 use crate::error::{Error, Result};
 use crate::filesystem::{Access, FileSystemPolicy, Preset, normalize};
 use crate::plan::{
-    ALIASES, BIN_DIR, CellPlan, GIT_CONFIG, HOST_BIN_DIR, Root, RootKind, USER_NAME, git_config, system,
+    ALIASES, BIN_DIR, CellPlan, FALLBACK_DIR, GIT_CONFIG, HOST_BIN_DIR, Root, RootKind, SYSTEM, USER_NAME, git_config,
+    programs, system,
 };
 use crate::spec::{CellPaths, CellSpec, Config, Workspace};
 use crate::toolchains::Toolchains;
 
 /// The folders in a session's state folder. Commands may own and write these, but never the state folder itself.
-pub(super) const FOLDERS: [&str; 6] = ["workspace", "home", "tmp", "store", "journals", "scratch"];
+pub(super) const FOLDERS: [&str; 8] = ["workspace", "home", "tmp", "store", "journals", "scratch", SYSTEM, "work"];
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub(super) struct Layout {
@@ -57,10 +58,20 @@ impl Layout {
     fn link_program(&self) -> io::Result<()> {
         fs::create_dir_all(self.bin())?;
         fs::set_permissions(self.bin(), fs::Permissions::from_mode(0o755))?;
+        let fresh = self.bin().join(format!(".{}", std::process::id()));
         for name in ALIASES.into_iter().chain(["tollgate"]) {
-            let fresh = self.bin().join(format!(".{}", std::process::id()));
             symlink(&self.program, &fresh)?;
-            fs::rename(fresh, self.bin().join(name))?;
+            fs::rename(&fresh, self.bin().join(name))?;
+        }
+        for (name, content) in programs::plain_files() {
+            let folders = name.ancestors().skip(1).map(|folder| self.bin().join(folder));
+            for folder in folders.collect::<Vec<_>>().into_iter().rev() {
+                fs::create_dir_all(&folder)?;
+                fs::set_permissions(folder, fs::Permissions::from_mode(0o755))?;
+            }
+            fs::write(&fresh, content)?;
+            fs::set_permissions(&fresh, fs::Permissions::from_mode(0o755))?;
+            fs::rename(&fresh, self.bin().join(name))?;
         }
         Ok(())
     }
@@ -98,16 +109,19 @@ impl Layout {
     pub(super) fn policy(&self, spec: &CellSpec, preset: Preset) -> FileSystemPolicy {
         let paths = self.paths(spec);
         let work = if preset == Preset::WorkspaceWrite { Access::Write } else { Access::Read };
-        let system = system::readable().chain(spec.rootfs.as_ref().map(|_| "/")).map(PathBuf::from);
-        let readable = system.chain(self.readable(spec).cloned());
-        let mut policy: FileSystemPolicy = readable.map(|path| (path, Access::Read)).collect();
+        let mut policy: FileSystemPolicy = self.readable(spec).map(|path| (path, Access::Read)).collect();
+        match &spec.rootfs {
+            Some(_) => policy.set("/", if spec.writable_system { work } else { Access::Read }),
+            None => system::readable().for_each(|path| policy.set(path, Access::Read)),
+        }
         for path in spec.attached.iter().chain([&paths.workspace]) {
             policy.set(path, work);
         }
         policy = policy.with(&paths.home, Access::Write).with(&paths.tmp, Access::Write);
-        // Else the session's own /tmp would stand in for a host folder of the same name, and take its writes.
+        // Else the session's own /tmp or image would stand in for a host folder of the same name, and take its writes.
+        let is_own = |entry: &Path| entry == paths.tmp || (spec.writable_system && entry == "/");
         for root in spec.grantable_roots.iter().filter(|root| **root != paths.tmp) {
-            if policy.governing(root).is_some_and(|(entry, _)| entry == paths.tmp) {
+            if policy.governing(root).is_some_and(|(entry, _)| is_own(entry)) {
                 policy.set(root, Access::None);
             }
         }
@@ -118,7 +132,12 @@ impl Layout {
         let (paths, toolchains) = (self.paths(spec), self.toolchains(spec));
         let text = |path: &Path| path.to_string_lossy().into_owned();
         let folders = toolchains.into_iter().flat_map(|found| &found.path).map(|folder| text(folder));
-        let path: Vec<_> = [text(&self.bin())].into_iter().chain(folders).chain([SYSTEM_PATH.into()]).collect();
+        let path: Vec<_> = [text(&self.bin())]
+            .into_iter()
+            .chain(folders)
+            .chain([SYSTEM_PATH.into()])
+            .chain(spec.rootfs.as_ref().map(|_| FALLBACK_DIR.into()))
+            .collect();
         let own = [
             ("PATH", path.join(":")),
             ("HOME", text(&paths.home)),
@@ -127,6 +146,7 @@ impl Layout {
             ("LOGNAME", USER_NAME.into()),
             ("SHELL", "/bin/bash".into()),
             ("LANG", "C.UTF-8".into()),
+            ("TERMINFO", text(&self.bin().join(programs::TERMINFO))),
         ];
         let mut variables: BTreeMap<String, String> =
             own.into_iter().map(|(name, value)| (name.into(), value)).collect();
@@ -175,6 +195,8 @@ impl Layout {
             roots,
             hidden: self.hidden.clone(),
             rootfs: spec.rootfs.clone(),
+            writable_system: spec.writable_system && spec.rootfs.is_some(),
+            libraries: Vec::new(),
             files: spec.files.clone(),
             git_config: Default::default(),
             rehearsal: spec.rehearsal.clone(),
@@ -188,6 +210,9 @@ impl Layout {
 pub(super) fn prepare(cell: &mut CellPlan) -> Result<()> {
     make_state(cell).map_err(setup_error("make", &cell.state))?;
     cell.git_config = git_config::of_the_host();
+    if cell.rootfs.is_some() {
+        cell.libraries = programs::libraries(&cell.program);
+    }
     if cell.backend == SandboxType::Landlock {
         write_git_config(cell).map_err(setup_error("write git's settings for", &cell.state))?;
     }
@@ -226,7 +251,11 @@ fn make_state(cell: &CellPlan) -> io::Result<()> {
     let make = |path: &Path, mode| DirBuilder::new().recursive(true).mode(mode).create(path);
     make(&cell.state, 0o711)?;
     fs::set_permissions(&cell.state, fs::Permissions::from_mode(0o711))?;
-    let is_used = |name: &&str| *name != "scratch" || !cell.backend.has_mounts();
+    let is_used = |name: &&str| match *name {
+        "scratch" => !cell.backend.has_mounts(),
+        SYSTEM | "work" => cell.writable_system,
+        _ => true,
+    };
     for folder in FOLDERS.into_iter().filter(is_used).map(|name| cell.state.join(name)) {
         make(&folder, 0o700)?;
         if cell.user.is_some() {

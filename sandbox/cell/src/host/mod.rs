@@ -3,8 +3,10 @@
 mod cell;
 mod child;
 mod doctor;
+mod images;
 mod inodes;
 mod layout;
+mod ports;
 mod sandbox;
 mod stream;
 mod view;

@@ -15,8 +15,8 @@ use crate::backend::{Ability, SandboxReport, SandboxType};
 use crate::error::{Error, Result};
 use crate::filesystem::{FileSystemPolicy, Preset};
 use crate::limits::{DiskUse, Enforcement, Limiter, NO_CPU_CAP, Shares, measure};
-use crate::plan::CellPlan;
 use crate::plan::check::check_policy;
+use crate::plan::{BIN_DIR, CellPlan, FALLBACK_DIR};
 use crate::spec::{CellPaths, CellSpec, Config};
 use crate::sys::landlock_abi;
 use crate::wire::{Reply, ZygoteOrder};
@@ -148,6 +148,11 @@ impl Sandbox {
         self.shared.layout.environment(spec)
     }
 
+    /// The `PATH` of a cell on another root filesystem, whose own programs are in `folders`.
+    pub fn search_path(&self, folders: &str) -> String {
+        format!("{BIN_DIR}:{folders}:{FALLBACK_DIR}")
+    }
+
     /// Refuses, by name and with no I/O, whatever this backend could not enforce.
     pub fn check(&self, spec: &CellSpec, policy: &FileSystemPolicy) -> Result<()> {
         if spec.limits.cpu_percent.is_some() && self.report.limits.cpu != Enforcement::Enforced {
@@ -164,7 +169,13 @@ impl Sandbox {
     /// Opens a cell that confines nothing, but still does not run as root. Its commands see the host's paths.
     pub async fn open_unsandboxed(&self, spec: CellSpec) -> Result<Cell> {
         let shares = spec.shares.clone();
-        let plan = self.shared.layout.plan(&CellSpec { network: false, rootfs: None, rehearsal: None, ..spec })?;
+        let plan = self.shared.layout.plan(&CellSpec {
+            network: false,
+            rootfs: None,
+            writable_system: false,
+            rehearsal: None,
+            ..spec
+        })?;
         self.open(CellPlan { backend: SandboxType::None, ..plan }, shares).await
     }
 

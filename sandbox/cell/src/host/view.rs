@@ -91,6 +91,10 @@ impl View {
         self.cell().limits().begin_writing().await
     }
 
+    pub fn kind(&self) -> ViewKind {
+        self.inner().spec.kind
+    }
+
     /// Whether the view can still be used. It cannot once it has died, or something outside it has replaced a carve-out
     /// or a granted path.
     pub fn is_current(&self) -> bool {

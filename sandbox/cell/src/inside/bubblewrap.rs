@@ -29,7 +29,7 @@ pub(super) fn start(
     server: &Channel,
 ) -> Reply<()> {
     let (own, expected) = view::plan(&cell, view)?;
-    let mut plan = system::mounts(&cell, &system::host_mounts()).step("list the system's files")?;
+    let mut plan = system::mounts(&cell, &system::host_mounts());
     plan.extend(own.into_iter().chain([What::Seal.at("/")]));
 
     let mut command = Command::new(bwrap);
@@ -67,18 +67,24 @@ fn arguments(mount: &Mount, contents: &mut Vec<File>) -> io::Result<Vec<OsString
         What::Seal => words(&["--remount-ro"]),
         What::MaskFile => words(&["--ro-bind", "/dev/null"]),
         What::EmptyFile => words(&["--dev-bind", "/dev/null"]),
-        What::File(content) => {
-            let mut file = File::from(memfd_create("content", MFdFlags::empty())?);
-            file.write_all(content)?;
-            file.rewind()?;
-            let number = file.as_raw_fd().to_string();
-            contents.push(file);
-            words(&["--perms", "644", "--file", &number])
-        }
+        What::File(content) => words(&["--perms", "644", "--file", &pass(content, contents)?]),
+        What::Script(content) => words(&["--perms", "755", "--file", &pass(content, contents)?]),
+        What::Cover(content) => words(&["--perms", "444", "--ro-bind-data", &pass(content, contents)?]),
+        What::Folder => words(&["--dir"]),
         What::Link(to) => vec!["--symlink".into(), to.into()],
         What::Proc => words(&["--proc"]),
         What::Devices => words(&["--dev"]),
     })
+}
+
+/// Adds a file with this content to those that `bwrap` inherits, and returns its descriptor's number.
+fn pass(content: &[u8], contents: &mut Vec<File>) -> io::Result<String> {
+    let mut file = File::from(memfd_create("content", MFdFlags::empty())?);
+    file.write_all(content)?;
+    file.rewind()?;
+    let number = file.as_raw_fd().to_string();
+    contents.push(file);
+    Ok(number)
 }
 
 /// Continues as process 1 and the cell's init, inside what `bwrap` has built.

@@ -3,49 +3,41 @@
 //! Landlock does not govern these calls, and without read-only mounts they would reach every file that the user owns.
 //! So the filter intercepts each one, and the init opens the file, checks where it really is, and acts on that open
 //! file.
+//!
+//! It also serves the listeners of a cell that has mounts and no gate, where only the emulated calls arrive.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, OsStr};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use libc::{AT_EMPTY_PATH, AT_SYMLINK_NOFOLLOW};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, open, readlink};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
-use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, utimensat};
+use nix::sys::stat::{Mode, UtimensatFlags, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::chown;
 
+use crate::emulation::{Emulation, FileArgument, change_of_mode, set_mode};
 use crate::sys::seccomp::{Answer, InterceptedCall};
-
-const FCHMODAT2: libc::c_long = 452;
 
 pub(super) struct ChmodProxy {
     events: Epoll,
+    emulation: Emulation,
     /// Each view's listener, and the paths that the view may write.
     views: HashMap<u64, (OwnedFd, Vec<PathBuf>)>,
 }
 
-/// A file as a system call names it. With no `path` it is `folder` itself.
-struct FileArgument {
-    folder: i32,
-    path: Option<u64>,
-    flags: i32,
-}
-
 enum Change {
-    Mode(u64),
+    Mode(u32),
     Owner(u64, u64),
     /// The address of two times, or 0 for now.
     Times(u64),
 }
 
 impl ChmodProxy {
-    pub(super) fn new() -> io::Result<Self> {
-        Ok(Self { events: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, views: HashMap::new() })
+    pub(super) fn new(emulation: Emulation) -> io::Result<Self> {
+        Ok(Self { events: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?, emulation, views: HashMap::new() })
     }
 
     pub(super) fn watch(&mut self, listener: OwnedFd, writable: Vec<PathBuf>) -> io::Result<()> {
@@ -66,8 +58,8 @@ impl ChmodProxy {
             self.events.delete(listener)?;
             self.views.remove(&ready[0].data());
         } else if let Some(call) = InterceptedCall::receive(listener.as_fd()) {
-            let result = carry_out(&call, writable);
-            call.answer(Answer::Done(result));
+            let answer = self.emulation.answer(&call).unwrap_or_else(|| Answer::Done(carry_out(&call, writable)));
+            call.answer(answer);
         }
         Ok(())
     }
@@ -83,19 +75,15 @@ fn decode(call: &InterceptedCall) -> Option<(FileArgument, Change)> {
     let [a, b, c, d, e] = std::array::from_fn(|index| call.argument(index));
     let named = |folder: u64, path, flags: u64| FileArgument { folder: folder as i32, path, flags: flags as i32 };
     Some(match call.number() {
-        libc::SYS_fchmod => (named(a, None, 0), Change::Mode(b)),
-        libc::SYS_fchmodat => (named(a, Some(b), 0), Change::Mode(c)),
-        FCHMODAT2 => (named(a, Some(b), d), Change::Mode(c)),
         libc::SYS_fchown => (named(a, None, 0), Change::Owner(b, c)),
         libc::SYS_fchownat => (named(a, Some(b), e), Change::Owner(c, d)),
         libc::SYS_utimensat => (named(a, Some(b).filter(|path| *path != 0), d), Change::Times(c)),
         #[cfg(target_arch = "x86_64")]
-        number @ (libc::SYS_chmod | libc::SYS_chown | libc::SYS_lchown) => {
-            let flags = if number == libc::SYS_lchown { AT_SYMLINK_NOFOLLOW } else { 0 };
-            let change = if number == libc::SYS_chmod { Change::Mode(b) } else { Change::Owner(b, c) };
-            (FileArgument { folder: libc::AT_FDCWD, path: Some(a), flags }, change)
+        number @ (libc::SYS_chown | libc::SYS_lchown) => {
+            let flags = if number == libc::SYS_lchown { libc::AT_SYMLINK_NOFOLLOW } else { 0 };
+            (FileArgument { folder: libc::AT_FDCWD, path: Some(a), flags }, Change::Owner(b, c))
         }
-        _ => return None,
+        _ => return change_of_mode(call).map(|(named, mode)| (named, Change::Mode(mode))),
     })
 }
 
@@ -109,9 +97,7 @@ fn carry_out(call: &InterceptedCall, writable: &[PathBuf]) -> nix::Result<()> {
         return Err(Errno::EACCES);
     }
     match change {
-        Change::Mode(mode) => {
-            fchmodat(AT_FDCWD, &handle, Mode::from_bits_truncate(mode as u32), FchmodatFlags::FollowSymlink)
-        }
+        Change::Mode(mode) => set_mode(&file, mode),
         Change::Owner(user, group) => chown(&handle, Some((user as u32).into()), Some((group as u32).into())),
         Change::Times(address) => {
             let [accessed, modified] = if address == 0 { [TimeSpec::UTIME_NOW; 2] } else { read_times(call, address)? };
@@ -122,24 +108,13 @@ fn carry_out(call: &InterceptedCall, writable: &[PathBuf]) -> nix::Result<()> {
 
 fn open_named(call: &InterceptedCall, named: &FileArgument) -> nix::Result<OwnedFd> {
     let caller = PathBuf::from(format!("/proc/{}", call.thread()));
-    let folder =
-        if named.folder == libc::AT_FDCWD { caller.join("cwd") } else { caller.join(format!("fd/{}", named.folder)) };
-    let mut buffer = [0; libc::PATH_MAX as usize];
-    let path = match named.path {
-        Some(address) => {
-            CStr::from_bytes_until_nul(call.read(address, &mut buffer)?).map_err(|_| Errno::ENAMETOOLONG)?
-        }
-        None => c"",
+    let start = named.start(&caller);
+    let Some(path) = named.read_path(call)? else {
+        return open(&start, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty());
     };
-    let (path, flags) = (Path::new(OsStr::from_bytes(path.to_bytes())), OFlag::O_PATH | OFlag::O_CLOEXEC);
-    if path.as_os_str().is_empty() {
-        let is_meant = named.path.is_none() || named.flags & AT_EMPTY_PATH != 0;
-        return if is_meant { open(&folder, flags, Mode::empty()) } else { Err(Errno::ENOENT) };
-    }
     // The C library changes the mode of an open file through this name.
-    let path = path.strip_prefix("/proc/self").map_or_else(|_| folder.join(path), |own| caller.join(own));
-    let follow = if named.flags & AT_SYMLINK_NOFOLLOW == 0 { OFlag::empty() } else { OFlag::O_NOFOLLOW };
-    open(&path, flags | follow, Mode::empty())
+    let path = path.strip_prefix("/proc/self").map_or_else(|_| start.join(&path), |own| caller.join(own));
+    open(&path, named.open_flags(), Mode::empty())
 }
 
 fn read_times(call: &InterceptedCall, address: u64) -> nix::Result<[TimeSpec; 2]> {

@@ -11,6 +11,7 @@ use crate::backend::SandboxType;
 use crate::error::{Failure, Step};
 use crate::filesystem::Access;
 use crate::plan::check::supplying_root;
+use crate::plan::view::Expected;
 use crate::plan::{CellPlan, system, withheld};
 use crate::seccomp::{Filter, Group};
 use crate::spec::ViewKind;
@@ -30,7 +31,7 @@ type Rules = Vec<(PathBuf, BitFlags<AccessFs>)>;
 pub(super) fn confine(
     cell: &CellPlan,
     view: &ViewPlan,
-    writable: &[PathBuf],
+    expected: &Expected,
     scratch: Option<&Path>,
 ) -> Reply<Option<OwnedFd>> {
     if cell.backend == SandboxType::None {
@@ -43,7 +44,7 @@ pub(super) fn confine(
 
     let abi = ABI::from(landlock_abi());
     let mut rules = if cell.backend.has_mounts() {
-        rules_with_mounts(view, writable, abi)
+        rules_with_mounts(view, expected, abi)
     } else {
         rules_without_mounts(cell, view, abi)?
     };
@@ -64,9 +65,13 @@ pub(super) fn command_filter(kind: ViewKind) -> Option<Filter> {
 fn groups(cell: &CellPlan, view: &ViewPlan) -> Vec<Group> {
     let (read_only, on_the_host) = (view.kind == ViewKind::ReadOnly, cell.backend == SandboxType::Landlock);
     let captured = cell.capture && !read_only && view.role == Role::Commands;
+    let emulated = !read_only && view.role == Role::Commands;
     let wanted = [
         (Group::Openat2, view.role == Role::Requests),
+        (Group::Emulated, emulated),
+        (Group::SudoIds, emulated && cell.writable_system),
         (Group::Base, true),
+        (Group::OneOwner, emulated && !on_the_host),
         (Group::NoSockets, read_only || on_the_host),
         (Group::NoOtherProcesses, read_only || on_the_host),
         (Group::ChmodProxy, on_the_host && view.role == Role::Commands),
@@ -84,14 +89,34 @@ fn device_rights() -> BitFlags<AccessFs> {
 
 /// The Landlock rules for a view whose mounts enforce its policy. They close what a read-only mount leaves open: FIFOs,
 /// sockets and devices.
-fn rules_with_mounts(view: &ViewPlan, writable: &[PathBuf], abi: ABI) -> Rules {
+fn rules_with_mounts(view: &ViewPlan, expected: &Expected, abi: ABI) -> Rules {
     let mut rules: Rules = vec![("/".into(), AccessFs::from_read(abi)), ("/dev".into(), device_rights())];
     if view.kind != ViewKind::ReadOnly {
         rules.push(("/proc".into(), AccessFs::WriteFile | AccessFs::Truncate));
         rules.push(("/dev/shm".into(), AccessFs::from_all(abi)));
     }
-    rules.extend(writable.iter().map(|path| (path.clone(), AccessFs::from_all(abi))));
+    rules.extend(expected.writable.iter().map(|path| (path.clone(), AccessFs::from_all(abi))));
+    if let Some(read_only) = &expected.system_except {
+        allow_writing("/".into(), read_only, abi, &mut rules);
+    }
     rules
+}
+
+/// Adds the rules to write `path`, but no FIFO or socket in the `read_only` folders. In a folder that holds one of
+/// those, entries can be made and removed, and the ones that are there are allowed one by one.
+fn allow_writing(path: PathBuf, read_only: &[PathBuf], abi: ABI, rules: &mut Rules) {
+    if !read_only.iter().any(|inner| inner.starts_with(&path)) {
+        rules.push((path, AccessFs::from_all(abi)));
+    } else if !read_only.contains(&path) {
+        entries_but_links(&path).for_each(|entry| allow_writing(entry, read_only, abi, rules));
+        rules.push((path, AccessFs::from_all(abi) & !AccessFs::from_file(abi)));
+    }
+}
+
+/// The entries of a folder that can have rules. A link needs none, since it is its target that counts.
+fn entries_but_links(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink())).map(|entry| entry.path())
 }
 
 /// The Landlock rules for a view on the host's own filesystem, where they alone enforce the policy. The server has
@@ -118,12 +143,7 @@ fn allow_reading(path: PathBuf, withheld: &[PathBuf], abi: ABI, rules: &mut Rule
     if !withheld.iter().any(|inner| inner.starts_with(&path)) {
         rules.push((path, AccessFs::from_read(abi)));
     } else if !withheld.contains(&path) {
-        for entry in std::fs::read_dir(&path).into_iter().flatten().flatten() {
-            // A link needs no rule, since it is its target that counts.
-            if entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
-                allow_reading(entry.path(), withheld, abi, rules);
-            }
-        }
+        entries_but_links(&path).for_each(|entry| allow_reading(entry, withheld, abi, rules));
         rules.push((path, AccessFs::ReadDir.into()));
     }
 }

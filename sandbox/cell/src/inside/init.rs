@@ -11,8 +11,8 @@ use nix::unistd::Pid;
 
 use super::chmod_proxy::ChmodProxy;
 use super::tree::{self, Children};
-use super::{Service, confine, view};
-use crate::backend::SandboxType;
+use super::{Service, confine, ports, view};
+use crate::emulation::Emulation;
 use crate::error::Step;
 use crate::filesystem::Access;
 use crate::net::Capture;
@@ -44,11 +44,12 @@ impl Init {
         prctl::set_dumpable(false).step("shield the cell's init")?;
         let _ = prctl::set_name(c"tollgate-init");
         let capture = gate.map(|gate| Capture::new(gate, File::open("/proc")?.into()));
-        let capture = capture.transpose().step("capture connections")?;
-        let chmod_proxy = match cell.backend {
-            SandboxType::Landlock => Some(ChmodProxy::new().step("watch changes of mode")?),
-            _ => None,
-        };
+        let mut capture = capture.transpose().step("capture connections")?;
+        let mut chmod_proxy = None;
+        match &mut capture {
+            Some(capture) => capture.emulation = Some(Emulation::of(&cell)),
+            None => chmod_proxy = Some(ChmodProxy::new(Emulation::of(&cell)).step("watch changes of mode")?),
+        }
         let children = Children::helpers().step("adopt orphans")?;
         Ok(Self { cell, mounted, capture, chmod_proxy, service, children, views: HashMap::new() })
     }
@@ -95,6 +96,11 @@ impl Init {
             }
             InitOrder::Watch(plan) => channel.answer(&fds.into_iter().try_for_each(|fd| self.watch(&plan, fd)), &[]),
             InitOrder::Processes => channel.answer(&tree::commands(), &[]),
+            InitOrder::Ports => channel.answer(&ports::listening(), &[]),
+            InitOrder::Sockets => {
+                let sockets = ports::sockets();
+                channel.answer(&(), &sockets.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+            }
             InitOrder::Kill(pid) => channel.answer(&tree::kill_command(pid), &[]),
         }
     }

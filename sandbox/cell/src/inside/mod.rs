@@ -16,7 +16,10 @@ mod init;
 mod mounts;
 mod namespaces;
 mod overlay;
+mod ports;
 mod runner;
+mod sudo;
+mod system_root;
 mod tree;
 mod view;
 mod zygote;
@@ -29,7 +32,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
 
 use crate::sys::process::{exit, reset_signals};
-use crate::wire::{Channel, INIT_FLAG, ZYGOTE_FLAG};
+use crate::wire::{AS_ROOT_FLAG, Channel, INIT_FLAG, SUDO_FLAG, ZYGOTE_FLAG};
 
 /// The function that answers a [`View::request`](crate::View::request). It runs inside the view, on a thread of its
 /// own.
@@ -43,6 +46,8 @@ pub fn run_if_helper(service: Service) {
     let helper: fn(Channel, Service) = match std::env::args_os().nth(1) {
         Some(flag) if flag == ZYGOTE_FLAG => zygote::run,
         Some(flag) if flag == INIT_FLAG => bubblewrap::resume,
+        Some(flag) if flag == SUDO_FLAG => exit(sudo::run(std::env::args_os().skip(2))),
+        Some(flag) if flag == AS_ROOT_FLAG => exit(sudo::run_as_root(std::env::args_os().skip(2))),
         _ => return,
     };
     match catch_unwind(|| take_channel().map(|server| helper(server, service))) {

@@ -3,8 +3,8 @@
 use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
 
 use libc::{MOUNT_ATTR_NODEV, MOUNT_ATTR_NOSUID, MOUNT_ATTR_RDONLY};
 use nix::mount::{MsFlags, mount};
@@ -12,10 +12,12 @@ use nix::mount::{MsFlags, mount};
 use crate::blocker::Blocker;
 use crate::error::Step;
 use crate::plan::system::DEVICES;
-use crate::plan::{Mount, What};
+use crate::plan::{Mount, What, beneath};
 use crate::sys::mount::{attach, clone_tree, identify_fd, locate, make_folder, mount_point, restrict_tree, seal};
 use crate::wire::Reply;
 
+/// Where the files that cover others are.
+const COVERS: &str = "/run/tollgate/covers";
 const MAX_TERMINALS: u32 = 128;
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
@@ -54,8 +56,7 @@ impl<'a> OpenedMounts<'a> {
     /// Mounts everything, with `root` before each target.
     pub(super) fn apply(self, root: &Path) -> Reply<()> {
         for (mount, trees) in self.0 {
-            let target: PathBuf = root.components().chain(mount.target.components().skip(1)).collect();
-            match (apply(&mount.what, &target, &trees), &mount.what) {
+            match (apply(&mount.what, root, &beneath(root, &mount.target), &trees), &mount.what) {
                 (done, What::Proc) => done.blocked(Blocker::Proc)?,
                 (done, _) => done.step(format_args!("mount {}", mount.target.display()))?,
             }
@@ -64,7 +65,7 @@ impl<'a> OpenedMounts<'a> {
     }
 }
 
-fn apply(what: &What, target: &Path, trees: &[OwnedFd]) -> io::Result<()> {
+fn apply(what: &What, root: &Path, target: &Path, trees: &[OwnedFd]) -> io::Result<()> {
     let parent = || target.parent().map(make_folder).transpose();
     match what {
         What::Bind { .. } | What::MaskFile | What::EmptyFile => trees.iter().try_for_each(|tree| bind(tree, target)),
@@ -73,6 +74,18 @@ fn apply(what: &What, target: &Path, trees: &[OwnedFd]) -> io::Result<()> {
         }
         What::Seal => seal(locate(target)?),
         What::File(content) => parent().and_then(|_| fs::write(target, content)),
+        What::Script(content) => {
+            parent().and_then(|_| fs::write(target, content))?;
+            fs::set_permissions(target, fs::Permissions::from_mode(0o755))
+        }
+        What::Cover(content) => {
+            let covers = beneath(root, Path::new(COVERS));
+            let file = covers.join(target.file_name().unwrap_or_default());
+            make_folder(&covers).and_then(|_| fs::write(&file, content))?;
+            let tree = locate(&file).and_then(clone_tree)?;
+            restrict_tree(&tree, MOUNT_ATTR_RDONLY).and_then(|()| bind(&tree, target))
+        }
+        What::Folder => make_folder(target).map(drop),
         What::Link(to) => parent().and_then(|_| symlink(to, target)),
         What::Proc => mount_new("proc", target, MsFlags::MS_NODEV | MsFlags::MS_NOEXEC, ""),
         What::Devices => {

@@ -12,7 +12,7 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, chdir, getegid, geteuid, pivot_root, sethostname};
 
-use super::{mounts, overlay, zygote};
+use super::{mounts, overlay, system_root, zygote};
 use crate::blocker::Blocker;
 use crate::error::Step;
 use crate::plan::{CellPlan, HOST_NAME, INSIDE_ID, Mount, Root, RootKind, What, system};
@@ -142,7 +142,8 @@ fn build(mut cell: CellPlan, trees: Option<Vec<OwnedFd>>, host: &[Mount]) -> Rep
         Some(trees) => trees,
         None => cell.roots.iter().map(open).collect::<Reply<_>>()?,
     };
-    let plan = system::mounts(&cell, host).step("read the root filesystem")?;
+    let mut plan = system::mounts(&cell, host);
+    plan.extend(system_root::parts(&cell).step("read the root filesystem")?);
     let system = mounts::OpenedMounts::new(&plan)?;
     // Until here a root server's id still opens its own closed folders, such as /root.
     if cell.user.is_some() {
@@ -163,6 +164,7 @@ fn build(mut cell: CellPlan, trees: Option<Vec<OwnedFd>>, host: &[Mount]) -> Rep
     if let Some(layer) = &cell.rehearsal {
         overlay::cover(&cell, layer)?;
     }
+    system_root::assemble(&cell, &[])?;
     sethostname(HOST_NAME).step("set the host name")?;
     crate::sys::raise_loopback().step("bring up loopback")?;
     Ok(cell)

@@ -15,7 +15,7 @@ use super::mounts::OpenedMounts;
 use super::namespaces::STAGE;
 use super::runner::{self, Settings};
 use super::tree::Children;
-use super::{Service, confine, empty};
+use super::{Service, confine, empty, system_root};
 use crate::backend::SandboxType;
 use crate::error::{Failure, Step};
 use crate::limits;
@@ -67,7 +67,7 @@ fn set_up(
     if view.role == Role::Commands && cell.backend.has_mounts() {
         limits::cap_processes(&cell.limits).step("take on the session's limits")?;
     }
-    let listener = confine::confine(cell, view, &expected.writable, scratch.as_ref().map(|(_, path)| path.as_path()))?;
+    let listener = confine::confine(cell, view, expected, scratch.as_ref().map(|(_, path)| path.as_path()))?;
     let fds: Vec<_> = [root.as_fd()].into_iter().chain(listener.as_ref().map(AsFd::as_fd)).collect();
     server.answer(&Reply::Ok(pinned), &fds);
     Ok(Settings { variable: scratch, filter: confine::command_filter(view.kind) })
@@ -97,8 +97,10 @@ fn make_journal(cell: &CellPlan, view: &ViewPlan) -> Reply<()> {
 
 fn mount(cell: &CellPlan, view: &ViewPlan) -> Reply<Expected> {
     unshare(CloneFlags::CLONE_NEWNS).step("make the view's mount namespace")?;
-    let (mut mounts, expected) = plan(cell, view)?;
-    mounts.extend([What::Memory { mode: 0, bytes: 4096 }.at(STAGE), What::Seal.at(STAGE), What::Seal.at("/")]);
+    let (cell, view) = system_root::enter(cell, view)?;
+    let (mut mounts, expected) = plan(&cell, &view)?;
+    mounts.extend([What::Memory { mode: 0, bytes: 4096 }.at(STAGE), What::Seal.at(STAGE)]);
+    mounts.extend(system_root::seals(&cell, expected.system_except.is_some()));
     OpenedMounts::new(&mounts)?.apply(Path::new("/"))?;
     Ok(expected)
 }

@@ -13,7 +13,7 @@ pub struct Limits {
     pub cpu_weight: u64,
     /// The most open files of each process.
     pub open_files: u64,
-    /// The most that the workspace, `HOME` and `/tmp` may hold together.
+    /// The most that the workspace, `HOME`, `/tmp` and the changes to an image may hold together.
     pub disk_mb: u64,
     /// The most CPU time, where 100 is all of one core.
     pub cpu_percent: Option<u64>,

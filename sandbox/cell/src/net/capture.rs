@@ -15,6 +15,7 @@ use super::caller::Caller;
 use super::channel::{CaptureEvent, EventSender};
 use super::renames::Renames;
 use super::resolver::{NAMESERVER, Resolver, is_synthetic};
+use crate::emulation::Emulation;
 use crate::sys::seccomp::{Answer, InterceptedCall, prefer_direct_wake_ups};
 
 /// How long to wait for a loopback handshake. It is usually over before `connect` returns, but the kernel may put the
@@ -37,6 +38,8 @@ pub struct Capture {
     tcp_listener: TcpListener,
     tcp_address: SocketAddrV4,
     renames: Renames,
+    /// What answers the other calls that the same filters intercept.
+    pub(crate) emulation: Option<Emulation>,
 }
 
 impl Capture {
@@ -57,6 +60,7 @@ impl Capture {
             tcp_address: SocketAddrV4::new(Ipv4Addr::LOCALHOST, tcp_listener.local_addr()?.port()),
             tcp_listener,
             renames: Renames::default(),
+            emulation: None,
         })
     }
 
@@ -84,6 +88,8 @@ impl Capture {
             } else if let Some(call) = InterceptedCall::receive(listener.as_fd()) {
                 let answer = if call.number() == libc::SYS_connect {
                     self.connect(&call).unwrap_or_else(|errno| Answer::Done(Err(errno)))
+                } else if let Some(answer) = self.emulation.and_then(|emulation| emulation.answer(&call)) {
+                    answer
                 } else {
                     self.renames.note(&call, self.proc_dir.as_fd(), &self.sender);
                     Answer::Proceed

@@ -29,7 +29,7 @@ pub(crate) fn check_policy(cell: &CellPlan, policy: &FileSystemPolicy) -> Result
         if is_hidden || is_within(&[&cell.paths.store, &cell.paths.journals]) {
             return refuse("belongs to Tollgate itself, and no policy can open it");
         }
-        let rehearsed = is_within(&[&cell.paths.workspace, &cell.paths.home, &cell.paths.tmp]);
+        let rehearsed = root.is_none() || is_within(&[&cell.paths.workspace, &cell.paths.home, &cell.paths.tmp]);
         if cell.rehearsal.is_some() && access == Access::Write && !rehearsed {
             return refuse(
                 "is writable but outside the workspace, so a rehearsal would not show what is written there",
@@ -62,11 +62,12 @@ pub(super) fn with_hidden(cell: &CellPlan, policy: &FileSystemPolicy) -> FileSys
 pub(crate) fn supplying_root<'a>(cell: &'a CellPlan, path: &Path, access: Access) -> Reply<Option<&'a Root>> {
     let refuse = |why: &str| Err(Failure::Refused(format!("{} {why}", path.display())));
     let mut root = cell.root_of(path, |_| true);
+    let is_writable_system = cell.writable_system && root.is_none();
     if access == Access::Write && root.is_some_and(|root| root.kind == RootKind::Readable) {
         root = cell.root_of(path, |kind| matches!(kind, RootKind::Attached | RootKind::Grantable));
     }
     match (root, access) {
-        (None, Access::Write) => {
+        (None, Access::Write) if !is_writable_system => {
             refuse("cannot be made writable: it is outside the workspace and sandbox.grantable_roots")
         }
         (None, Access::Read) if !is_base(cell, path) => {

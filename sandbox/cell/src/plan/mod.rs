@@ -2,7 +2,11 @@
 
 pub(crate) mod check;
 pub(crate) mod git_config;
+pub(crate) mod image;
+mod machine;
+pub(crate) mod programs;
 pub(crate) mod system;
+mod terminfo;
 pub(crate) mod view;
 pub(crate) mod withheld;
 
@@ -17,10 +21,16 @@ use crate::spec::CellPaths;
 
 pub const FILES_DIR: &str = "/run/tollgate/files";
 pub(crate) const BIN_DIR: &str = "/run/tollgate/bin";
+/// Programs that stand in for those that another root filesystem lacks. It is last on `PATH`.
+pub(crate) const FALLBACK_DIR: &str = "/run/tollgate/fallback";
+/// On another root filesystem: this binary, the host's shell and their libraries.
+const LIB_DIR: &str = "/run/tollgate/lib";
 pub(crate) const SCRATCH_DIR: &str = "/run/tollgate/scratch";
 /// Under a backend without mounts, this folder beside the sessions' stands for `BIN_DIR`, and also holds `GIT_CONFIG`.
 pub(crate) const HOST_BIN_DIR: &str = ".bin";
 pub(crate) const GIT_CONFIG: &str = "gitconfig";
+/// The folder, within a session's state folder, of what it has written over its image.
+pub(crate) const SYSTEM: &str = "system";
 /// The names that the binary answers to on a cell's `PATH`, besides `tollgate`.
 pub(crate) const ALIASES: [&str; 2] = ["apply_patch", "applypatch"];
 /// The user and group id that commands have inside a user namespace.
@@ -43,6 +53,9 @@ pub(crate) struct CellPlan {
     pub roots: Vec<Root>,
     pub hidden: Vec<PathBuf>,
     pub rootfs: Option<PathBuf>,
+    pub writable_system: bool,
+    /// The host's libraries that our programs need on another root filesystem.
+    pub libraries: Vec<PathBuf>,
     pub files: Vec<(String, Arc<[u8]>)>,
     /// What stands for the host's `/etc/gitconfig`.
     pub git_config: Arc<[u8]>,
@@ -87,7 +100,7 @@ impl CellPlan {
     pub(crate) fn measured_folders(&self) -> Vec<PathBuf> {
         let managed = self.work_roots().iter().filter(|root| root.kind == RootKind::State);
         let checkpoints = self.source_of(&self.paths.store).join("checkpoints");
-        managed.map(|root| root.source.clone()).chain([checkpoints]).collect()
+        managed.map(|root| root.source.clone()).chain([self.state.join(SYSTEM), checkpoints]).collect()
     }
 
     /// The most that one in-memory filesystem may hold.
@@ -131,6 +144,11 @@ pub(crate) enum What {
     /// Covers a file with one that reads as empty.
     EmptyFile,
     File(Arc<[u8]>),
+    /// A file that may be executed.
+    Script(Arc<[u8]>),
+    /// Covers a file of another filesystem with a read-only one that has this content.
+    Cover(Arc<[u8]>),
+    Folder,
     Link(PathBuf),
     Proc,
     /// The harmless devices, and private terminals.
@@ -141,4 +159,16 @@ impl What {
     pub(crate) fn at(self, target: impl Into<PathBuf>) -> Mount {
         Mount { target: target.into(), what: self }
     }
+}
+
+impl Mount {
+    /// The same step, for a root that is being put together in `folder`.
+    pub(crate) fn beneath(self, folder: &Path) -> Self {
+        Self { target: beneath(folder, &self.target), ..self }
+    }
+}
+
+/// Where the absolute `path` of another root is, when that root is at `folder`.
+pub(crate) fn beneath(folder: &Path, path: &Path) -> PathBuf {
+    folder.components().chain(path.components().skip(1)).collect()
 }

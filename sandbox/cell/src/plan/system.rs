@@ -4,7 +4,9 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{ALIASES, BIN_DIR, CellPlan, FILES_DIR, GIT_CONFIG, HOST_NAME, INSIDE_ID, Mount, USER_NAME, What};
+use super::{
+    BIN_DIR, CellPlan, FILES_DIR, GIT_CONFIG, HOST_NAME, INSIDE_ID, Mount, USER_NAME, What, machine, programs,
+};
 
 pub(crate) const PROGRAMS: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 /// Where programs are installed with an `etc` of their own.
@@ -23,6 +25,7 @@ const SETTINGS: &[&str] = &[
     "chromium.d",
     "crypto-policies",
     "debian_version",
+    "dpkg",
     "fonts",
     "gitattributes",
     "inputrc",
@@ -51,6 +54,9 @@ const SETTINGS: &[&str] = &[
 /// Runtimes whose settings are in a folder named for their version.
 const VERSIONED_SETTINGS: &[&str] = &["java", "perl", "php", "python3", "R"];
 
+/// The lists of what is installed.
+const PACKAGE_DATABASES: [&str; 3] = ["/var/lib/dpkg", "/var/lib/pacman/local", "/var/lib/rpm"];
+
 /// The folders that are never taken from another root filesystem.
 const PRIVATE: [&str; 4] = ["/dev", "/proc", "/run", "/sys"];
 
@@ -65,7 +71,8 @@ pub(crate) fn readable() -> impl Iterator<Item = &'static str> {
 
 /// The host's own files that a cell may read, whether or not they exist.
 pub(crate) fn host_paths() -> Vec<PathBuf> {
-    PROGRAMS.into_iter().chain([PROCESSORS]).map(PathBuf::from).chain(settings_in(Path::new("/etc"))).collect()
+    let folders = PROGRAMS.into_iter().chain([PROCESSORS]).chain(PACKAGE_DATABASES);
+    folders.map(PathBuf::from).chain(settings_in(Path::new("/etc"))).collect()
 }
 
 /// What programs need of the `etc` of each of the [`PREFIXES`], whether or not it exists.
@@ -88,19 +95,32 @@ pub(crate) fn host_mounts() -> Vec<Mount> {
     host_paths().iter().filter_map(|path| host_mount(path)).collect()
 }
 
-/// The mounts that every view of a cell has. `host` is what [`host_mounts`] gives.
-pub(crate) fn mounts(cell: &CellPlan, host: &[Mount]) -> io::Result<Vec<Mount>> {
-    let own = own_mounts(cell);
-    let mut mounts = Vec::new();
-    if let Some(rootfs) = &cell.rootfs {
-        let taken = own.iter().map(|mount| &mount.target).chain(cell.roots.iter().map(|root| &root.inside));
-        let taken: Vec<&Path> = taken.map(PathBuf::as_path).chain(PRIVATE.map(Path::new)).collect();
-        bind_around(rootfs, Path::new("/"), &taken, &mut mounts)?;
-        mounts.extend(host_mount(Path::new(PROCESSORS)));
-    } else {
-        mounts.extend_from_slice(host);
-        mounts.push(What::File(cell.git_config.clone()).at(Path::new("/etc").join(GIT_CONFIG)));
-    }
+/// The mounts of a cell's own root, which shows the host's system. `host` is what [`host_mounts`] gives.
+///
+/// A cell with another root filesystem has this one too, for its service views.
+pub(crate) fn mounts(cell: &CellPlan, host: &[Mount]) -> Vec<Mount> {
+    let mut mounts = host.to_vec();
+    mounts.push(What::File(cell.git_config.clone()).at(Path::new("/etc").join(GIT_CONFIG)));
+    mounts.extend(read_only_settings(cell));
+    mounts.extend([
+        What::Proc.at("/proc"),
+        What::Devices.at("/dev"),
+        What::Memory { mode: 0o1777, bytes: cell.memory_bytes() }.at("/dev/shm"),
+    ]);
+    mounts.extend(machine::kernel_files(cell).chain(programs::mounts(cell)));
+    mounts.extend(
+        cell.files.iter().map(|(name, content)| What::File(content.clone()).at(Path::new(FILES_DIR).join(name))),
+    );
+    mounts
+}
+
+/// The mounts that show `rootfs` read-only, with our settings in place of its own.
+pub(crate) fn read_only_root(cell: &CellPlan, rootfs: &Path) -> io::Result<Vec<Mount>> {
+    let own = read_only_settings(cell);
+    let taken = own.iter().map(|mount| &mount.target).chain(cell.roots.iter().map(|root| &root.inside));
+    let taken: Vec<&Path> = taken.map(PathBuf::as_path).chain(PRIVATE.map(Path::new)).collect();
+    let mut mounts = vec![What::Memory { mode: 0o755, bytes: 1 << 20 }.at("/")];
+    bind_around(rootfs, Path::new("/"), &taken, &mut mounts)?;
     mounts.extend(own);
     Ok(mounts)
 }
@@ -132,32 +152,39 @@ fn bind_around(source: &Path, target: &Path, taken: &[&Path], mounts: &mut Vec<M
     Ok(())
 }
 
-fn own_mounts(cell: &CellPlan) -> Vec<Mount> {
+fn text(path: &str, text: &str) -> Mount {
+    What::File(text.as_bytes().into()).at(path)
+}
+
+/// The files in `/etc` that describe the cell. `users` and `groups` are the lists that the agent is added to.
+pub(super) fn settings(cell: &CellPlan, users: &str, groups: &str) -> Vec<Mount> {
     let (home, id) = (cell.paths.home.display(), INSIDE_ID);
-    let text = |path: &str, text: &str| What::File(text.as_bytes().into()).at(path);
-    let users = format!("root:x:0:0::/root:/bin/sh\n{USER_NAME}:x:{id}:{id}:Tollgate agent:{home}:/bin/bash\n");
-    let mut mounts = vec![
-        text("/etc/passwd", &(users + "nobody:x:65534:65534::/:/bin/false\n")),
-        text("/etc/group", &format!("root:x:0:\n{USER_NAME}:x:{id}:\nnogroup:x:65534:\n")),
+    let agent = format!("{USER_NAME}:x:{id}:{id}:Tollgate agent:{home}:/bin/bash");
+    let users = if users.is_empty() { "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false" } else { users };
+    let groups = if groups.is_empty() { "root:x:0:\nnogroup:x:65534:" } else { groups };
+    vec![
+        text("/etc/passwd", &with_entry(users, &agent)),
+        text("/etc/group", &with_entry(groups, &format!("{USER_NAME}:x:{id}:"))),
         text("/etc/hosts", &format!("127.0.0.1 localhost {HOST_NAME}\n::1 localhost\n")),
         text("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
         text("/etc/resolv.conf", crate::net::RESOLV_CONF),
         // A distribution's own would make `bash -lc` replace the session's PATH.
         text("/etc/profile", ""),
-        // ssh rejects included files whose owner it does not know, and in a user namespace that goes for root's.
-        text("/etc/ssh/ssh_config", ""),
-        What::Proc.at("/proc"),
-        What::Devices.at("/dev"),
-        What::Memory { mode: 0o1777, bytes: cell.memory_bytes() }.at("/dev/shm"),
-    ];
-    let bin = Path::new(BIN_DIR);
-    // An upgrade may have removed the binary from under a running server.
-    if cell.program.exists() {
-        mounts.push(What::Bind { source: cell.program.clone(), writable: false }.at(bin.join("tollgate")));
-    }
-    mounts.extend(ALIASES.map(|alias| What::Link("tollgate".into()).at(bin.join(alias))));
-    mounts.extend(
-        cell.files.iter().map(|(name, content)| What::File(content.clone()).at(Path::new(FILES_DIR).join(name))),
-    );
+    ]
+}
+
+/// A list of users or groups with the agent's `entry` after root's, so that it comes before any other with its id.
+fn with_entry(list: &str, entry: &str) -> String {
+    let mut lines: Vec<&str> = list.lines().filter(|line| line.split(':').next() != Some(USER_NAME)).collect();
+    lines.insert(lines.len().min(1), entry);
+    lines.join("\n") + "\n"
+}
+
+/// What is added to a system whose files belong to someone else.
+fn read_only_settings(cell: &CellPlan) -> Vec<Mount> {
+    let mut mounts = settings(cell, "", "");
+    // ssh rejects included files whose owner it does not know, and in a user namespace that goes for root's.
+    mounts.push(text("/etc/ssh/ssh_config", ""));
+    mounts.extend(machine::links(cell));
     mounts
 }

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::check::{is_base, supplying_root, with_hidden};
-use super::{CellPlan, Mount, Root, RootKind, SCRATCH_DIR, What, system, withheld};
+use super::{CellPlan, Mount, Root, RootKind, SCRATCH_DIR, What, machine, system, withheld};
 use crate::backend::{Ability, SandboxType};
 use crate::error::{Error, Failure, Step};
 use crate::filesystem::{Access, FileSystemPolicy};
@@ -25,6 +25,8 @@ pub(crate) struct Expected {
     /// Links that lead to carve-outs.
     pub links: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+    /// If the system can be written: the host's folders in it that cannot.
+    pub system_except: Option<Vec<PathBuf>>,
 }
 
 /// An entry that needs a mount of its own.
@@ -44,7 +46,8 @@ pub(crate) fn mounts(cell: &CellPlan, view: &ViewPlan) -> Reply<(Vec<Mount>, Exp
     let (mut policy, withheld) = (with_hidden(cell, &view.policy), withheld::paths(cell));
     withheld::remove_from(&mut policy, cell, &withheld);
     let (policy, links) = follow_links(cell, policy)?;
-    let mut layers = layers(cell, &policy)?;
+    let writes_system = policy.access("/") == Access::Write;
+    let mut layers = layers(cell, &policy, if writes_system { Access::Write } else { Access::Read })?;
     let fixed: Vec<PathBuf> =
         layers.keys().filter_map(|path| path.parent().map(Into::into)).chain(links.clone()).collect();
     for path in fixed {
@@ -52,6 +55,25 @@ pub(crate) fn mounts(cell: &CellPlan, view: &ViewPlan) -> Reply<(Vec<Mount>, Exp
     }
     let rebuilt = add_folders_of_hidden_files(cell, &mut layers);
     let (mut mounts, mut seals, mut expected) = (Vec::new(), Vec::new(), Expected { links, ..Expected::default() });
+    let holders = machine::holders_in_var_tmp(cell);
+    if !holders.is_empty() && view.kind != ViewKind::ReadOnly {
+        // Here `/var/tmp` is the view's own, but for the ways to host folders, which must not take their writes.
+        mounts.push(What::Memory { mode: 0o1777, bytes: cell.memory_bytes() }.at(machine::VAR_TMP));
+        expected.writable.push(machine::VAR_TMP.into());
+        for holder in holders.into_iter().filter(|holder| !layers.contains_key(holder)) {
+            let mode = if cell.root_of(&holder, |_| true).is_some() { 0o111 } else { 0o755 };
+            mounts.push(What::Memory { mode, bytes: 1 << 20 }.at(&holder));
+            seals.push(What::Seal.at(holder));
+        }
+    }
+    if writes_system {
+        let is_hosts = |layer: &Layer| layer.root.is_some_and(|root| root.kind != RootKind::State);
+        let read_only = layers.iter().filter(|(_, layer)| layer.access == Access::Read && is_hosts(layer));
+        let is_in_work =
+            |path: &Path| cell.work_roots().iter().any(|root| path.starts_with(&root.inside) && path != root.inside);
+        expected.system_except =
+            Some(read_only.map(|(path, _)| path.clone()).filter(|path| !is_in_work(path)).collect());
+    }
     for (path, layer) in layers {
         if let Some(entries) = rebuilt.get(&path) {
             mounts.push(What::Memory { mode: 0o755, bytes: 1 << 20 }.at(&path));
@@ -153,13 +175,14 @@ fn resolve(cell: &CellPlan, path: &Path) -> io::Result<(PathBuf, Vec<PathBuf>)> 
     }
 }
 
-fn layers<'a>(cell: &'a CellPlan, policy: &FileSystemPolicy) -> Reply<Layers<'a>> {
+/// The entries that need mounts, on a root filesystem that gives `system_access` where nothing is mounted.
+fn layers<'a>(cell: &'a CellPlan, policy: &FileSystemPolicy, system_access: Access) -> Reply<Layers<'a>> {
     let mut layers = Layers::new();
     for (path, access) in policy.entries() {
         let root = supplying_root(cell, path, access)?;
         let above = path.ancestors().find_map(|ancestor| layers.get(ancestor));
         let in_base = if root.is_none() { is_base(cell, path) } else { system::is_system(path) };
-        let base = if in_base { Access::Read } else { Access::None };
+        let base = if in_base || system_access == Access::Write { system_access } else { Access::None };
         let (around, outer) = above.map_or((base, None), |layer| (layer.access, layer.root));
         let same_root = root.map(std::ptr::from_ref) == outer.map(std::ptr::from_ref);
         if access == around && (access == Access::None || same_root) {

@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
 
+pub(crate) use self::rules::SYS_fchmodat2;
 use crate::sys::seccomp::load_filter;
 
 /// A set of rules that a view may be given. A system call that no rule names is allowed.
@@ -26,6 +27,15 @@ pub enum Group {
     Renames,
     /// Allows `openat2`, for a view that runs only our own code. It must come before `Base`, which refuses it.
     Openat2,
+    /// Hands `sysinfo`, and changes to a setuid or setgid mode, to the filter's listener. It must come before `Base`.
+    Emulated,
+    /// Hands `getresuid` and `getresgid` to the filter's listener, since `Sudo` cannot answer them.
+    SudoIds,
+    /// Refuses to give a file to any user or group but the cell's.
+    OneOwner,
+    /// Makes a process look like root to itself, with no more rights than it had. It is a filter of its own, on top of
+    /// the view's.
+    Sudo,
     /// Refuses all sockets but connected pairs.
     NoSockets,
     /// Refuses shared IPC objects, and changes to another process's limits or scheduling.

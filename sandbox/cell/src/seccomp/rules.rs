@@ -41,7 +41,7 @@ pub const ARCHITECTURE: u32 = 0xC000_00B7;
 pub const LAST_REVIEWED: c_long = SYS_file_setattr;
 
 // Recent calls, which have one number on every architecture and are not in `libc` for all of them.
-const SYS_fchmodat2: c_long = 452;
+pub const SYS_fchmodat2: c_long = 452;
 const SYS_setxattrat: c_long = 463;
 const SYS_removexattrat: c_long = 466;
 const SYS_open_tree_attr: c_long = 467;
@@ -83,6 +83,10 @@ pub fn of(group: Group) -> &'static [Rule] {
         Group::Capture => &[Rule { calls: &[SYS_connect], when: &[], action: Action::Notify }],
         Group::Renames => RENAMES,
         Group::Openat2 => &[Rule { calls: &[SYS_openat2], when: &[], action: Action::Allow }],
+        Group::Emulated => EMULATED,
+        Group::SudoIds => &[Rule { calls: &[SYS_getresuid, SYS_getresgid], when: &[], action: Action::Notify }],
+        Group::OneOwner => ONE_OWNER,
+        Group::Sudo => SUDO,
         Group::NoSockets => NO_SOCKETS,
         Group::NoOtherProcesses => NO_OTHER_PROCESSES,
         Group::NoSignals => NO_SIGNALS,
@@ -129,6 +133,53 @@ const BASE: &[Rule] = &[
     refuse_if(&[SYS_chmod, SYS_creat, SYS_mknod], &[AnyBit(1, SET_ID)]),
     #[cfg(target_arch = "x86_64")]
     refuse_if(&[SYS_open], &[AnyBit(1, CREATING), AnyBit(2, SET_ID)]),
+];
+
+const EMULATED: &[Rule] = &[
+    // Runtimes size their heaps from the memory that this reports.
+    Rule { calls: &[SYS_sysinfo], when: &[], action: Action::Notify },
+    // A folder may be setgid, and a filter cannot tell one from a file.
+    Rule { calls: &[SYS_fchmod], when: &[AnyBit(1, SET_ID)], action: Action::Notify },
+    Rule { calls: &[SYS_fchmodat, SYS_fchmodat2], when: &[AnyBit(2, SET_ID)], action: Action::Notify },
+    #[cfg(target_arch = "x86_64")]
+    Rule { calls: &[SYS_chmod], when: &[AnyBit(1, SET_ID)], action: Action::Notify },
+];
+
+/// The cell's only user and group, and the id that means "as it is".
+const OWN_IDS: &[u32] = &[crate::plan::INSIDE_ID, u32::MAX];
+/// The calls that take the owner and the group as their second and third arguments.
+const CHOWN: &[c_long] = &[
+    SYS_fchown,
+    #[cfg(target_arch = "x86_64")]
+    SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    SYS_lchown,
+];
+
+// The kernel would answer `EINVAL`, and programs such as `fakeroot` expect what an ordinary user gets.
+const ONE_OWNER: &[Rule] = &[
+    refuse_if(CHOWN, &[NoneOf(1, OWN_IDS)]),
+    refuse_if(CHOWN, &[NoneOf(2, OWN_IDS)]),
+    refuse_if(&[SYS_fchownat], &[NoneOf(2, OWN_IDS)]),
+    refuse_if(&[SYS_fchownat], &[NoneOf(3, OWN_IDS)]),
+];
+
+/// Makes calls return 0 and do nothing.
+const fn pretend(calls: &'static [c_long]) -> Rule {
+    fail(calls, 0)
+}
+
+// Of two filters that both answer for the kernel, the later one's answer counts.
+const SUDO: &[Rule] = &[
+    pretend(&[SYS_getuid, SYS_geteuid, SYS_getgid, SYS_getegid]),
+    pretend(&[SYS_setuid, SYS_setreuid, SYS_setresuid, SYS_setfsuid, SYS_capset]),
+    pretend(&[SYS_setgid, SYS_setregid, SYS_setresgid, SYS_setfsgid, SYS_setgroups]),
+    pretend(CHOWN),
+    pretend(&[SYS_fchownat]),
+    // Both kinds of device have this bit. FIFOs, sockets and plain files do not, and are really made.
+    Rule { calls: &[SYS_mknodat], when: &[AnyBit(2, S_IFCHR)], action: Action::Fail(0) },
+    #[cfg(target_arch = "x86_64")]
+    Rule { calls: &[SYS_mknod], when: &[AnyBit(1, S_IFCHR)], action: Action::Fail(0) },
 ];
 
 const RENAMES: &[Rule] = &[

@@ -61,6 +61,28 @@ pub(crate) fn landlock_abi() -> i32 {
     checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, VERSION) }).unwrap_or(0) as i32
 }
 
+/// The kernel's figures for the machine, with its memory cut down to `limit_mb` and no swap. Sizes are in bytes.
+pub(crate) fn memory_within(limit_mb: u64) -> libc::sysinfo {
+    // SAFETY: the structure is all integers.
+    let mut info: libc::sysinfo = unsafe { std::mem::zeroed() };
+    // SAFETY: the call writes one `sysinfo`, which is what it is given.
+    unsafe { libc::sysinfo(&mut info) };
+    info.totalram = info.totalram.saturating_mul(info.mem_unit.into()).min(limit_mb.saturating_mul(1 << 20));
+    (info.freeram, info.sharedram, info.bufferram, info.totalswap, info.freeswap) = (info.totalram, 0, 0, 0, 0);
+    info.mem_unit = 1;
+    info
+}
+
+/// The same as the bytes that `sysinfo` writes on a 64-bit machine.
+pub(crate) fn sysinfo_within(limit_mb: u64) -> Vec<u8> {
+    let info = memory_within(limit_mb);
+    let [one, five, fifteen] = info.loads;
+    let (uptime, memory) = (info.uptime.cast_unsigned(), info.totalram);
+    // The two short fields, for processes and the unit, are each padded to a whole word.
+    let words = [uptime, one, five, fifteen, memory, memory, 0, 0, 0, 0, info.procs.into(), 0, 0, 1];
+    words.into_iter().flat_map(u64::to_le_bytes).collect()
+}
+
 /// Brings up the loopback interface of this process's network namespace.
 pub(crate) fn raise_loopback() -> io::Result<()> {
     let socket = std::os::unix::net::UnixDatagram::unbound()?;

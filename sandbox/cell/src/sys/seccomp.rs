@@ -4,6 +4,7 @@ use std::io::IoSliceMut;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
@@ -79,12 +80,25 @@ impl<'a> InterceptedCall<'a> {
     pub fn descriptor(&self, process: Pid, fd: RawFd) -> nix::Result<OwnedFd> {
         let to_nix = |error: rustix::io::Errno| Errno::from_raw(error.raw_os_error());
         let process = pidfd(process).map_err(to_nix)?;
-        // While the call still waits, its process id cannot have passed to another process.
-        // SAFETY: the request reads one `u64`, which is what it is given.
-        Errno::result(unsafe {
-            libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &self.notice.id)
-        })?;
+        self.check_waiting()?;
         pidfd_getfd(process, fd, PidfdGetfdFlags::empty()).map_err(to_nix)
+    }
+
+    /// Copies `bytes` into the caller's memory.
+    pub fn write(&self, address: u64, bytes: &[u8]) -> nix::Result<()> {
+        let (path, flags) = (format!("/proc/{}/mem", self.thread()), OFlag::O_WRONLY | OFlag::O_CLOEXEC);
+        let memory = nix::fcntl::open(path.as_str(), flags, nix::sys::stat::Mode::empty())?;
+        self.check_waiting()?;
+        let written = nix::sys::uio::pwrite(memory, bytes, address.cast_signed())?;
+        if written == bytes.len() { Ok(()) } else { Err(Errno::EFAULT) }
+    }
+
+    /// Fails if the caller has gone. While it still waits, its process id cannot have passed to another process.
+    fn check_waiting(&self) -> nix::Result<()> {
+        // SAFETY: the request reads one `u64`, which is what it is given.
+        let valid =
+            unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &self.notice.id) };
+        Errno::result(valid).map(drop)
     }
 
     /// Lets the caller go on. That fails only if it has died, and then nobody is waiting.

@@ -22,6 +22,9 @@ use crate::sys::mount::Identity;
 /// The first argument of the binary when it is the zygote, or a cell's init under `bwrap`.
 pub(crate) const ZYGOTE_FLAG: &str = "--tollgate-zygote";
 pub(crate) const INIT_FLAG: &str = "--tollgate-init";
+/// The first argument of the binary when it is a cell's `sudo`, or starts a package manager as if under that.
+pub(crate) const SUDO_FLAG: &str = "--tollgate-sudo";
+pub(crate) const AS_ROOT_FLAG: &str = "--tollgate-as-root";
 
 /// What the server asks of the zygote.
 #[derive(Serialize, Deserialize)]
@@ -46,6 +49,11 @@ pub(crate) enum InitOrder {
     Watch(ViewPlan),
     Processes,
     Kill(i32),
+    /// Lists the TCP ports on which commands listen.
+    Ports,
+    /// Makes new TCP sockets in the cell's network, which come with the answer: one for IPv4, then one for IPv6 if the
+    /// kernel has that.
+    Sockets,
 }
 
 pub(crate) type Reply<T> = Result<T, Failure>;

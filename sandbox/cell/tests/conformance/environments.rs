@@ -8,7 +8,7 @@ use tollgate_sandbox::*;
 use crate::harness::*;
 
 /// Copies a program of the host's into an image, with the libraries it needs.
-fn install(root: &Path, program: &str) {
+pub fn install(root: &Path, program: &str) {
     let libraries = String::from_utf8(std::process::Command::new("ldd").arg(program).output().unwrap().stdout).unwrap();
     for file in libraries.split_whitespace().filter(|word| word.starts_with('/')).chain([program]) {
         let copy = root.join(&file[1..]);
@@ -17,7 +17,7 @@ fn install(root: &Path, program: &str) {
     }
 }
 
-fn small_root(root: &Path) {
+pub fn small_root(root: &Path) {
     install(root, "/bin/bash");
     fs::create_dir(root.join("etc")).unwrap();
     fs::write(root.join("etc/os-release"), "small\n").unwrap();

@@ -11,6 +11,7 @@ mod lifetime;
 mod limits;
 mod processes;
 mod settings;
+mod system;
 mod tools;
 mod views;
 
