@@ -1,5 +1,6 @@
 // What every page does: the count, notifications, relative times and keys.
 
+import "./diff.js";
 import { $, $$, isShortcut, isTextField, keyed, toast } from "./dom.js";
 import { connect, live } from "./live.js";
 

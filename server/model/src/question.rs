@@ -146,6 +146,17 @@ impl Question {
         }
     }
 
+    /// The unified diff that it shows.
+    pub fn diff(&self) -> Option<&str> {
+        match self {
+            Self::Patch(question) => Some(&question.diff),
+            Self::Effect(question) => Some(&question.report.diff),
+            Self::Command(CommandQuestion { preview: Some(Preview::Shown(report)), .. }) => Some(&report.diff),
+            Self::Command(_) | Self::Escalation(_) | Self::Permissions(_) => None,
+            Self::Tool(_) | Self::Network(_) | Self::Input(_) => None,
+        }
+    }
+
     /// The wider rights that approving gives.
     pub fn rights(&self) -> Option<&Rights> {
         match self {

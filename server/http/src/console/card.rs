@@ -78,6 +78,10 @@ impl<'a> Card<'a> {
         hex::encode(&digest(&to_json(self.approval))[..8])
     }
 
+    fn diff<'t>(&self, diff: &'t str) -> diff::Diff<'t> {
+        diff::show(diff, format!("/approvals/{}/diff", self.approval.id))
+    }
+
     /// Whether the command has several parts, so that marking those that ask is of help.
     fn is_compound(&self) -> bool {
         self.details.parts.len() > 1

@@ -67,5 +67,9 @@ pub fn covers(covers: &Covers) -> String {
 
 /// What several grants let a session do unasked.
 pub fn all_covered(grants: &[Covers]) -> String {
+    // The card's footer stays in sight, so it must stay short. The diff names the files.
+    if grants.len() > 3 && grants.iter().all(|grant| matches!(grant, Covers::Patch { .. })) {
+        return format!("every patch to these {} files", grants.len());
+    }
     grants.iter().map(covers).collect::<Vec<_>>().join("; ")
 }

@@ -1,5 +1,6 @@
 //! The browser console: pages that work as plain forms, and a socket that keeps them current.
 
+mod approval_diff;
 mod assets;
 mod audit;
 mod card;
@@ -63,6 +64,7 @@ pub fn routes(app: &App) -> Router<App> {
         .route("/approvals/{id}", get(inbox::show_one))
         .route("/approvals/{id}/card", get(inbox::card))
         .route("/approvals/{id}/context", get(inbox::context))
+        .route("/approvals/{id}/diff", get(approval_diff::show))
         .route("/approvals/{id}/covers", get(decide::covers))
         .route("/approvals/{id}/decision", post(decide::post))
         .route("/live", get(live::connect))

@@ -15,8 +15,6 @@ use super::{
 use crate::api::App;
 
 const TURNS: usize = 20;
-/// A page shows this much of a diff.
-const MOST_BYTES: usize = 1 << 20;
 
 #[derive(Template)]
 #[template(path = "session/workspace.html")]
@@ -50,7 +48,8 @@ struct DiffPage<'a> {
     intervenes: bool,
     turn: Option<&'a str>,
     patch: &'a str,
-    cut: bool,
+    /// Where the files that the page does not hold are loaded from.
+    source: String,
     undo: UndoOutcome,
 }
 
@@ -67,17 +66,22 @@ struct UndoOutcome {
 
 async fn diff_page(app: &App, viewer: Viewer, session: &SessionOps, turn: Option<TurnId>, undo: UndoOutcome) -> Page {
     let (whole, _) = effects::review_diff(session.live()?, turn.as_ref()).await?;
-    let (patch, cut) = (&whole[..whole.floor_char_boundary(MOST_BYTES)], whole.len() > MOST_BYTES);
+    let source = diff_address(session, turn.as_ref());
     let frame = Frame::new(app, viewer, "sessions").await?;
     render(DiffPage {
         frame,
         session: session.id,
         intervenes: session.ops.caller.may(Permission::Intervene),
         turn: turn.as_ref().map(TurnId::as_str),
-        patch,
-        cut,
+        patch: &whole,
+        source,
         undo,
     })
+}
+
+fn diff_address(session: &SessionOps, turn: Option<&TurnId>) -> String {
+    let query = turn.map_or_else(Fields::default, |turn| Fields::default().with("turn", turn.as_str()));
+    format!("/sessions/{}/diff{query}", session.id)
 }
 
 fn turn(query: &Fields) -> Result<Option<TurnId>> {
@@ -85,7 +89,12 @@ fn turn(query: &Fields) -> Result<Option<TurnId>> {
 }
 
 pub async fn diff(app: App, viewer: Viewer, session: SessionOps, query: Fields) -> Page {
-    diff_page(&app, viewer, &session, turn(&query)?, UndoOutcome::default()).await
+    let turn = turn(&query)?;
+    if diff::asks_for_part(&query) {
+        let (whole, _) = effects::review_diff(session.live()?, turn.as_ref()).await?;
+        return diff::part(&whole, diff_address(&session, turn.as_ref()), &query);
+    }
+    diff_page(&app, viewer, &session, turn, UndoOutcome::default()).await
 }
 
 pub async fn undo(app: App, session: SessionOps, query: Fields, Posted(viewer, form): Posted) -> Page {
