@@ -4,12 +4,14 @@ mod calls;
 mod console;
 mod effects;
 mod fairness;
+mod images;
 mod interfaces;
 mod mcp;
 mod measure;
 mod network;
 mod peers;
 mod policy;
+mod previews;
 mod sandbox;
 mod scale;
 mod storage;
@@ -21,7 +23,7 @@ use measure::Scale;
 
 type Area = fn(Scale) -> LocalBoxFuture<'static, anyhow::Result<()>>;
 
-const AREAS: [(&str, Area); 12] = [
+const AREAS: [(&str, Area); 14] = [
     ("calls", |scale| Box::pin(calls::run(scale))),
     ("scale", |scale| Box::pin(scale::run(scale))),
     ("storage", |scale| Box::pin(storage::run(scale))),
@@ -31,6 +33,8 @@ const AREAS: [(&str, Area); 12] = [
     ("policy", |scale| Box::pin(policy::run(scale))),
     ("network", |scale| Box::pin(network::run(scale))),
     ("sandbox", |scale| Box::pin(sandbox::run(scale))),
+    ("images", |scale| Box::pin(images::run(scale))),
+    ("previews", |scale| Box::pin(previews::run(scale))),
     ("mcp", |scale| Box::pin(mcp::run(scale))),
     ("effects", |scale| Box::pin(effects::run(scale))),
     ("console", |scale| Box::pin(console::run(scale))),

@@ -23,12 +23,18 @@ struct Ended {
     exit_code: i32,
 }
 
+/// Opens a connection to a port on loopback.
+pub async fn connect(port: u16) -> anyhow::Result<http1::SendRequest<Full<Bytes>>> {
+    let socket = TcpStream::connect(("127.0.0.1", port)).await?;
+    socket.set_nodelay(true)?;
+    let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
+    tokio::spawn(connection);
+    Ok(sender)
+}
+
 impl Wire {
     pub async fn to(app: &TestApp, session: &Session) -> anyhow::Result<Self> {
-        let socket = TcpStream::connect(("127.0.0.1", app.port())).await?;
-        socket.set_nodelay(true)?;
-        let (sender, connection) = http1::handshake(TokioIo::new(socket)).await?;
-        tokio::spawn(connection);
+        let sender = connect(app.port()).await?;
         Ok(Self { sender, path: session.path("/calls"), authorization: format!("Bearer {}", session.agent.token()) })
     }
 

@@ -10,6 +10,7 @@ mod intent;
 mod kinds;
 mod nodes;
 mod pages;
+mod previews;
 mod providers;
 mod reload;
 mod safety;

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use tokio::process::Command;
 use tollgate_testkit::*;
 
-use crate::mocks::{Authority, Listener, on_host, repositories};
+use crate::mocks::{Authority, Listener, repositories};
 use crate::{deciding, host_key, python, server, session};
 
 const JAVA: &str = "class Fetch { public static void main(String[] a) throws Exception {

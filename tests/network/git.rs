@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tollgate_testkit::*;
 
-use crate::mocks::{Authority, Listener, forge, on_host, repositories};
+use crate::mocks::{Authority, Listener, forge, repositories};
 use crate::registries::npm_registry;
 use crate::{deciding, host_key, server};
 

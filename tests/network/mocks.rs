@@ -1,13 +1,13 @@
 //! Servers for the gate to reach: plain sockets, TLS, files and git.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::body::{Body, Bytes};
+use axum::http::Response;
 use axum::http::request::Parts;
-use axum::http::{Response, StatusCode, Uri};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -102,22 +102,6 @@ impl Authority {
         })
         .await
     }
-}
-
-/// Serves a folder, with `index.html` for a path that ends in a slash.
-pub async fn files(root: PathBuf) -> Mock {
-    Mock::start(axum::Router::new().fallback(async move |uri: Uri| {
-        let index = uri.path().ends_with('/');
-        let file = root.join(format!("{}{}", &uri.path()[1..], if index { "index.html" } else { "" }));
-        let kind = if index { "text/html" } else { "application/octet-stream" };
-        std::fs::read(file).map(|bytes| ([("content-type", kind)], bytes)).map_err(|_| StatusCode::NOT_FOUND)
-    }))
-    .await
-}
-
-/// Runs a script on the host, in `folder`.
-pub async fn on_host(folder: &Path, script: &str) -> String {
-    run(Command::new("bash").args(["-ec", script]).current_dir(folder).env("HOME", folder)).await
 }
 
 /// A folder holding `app.git`, whose `main` has two commits, the first tagged `v1`.

@@ -2,17 +2,7 @@
 
 use tollgate_testkit::*;
 
-use crate::mocks::{files, on_host};
 use crate::{deciding, server, session};
-
-const WHEEL: &str = r#"
-mkdir -p simple/greeting greeting-1.0.dist-info; cd greeting-1.0.dist-info
-printf 'Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n' >METADATA
-printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' >WHEEL
-touch RECORD; cd ..; echo 'print("hello")' >greeting.py
-/usr/bin/python3 -m zipfile -c greeting-1.0-py3-none-any.whl greeting.py greeting-1.0.dist-info
-echo '<a href="/greeting-1.0-py3-none-any.whl">greeting</a>' >simple/greeting/index.html
-"#;
 
 const TARBALL: &str = r#"
 mkdir package; echo 'module.exports = "hello"' >package/index.js
@@ -55,7 +45,7 @@ async fn check_install(settings: &str, script: &str) {
 
 #[tokio::test]
 async fn pip_installs_a_package() {
-    let (_mock, url) = registry(WHEEL).await;
+    let (_mock, url) = registry(PYTHON_INDEX).await;
     let pip =
         "PYTHONPATH=$(echo /usr/share/python-wheels/pip-*.whl) /usr/bin/python3 -m pip --disable-pip-version-check";
     let install = format!("{pip} install -q --target . -i {url}/simple/ --trusted-host pkg.test greeting");

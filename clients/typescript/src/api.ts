@@ -507,6 +507,7 @@ export interface Given {
   attachable_roots: string[];
   environments: string[];
   grantable_roots: string[];
+  images: string[];
   mcp_servers: string[];
   /** Null if it may use any. */
   profiles?: string[] | null;
@@ -673,6 +674,35 @@ export interface Person {
   /** Each role as `TEAM:ROLE`. That of an admin of the whole installation is just `admin`. */
   roles: string[];
   tokens: number;
+}
+
+/** The image that a session runs on for its whole life, whatever its tag comes to mean. */
+export interface PinnedImage {
+  digest: string;
+  /** The image's own `ENV`. */
+  env: Record<string, string>;
+  /** Its repository and its digest. Null for an image from an environment's archive. */
+  reference?: string | null;
+}
+
+export interface Port {
+  /** The address that it listens on, in the session's own network. */
+  address: string;
+  command: string[];
+  /** A process that listens there, as the session's commands see it. */
+  pid: number;
+  port: number;
+}
+
+export interface PreviewLink {
+  expires_at: string;
+  port: number;
+  /** Whoever has it can use the port, until it expires or the session ends. */
+  url: string;
+}
+
+export interface PreviewRequest {
+  port: number;
 }
 
 export interface Problem {
@@ -888,8 +918,12 @@ export type SessionStatus = "provisioning" | "ready" | "failed";
 export interface Session {
   env: Record<string, string>;
   environment?: string | null;
+  /** The image that it named. */
+  image?: string | null;
   limits: LimitsRequest;
   network: NetworkSettings;
+  /** What its image, or its environment's, was when it was made. */
+  pinned_image?: PinnedImage | null;
   profile?: string | null;
   sandbox: SandboxSettings;
   secrets: string[];
@@ -929,8 +963,10 @@ export interface SessionPatch {
 export interface SessionRequest {
   approval_mode?: ApprovalMode | null;
   env?: Record<string, string> | null;
-  /** The name of a root filesystem in the configuration. */
+  /** The name of an environment in the configuration. */
   environment?: string | null;
+  /** An OCI image to run on, such as `registry.example.com/team/python:3.12`. Its system can be written. */
+  image?: string | null;
   labels?: Record<string, string> | null;
   limits?: LimitsRequest | null;
   name?: string | null;
@@ -950,8 +986,12 @@ export interface SessionRequest {
 export interface SessionSettings {
   env: Record<string, string>;
   environment?: string | null;
+  /** The image that it named. */
+  image?: string | null;
   limits: LimitsRequest;
   network: NetworkSettings;
+  /** What its image, or its environment's, was when it was made. */
+  pinned_image?: PinnedImage | null;
   profile?: string | null;
   sandbox: SandboxSettings;
   secrets: string[];

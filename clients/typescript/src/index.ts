@@ -9,6 +9,8 @@ import type {
   Dialect,
   Erasure,
   ModelResponse,
+  Port,
+  PreviewLink,
   Reload,
   SessionSettings,
   Team,
@@ -124,6 +126,16 @@ export class Session {
   /** Everything that changed since the start, for `git apply`. */
   diff(): Promise<Uint8Array> {
     return this.#bytes("diff");
+  }
+
+  /** The TCP ports on which its commands listen. */
+  ports(): Promise<Port[]> {
+    return this.#transport.list(`${this.#path}/ports`, {});
+  }
+
+  /** A link that opens what it serves on `port` in a browser. Whoever has the link can use that port. */
+  async preview(port: number): Promise<PreviewLink> {
+    return (await this.#transport.request("POST", `${this.#path}/ports`, { json: { port } })).json();
   }
 
   async delete(): Promise<void> {

@@ -10,7 +10,7 @@ mod search;
 mod transfer;
 mod view;
 
-pub use archive::{Pack, Unpack, Unpacked};
+pub use archive::{LayerDigest, Pack, Unpack, UnpackLayer, Unpacked};
 pub use edit::{Apply, Edit, EditFiles, Edited, Preview, Recover};
 pub use image::{Image, ViewImage};
 pub use inspect::{Inspect, Locate, Located, Protected};

@@ -23,7 +23,7 @@ mod write;
 
 pub use checkpoint::{Checkpoint, Keep, PresentOwner, Scanned};
 pub use diff::{ChangeKind, FileChange, FileKind, Summary};
-pub use layer::{Applied, ApplyLayer, CompareLayers, DropLayer, Effect, ReadLayer, Reading};
+pub use layer::{Applied, ApplyLayer, CompareLayers, DropLayer, Effect, FindSystemChange, ReadLayer, Reading};
 pub use scope::{IdlePeriod, Limits, Scope};
 pub use scratch::Scratch;
 pub use store::Owner;

@@ -13,6 +13,7 @@ mod remote;
 mod remote_approvals;
 mod remote_client;
 mod remote_people;
+mod remote_ports;
 mod rules;
 mod sandbox;
 mod serve;
@@ -47,6 +48,8 @@ enum Command {
     Audit(audit::Args),
     #[command(flatten)]
     Remote(remote::Command),
+    #[command(flatten)]
+    Ports(remote_ports::Command),
 }
 
 fn serve_job(request: &[u8], fds: Vec<OwnedFd>) -> Vec<u8> {
@@ -92,6 +95,7 @@ async fn run(command: Command, registry: fn() -> ToolRegistry) -> anyhow::Result
         Command::Rules(args) => rules::run(args).await,
         Command::Audit(args) => audit::run(args).await,
         Command::Remote(command) => remote::run(command).await,
+        Command::Ports(command) => remote_ports::run(command).await,
     }
     .map(|()| ExitCode::SUCCESS)
 }

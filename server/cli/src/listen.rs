@@ -1,4 +1,4 @@
-//! The socket that the server answers on.
+//! The sockets that the server answers on.
 
 use std::{
     fs,
@@ -30,7 +30,7 @@ use tollgate_core::quota::{
     Quotas,
     connections::{Connection, OpenConnections},
 };
-use tollgate_model::config::{Config, operations::TlsConfig};
+use tollgate_model::config::{Config, operations::TlsConfig, previews::WildcardUrl};
 use tower::ServiceExt;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -47,11 +47,22 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub async fn bind(address: &str, config: &Config) -> anyhow::Result<Self> {
-        let certificate = config.operations.tls.clone().map(Certificate::load).transpose()?;
+    pub async fn bind(address: &str, tls: Option<&TlsConfig>) -> anyhow::Result<Self> {
+        let certificate = tls.cloned().map(Certificate::load).transpose()?;
         let socket = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         let scheme = if certificate.is_some() { "https" } else { "http" };
         Ok(Self { address: socket.local_addr()?, socket, certificate, scheme })
+    }
+
+    /// Binds the previews' listener: at `address`, or else on a free port beside this one. Returns it with where browsers
+    /// reach it.
+    pub async fn for_previews(&self, address: Option<&str>, config: &Config) -> anyhow::Result<(Self, WildcardUrl)> {
+        let (beside, url) = (SocketAddr::new(self.address.ip(), 0).to_string(), config.previews.url.clone());
+        // No certificate covers the names under `localhost`.
+        let tls = config.operations.tls.as_ref().filter(|_| url.as_ref().is_some_and(|url| url.is_https));
+        let listener = Self::bind(address.unwrap_or(&beside), tls).await.context("--preview-listen")?;
+        let local = WildcardUrl { is_https: false, parent: format!("localhost:{}", listener.address.port()) };
+        Ok((listener, url.unwrap_or(local)))
     }
 
     /// Serves connections until `stopping` is cancelled and the requests under way are answered.

@@ -116,6 +116,9 @@ pub struct NewSession {
     /// Start from a clone of this repository
     #[arg(long, value_name = "URL")]
     git: Option<String>,
+    /// Run on this OCI image, whose system can be written
+    #[arg(long, value_name = "REFERENCE")]
+    image: Option<String>,
     /// Any other settings, as the body of `POST /v1/sessions`
     #[arg(long, value_name = "JSON", default_value = "{}", value_parser = json_object)]
     settings: Value,
@@ -145,7 +148,7 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 
 async fn session(remote: &Remote, action: SessionAction) -> anyhow::Result<()> {
     match action {
-        SessionAction::New(NewSession { name, team, approval_mode, attach, git, mut settings }) => {
+        SessionAction::New(NewSession { name, team, approval_mode, attach, git, image, mut settings }) => {
             let attach = attach.map(std::path::absolute).transpose().context("--attach")?;
             let workspace = attach.map(|path| json!({"path": path})).or(git.map(|url| json!({"git": {"url": url}})));
             for (key, value) in [
@@ -153,6 +156,7 @@ async fn session(remote: &Remote, action: SessionAction) -> anyhow::Result<()> {
                 ("team", json!(team)),
                 ("approval_mode", json!(approval_mode)),
                 ("workspace", json!(workspace)),
+                ("image", json!(image)),
             ] {
                 if !value.is_null() {
                     settings[key] = value;

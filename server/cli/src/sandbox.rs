@@ -79,6 +79,10 @@ async fn in_sandbox(args: &Args, config: &Config, scratch: &Path) -> anyhow::Res
         config.environments.get(name).with_context(|| format!("the configuration has no [environments.{name}]"))
     });
     let image = image.transpose()?;
+    anyhow::ensure!(
+        image.is_none_or(|it| it.image.is_none() && it.archive.is_none()),
+        "that environment is an image, which only a server pulls; use `tollgate session new` and `tollgate run`"
+    );
     let spec = CellSpec {
         workspace: Workspace::Attached(workspace.clone()),
         readable_roots: config.sandbox.readable_roots.clone(),

@@ -18,7 +18,7 @@ use tollgate_core::{
     cluster::{Cluster, Forwarder, retention, upkeep},
     config::LiveConfig,
     handlers::ToolRegistry,
-    ops::{Node, Reloader},
+    ops::{Node, PreviewNames, Reloader},
     orchestrator::ToolOrchestrator,
     quota::Quotas,
     webhook,
@@ -29,9 +29,9 @@ use tollgate_core::{
 };
 use tollgate_http::{
     api::{self, App},
-    console,
+    console, preview,
 };
-use tollgate_model::config::Config;
+use tollgate_model::config::{Config, previews::WildcardUrl};
 use tollgate_sandbox::Sandbox;
 use tollgate_store::{Store, nodes::Holder};
 
@@ -49,6 +49,9 @@ pub struct Args {
     /// The address and port to listen on
     #[arg(long, env = "TOLLGATE_LISTEN", default_value = "127.0.0.1:7070")]
     listen: String,
+    /// The address and port for previews [default: a free port on the same address]
+    #[arg(long, env = "TOLLGATE_PREVIEW_LISTEN", value_name = "ADDRESS")]
+    preview_listen: Option<String>,
     /// Holds workspaces, and the private database
     #[arg(long, env = "TOLLGATE_DATA_DIR", value_name = "DIR", default_value_os_t = default_data_dir())]
     data_dir: PathBuf,
@@ -92,7 +95,8 @@ pub async fn run(args: Args, registry: ToolRegistry) -> anyhow::Result<()> {
         "--role api and --role worker share a database: pass --database-url"
     );
     let keys = NodeKeys::load(&data_dir, args.role == Role::All)?;
-    let listener = Listener::bind(&args.listen, &config).await?;
+    let listener = Listener::bind(&args.listen, config.operations.tls.as_ref()).await?;
+    let previews = listener.for_previews(args.preview_listen.as_deref(), &config).await?;
     let stop = stop_signal()?;
 
     // Before Postgres, since under cgroup v2 the server moves while it has no children.
@@ -115,7 +119,8 @@ pub async fn run(args: Args, registry: ToolRegistry) -> anyhow::Result<()> {
             (Some(cluster), options)
         }
     };
-    let startup = Startup { args, config, read_at, hangups, data_dir, keys, listener, sandbox, database, registry };
+    let startup =
+        Startup { args, config, read_at, hangups, data_dir, keys, listener, previews, sandbox, database, registry };
     let served = startup.serve(stop).await;
     if let Some(cluster) = private {
         cluster.stop().await;
@@ -132,6 +137,7 @@ struct Startup {
     data_dir: DataDir,
     keys: NodeKeys,
     listener: Listener,
+    previews: (Listener, WildcardUrl),
     sandbox: Option<(Sandbox, Network)>,
     database: PgConnectOptions,
     registry: ToolRegistry,
@@ -139,7 +145,8 @@ struct Startup {
 
 impl Startup {
     async fn serve(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let Self { args, config, read_at, hangups, data_dir, keys, listener, sandbox, database, registry } = self;
+        let Self { args, config, read_at, hangups, data_dir, keys, listener, previews, sandbox, database, registry } =
+            self;
         let listen_url = format!("{}://{}", listener.scheme, reachable(listener.address));
         let url = args.advertise.as_ref().map_or(&*listen_url, |url| url.as_str().trim_end_matches('/')).to_owned();
         let store =
@@ -178,6 +185,7 @@ impl Startup {
         let cluster = Cluster::new(store.clone(), orchestrator, Forwarder::new(auth.clone())?);
         store.join_reloads(node_id, &url, read_at.elapsed()).await?;
         let reloader = Reloader { node_id, url, listen_url, path: args.config, registry, reading: Default::default() };
+        let (preview_listener, preview_url) = previews;
         let app = App::new(Node {
             config,
             reloader,
@@ -186,14 +194,17 @@ impl Startup {
             approvals,
             quotas,
             cluster,
+            previews: PreviewNames::new(preview_url, &keys.current),
             stopping: CancellationToken::new(),
         });
         tokio::spawn(reload_when_asked(app.clone(), hangups));
 
         println!("listening on {}://{}", listener.scheme, listener.address);
+        println!("previews on {}", preview_listener.address);
         if let Some(admin) = admin.filter(|_| prints_link) {
             println!("sign in at {}", auth::browser::sign_in_link(&app.auth, &admin).await?);
         }
+        tokio::spawn(preview_listener.serve(preview::router(app.clone()), app.quotas.clone(), app.stopping.clone()));
         let router = api::router(app.clone(), console::routes(&app));
         let server = tokio::spawn(listener.serve(router, app.quotas.clone(), app.stopping.clone()));
         let mut outcome = Ok(());

@@ -22,6 +22,7 @@ use tollgate_model::config::network::NetworkConfig;
 use tollgate_sandbox::net::Connection;
 
 pub use authorizer::{Basis, ConnectionAuthorizer, ConnectionRecord, HostVerdict, Refusal, RefusalKind};
+pub use dial::proxy_for;
 pub use secret::{PLACEHOLDER, Secret};
 pub use trust::Trust;
 

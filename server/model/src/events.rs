@@ -68,6 +68,12 @@ events! {
         #[serde(skip_serializing_if = "Option::is_none")] settings: Option<&'a SessionSettings>,
         #[serde(skip_serializing_if = "Option::is_none")] by: Option<&'a str>,
     }
+    /// How far some slow work on a workspace has come. `task` names it, as `image` does, and `done` counts up to `total`.
+    "session.progress" => SessionProgress {
+        task: &'static str, message: String,
+        #[serde(skip_serializing_if = "Option::is_none")] done: Option<u64>,
+        #[serde(skip_serializing_if = "Option::is_none")] total: Option<u64>,
+    }
     "session.suspended" => SessionSuspended {}
     "session.stopped" => SessionStopped<'a> { by: &'a str }
     "session.deleted" => SessionDeleted<'a> { by: &'a str }
@@ -90,6 +96,9 @@ events! {
     "file.download_started" => FileDownloadStarted { kind: &'static str, path: String, by: String, principal: String }
     /// `complete` is false if the download broke off. The size and the digest are then those of what was sent.
     "file.downloaded" => FileDownloaded { #[serde(flatten)] transfer: Transfer, complete: bool }
+
+    /// Someone got a link to a preview of a port, or connected to it. `kind` is `preview` or `forward`.
+    "port.opened" => PortOpened<'a> { port: u16, kind: &'static str, by: &'a str, principal: &'a str }
 
     "turn.started" => TurnStarted<'a> { turn_id: &'a TurnId }
     "turn.undone" => TurnUndone<'a> {

@@ -11,6 +11,7 @@ mod event;
 pub mod events;
 mod grant;
 mod id;
+pub mod image;
 pub mod network;
 mod principal;
 pub mod problem;

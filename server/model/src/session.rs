@@ -12,6 +12,7 @@ use utoipa::ToSchema;
 
 use super::{
     NodeId, SessionId, TeamName, TurnId,
+    image::{ImageReference, PinnedImage},
     network::{GitSource, NetworkRequest, NetworkSettings, SecretRequest},
     text_enum,
 };
@@ -38,8 +39,10 @@ pub struct SessionRequest {
     #[schema(value_type = Option<Object>)]
     pub tools: Option<ToolSettings>,
     pub secrets: Option<Vec<SecretRequest>>,
-    /// The name of a root filesystem in the configuration.
+    /// The name of an environment in the configuration.
     pub environment: Option<String>,
+    /// An OCI image to run on, such as `registry.example.com/team/python:3.12`. Its system can be written.
+    pub image: Option<String>,
     /// A shell script that runs, unasked, before the first call.
     pub setup: Option<String>,
     pub env: Option<BTreeMap<String, String>>,
@@ -140,6 +143,13 @@ pub struct SessionSettings {
     pub tools: ToolSettings,
     pub secrets: Vec<String>,
     pub environment: Option<String>,
+    /// The image that it named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub image: Option<ImageReference>,
+    /// What its image, or its environment's, was when it was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned_image: Option<PinnedImage>,
     pub setup: Option<String>,
     pub env: BTreeMap<String, String>,
     #[serde(serialize_with = "LimitsRequest::write")]

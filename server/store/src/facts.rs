@@ -13,7 +13,7 @@ fn is_fact(path: &[&str]) -> bool {
         ["by" | "principal" | "call" | "session_id" | "message_id" | "tool" | "server" | "kind" | "stream"]
         | ["status" | "attempt" | "outcome" | "exit_code" | "verdict" | "allowed" | "complete" | "force"]
         | ["bytes" | "bytes_sent" | "bytes_received" | "entries" | "files" | "tools" | "duration_ms"]
-        | ["approval_mode" | "setup_pending"]
+        | ["approval_mode" | "setup_pending" | "port"]
         | ["decided_by", "type" | "id" | "name"]
         | ["session", "id" | "team" | "principal" | "owner" | "ancestors" | "profile" | "approval_mode"]
         | ["approval", "id" | "call" | "kind" | "status" | "reviewers" | "needs_admin" | "decided_by" | "decided_at"]

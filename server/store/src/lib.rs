@@ -25,6 +25,7 @@ pub mod outbox;
 mod packing;
 mod page;
 pub mod people;
+pub mod previews;
 pub mod quotas;
 pub mod reloads;
 pub mod results;

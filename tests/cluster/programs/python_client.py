@@ -16,6 +16,7 @@ async def main() -> None:
         call = await session.call({"type": "function_call", "call_id": "a/1", "name": "shell", "arguments": command})
         await copy.upload(await session.download())
         log = await copy.read_file("log")
+        assert await session.ports() == [] and ".localhost:" in (await session.preview(3000))["url"]
 
         echo = {"name": "shell", "arguments": {"command": ["echo"]}}
         message = {"role": "assistant", "tool_calls": [{"type": "function", "id": "0", "function": echo}]}

@@ -13,6 +13,7 @@ const input = { command: ["sh", "-c", "echo ran >>log; cat a*/* log"] };
 const call = await session.call({ type: "function_call", call_id: "a/1", name: "shell", arguments: input });
 await copy.upload(await session.download());
 const log = new TextDecoder().decode(await copy.readFile("log"));
+assert((await session.ports()).length === 0 && (await session.preview(3000)).url.includes(".localhost:"));
 
 const content = [{ type: "tool_use", id: "0", name: "shell", input: { command: ["echo"] } }];
 const ids = [];

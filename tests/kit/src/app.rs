@@ -166,6 +166,12 @@ impl TestApp {
         self.url.rsplit(':').next().and_then(|port| port.parse().ok()).expect("the server printed its port")
     }
 
+    /// The port of the previews' listener.
+    pub fn preview_port(&self) -> u16 {
+        let address = self.printed("previews on ").expect("the server printed where it serves previews");
+        address.rsplit(':').next().and_then(|port| port.parse().ok()).expect("an address has a port")
+    }
+
     pub fn pid(&self) -> u32 {
         self.server.pid()
     }

@@ -91,6 +91,11 @@ pub fn node_modules() -> PathBuf {
     installed("node_modules")
 }
 
+/// The folder with a Debian system in `root.tar.gz`, and packages for it in `mirror`.
+pub fn debian_dir() -> PathBuf {
+    installed("debian/root.tar.gz").with_file_name("")
+}
+
 /// The host's live processes whose command line, joined with spaces, contains `marker`.
 pub fn processes_matching(marker: &str) -> Vec<u32> {
     let pids = fs::read_dir("/proc").expect("/proc").filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
@@ -105,6 +110,11 @@ pub fn processes_matching(marker: &str) -> Vec<u32> {
 pub async fn run(command: &mut tokio::process::Command) -> String {
     let output = command.kill_on_drop(true).output().await;
     stdout_of(command.as_std(), output)
+}
+
+/// Runs a script on the host, in `folder`.
+pub async fn on_host(folder: &Path, script: &str) -> String {
+    run(tokio::process::Command::new("bash").args(["-ec", script]).current_dir(folder).env("HOME", folder)).await
 }
 
 pub(crate) fn run_blocking(command: &mut Command) -> String {

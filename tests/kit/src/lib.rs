@@ -8,6 +8,7 @@ mod client;
 mod host;
 mod mock;
 mod postgres;
+mod registry;
 mod server;
 mod session;
 mod streams;
@@ -19,11 +20,13 @@ pub use app::{Builder, CLUSTER_KEY, TestApp};
 pub use call::{Call, custom_tool_call, function_call, sh, shell, unique};
 pub use client::{Client, Reply};
 pub use host::{
-    binary, cache_dir, host_dir, node_modules, processes_matching, python, python_packages, repo_root, run, venv_bin,
+    binary, cache_dir, debian_dir, host_dir, node_modules, on_host, processes_matching, python, python_packages,
+    repo_root, run, venv_bin,
 };
-pub use mock::{Mock, Recorded};
+pub use mock::{Mock, PYTHON_INDEX, Recorded, files};
 pub use nix::sys::signal::Signal;
 pub use postgres::{Postgres, psql};
+pub use registry::{Image, Registry, digest_of};
 pub use reqwest::Method;
 pub use serde_json::{Value, json};
 pub use session::Session;

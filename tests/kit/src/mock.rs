@@ -1,10 +1,11 @@
 //! A loopback HTTP server that remembers what it was asked.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use axum::Router;
 use axum::extract::Request;
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::middleware::{self, Next};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
@@ -70,3 +71,25 @@ impl Drop for Mock {
         self.task.abort();
     }
 }
+
+/// Serves a folder, with `index.html` for a path that ends in a slash.
+pub async fn files(root: PathBuf) -> Mock {
+    Mock::start(Router::new().fallback(async move |uri: Uri| {
+        let index = uri.path().ends_with('/');
+        let path = percent_encoding::percent_decode_str(&uri.path()[1..]).decode_utf8_lossy();
+        let file = root.join(format!("{path}{}", if index { "index.html" } else { "" }));
+        let kind = if index { "text/html" } else { "application/octet-stream" };
+        std::fs::read(file).map(|bytes| ([("content-type", kind)], bytes)).map_err(|_| StatusCode::NOT_FOUND)
+    }))
+    .await
+}
+
+/// A script that makes the files of a Python package index, which has `greeting`.
+pub const PYTHON_INDEX: &str = r#"
+mkdir -p simple/greeting greeting-1.0.dist-info; cd greeting-1.0.dist-info
+printf 'Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n' >METADATA
+printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' >WHEEL
+touch RECORD; cd ..; echo 'print("hello")' >greeting.py
+/usr/bin/python3 -m zipfile -c greeting-1.0-py3-none-any.whl greeting.py greeting-1.0.dist-info
+echo '<a href="/greeting-1.0-py3-none-any.whl">greeting</a>' >simple/greeting/index.html
+"#;

@@ -166,6 +166,21 @@ impl Session {
         }
     }
 
+    /// Starts a server in the background, and waits until it listens on `port`.
+    pub async fn serve(&self, command: &str, port: u16) {
+        self.stdout(&format!("{command} >/tmp/served.log 2>&1 &")).await;
+        let mut backoff = Backoff::new("the server to listen");
+        while self.agent.list(&self.path("/ports")).await.iter().all(|found| found["port"] != port) {
+            backoff.pause().await;
+        }
+    }
+
+    /// The link to a preview of `port`, as the session's agent gets it.
+    pub async fn preview(&self, port: u16) -> String {
+        let link = self.agent.post(&self.path("/ports"), json!({"port": port})).await.expect(201);
+        link["url"].as_str().expect("a link has a URL").to_owned()
+    }
+
     pub async fn events(&self) -> Events {
         self.agent.events(&self.path("/events"), None).await
     }

@@ -535,6 +535,7 @@ class Given(TypedDict):
     attachable_roots: list[str]
     environments: list[str]
     grantable_roots: list[str]
+    images: list[str]
     mcp_servers: list[str]
     profiles: NotRequired[list[str] | None]
     """Null if it may use any."""
@@ -711,6 +712,35 @@ class Person(TypedDict):
     roles: list[str]
     """Each role as `TEAM:ROLE`. That of an admin of the whole installation is just `admin`."""
     tokens: int
+
+
+class PinnedImage(TypedDict):
+    """The image that a session runs on for its whole life, whatever its tag comes to mean."""
+    digest: str
+    env: dict[str, str]
+    """The image's own `ENV`."""
+    reference: NotRequired[str | None]
+    """Its repository and its digest. Null for an image from an environment's archive."""
+
+
+class Port(TypedDict):
+    address: str
+    """The address that it listens on, in the session's own network."""
+    command: list[str]
+    pid: int
+    """A process that listens there, as the session's commands see it."""
+    port: int
+
+
+class PreviewLink(TypedDict):
+    expires_at: str
+    port: int
+    url: str
+    """Whoever has it can use the port, until it expires or the session ends."""
+
+
+class PreviewRequest(TypedDict):
+    port: int
 
 
 class Problem(TypedDict):
@@ -932,8 +962,12 @@ SessionStatus: TypeAlias = Literal["provisioning", "ready", "failed"]
 class Session(TypedDict):
     env: dict[str, str]
     environment: NotRequired[str | None]
+    image: NotRequired[str | None]
+    """The image that it named."""
     limits: LimitsRequest
     network: NetworkSettings
+    pinned_image: NotRequired[PinnedImage | None]
+    """What its image, or its environment's, was when it was made."""
     profile: NotRequired[str | None]
     sandbox: SandboxSettings
     secrets: list[str]
@@ -974,7 +1008,9 @@ class SessionRequest(TypedDict):
     approval_mode: NotRequired[ApprovalMode | None]
     env: NotRequired[dict[str, str] | None]
     environment: NotRequired[str | None]
-    """The name of a root filesystem in the configuration."""
+    """The name of an environment in the configuration."""
+    image: NotRequired[str | None]
+    """An OCI image to run on, such as `registry.example.com/team/python:3.12`. Its system can be written."""
     labels: NotRequired[dict[str, str] | None]
     limits: NotRequired[LimitsRequest | None]
     name: NotRequired[str | None]
@@ -994,8 +1030,12 @@ class SessionSettings(TypedDict):
     """A request with every default filled in. It never changes."""
     env: dict[str, str]
     environment: NotRequired[str | None]
+    image: NotRequired[str | None]
+    """The image that it named."""
     limits: LimitsRequest
     network: NetworkSettings
+    pinned_image: NotRequired[PinnedImage | None]
+    """What its image, or its environment's, was when it was made."""
     profile: NotRequired[str | None]
     sandbox: SandboxSettings
     secrets: list[str]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 from urllib.parse import quote
 
-from .api import Approval, Call, Erasure, Reload, Team
+from .api import Approval, Call, Erasure, Port, PreviewLink, Reload, Team
 from .transport import WAIT_SECONDS, Transport
 from .types import Decision, Dialect, Item, SdkObject
 
@@ -62,6 +62,15 @@ class Session:
     async def diff(self) -> bytes:
         """Everything that changed since the start, for `git apply`."""
         return (await self._transport.request("GET", f"{self._path}/diff")).content
+
+    async def ports(self) -> list[Port]:
+        """The TCP ports on which its commands listen."""
+        return await _list(self._transport, f"{self._path}/ports", {})
+
+    async def preview(self, port: int) -> PreviewLink:
+        """A link that opens what it serves on `port` in a browser. Whoever has the link can use that port."""
+        response = await self._transport.request("POST", f"{self._path}/ports", json={"port": port})
+        return cast(PreviewLink, response.json())
 
     async def delete(self) -> None:
         await self._transport.request("DELETE", self._path)

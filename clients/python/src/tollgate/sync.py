@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 from urllib.parse import quote
-from .api import Approval, Call, Erasure, Reload, Team
+from .api import Approval, Call, Erasure, Port, PreviewLink, Reload, Team
 from .transport import WAIT_SECONDS, Transport
 from .types import Decision, Dialect, Item, SdkObject
 from . import client
@@ -63,6 +63,14 @@ class Session:
     def diff(self) -> bytes:
         """Everything that changed since the start, for `git apply`."""
         return finish(self._inner.diff())
+
+    def ports(self) -> list[Port]:
+        """The TCP ports on which its commands listen."""
+        return finish(self._inner.ports())
+
+    def preview(self, port: int) -> PreviewLink:
+        """A link that opens what it serves on `port` in a browser. Whoever has the link can use that port."""
+        return finish(self._inner.preview(port))
 
     def delete(self) -> None:
         return finish(self._inner.delete())

@@ -18,7 +18,7 @@ use crate::{Job, JobError, JobErrorKind};
 
 /// The most that may be read between two entries' data. The tar reader keeps long names and attributes in memory,
 /// whatever size they claim.
-const MAX_HEADER_BYTES: u64 = 2 << 20;
+pub(super) const MAX_HEADER_BYTES: u64 = 2 << 20;
 /// The room allowed for each entry's header, long name and padding.
 const ENTRY_OVERHEAD_BYTES: u64 = 2048;
 
@@ -98,9 +98,9 @@ impl Read for GzipMembers {
 }
 
 /// A reader that fails once it has read more than `allowance`.
-struct Metered<'a, R> {
-    inner: R,
-    allowance: &'a Cell<u64>,
+pub(super) struct Metered<'a, R> {
+    pub inner: R,
+    pub allowance: &'a Cell<u64>,
 }
 
 impl<R: Read> Read for Metered<'_, R> {

@@ -5,6 +5,7 @@ mod classify;
 mod compare;
 mod read;
 mod sources;
+mod system;
 
 use std::{
     io,
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     apply::{Applied, ApplyLayer, CompareLayers, DropLayer},
     read::{Effect, ReadLayer, Reading},
+    system::FindSystemChange,
 };
 use crate::{entry::Changes, path::RelPath, tree::Tree};
 

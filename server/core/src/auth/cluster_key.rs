@@ -33,6 +33,11 @@ impl ClusterKey {
         self.derive("signing")
     }
 
+    /// The key from which the names of previews are derived.
+    pub(crate) fn for_previews(&self) -> Vec<u8> {
+        self.derive("previews")
+    }
+
     fn derive(&self, purpose: &str) -> Vec<u8> {
         hmac::sign(&self.0, purpose.as_bytes()).as_ref().to_vec()
     }

@@ -14,8 +14,8 @@ use crate::auth::{Auth, FORWARDED};
 const CHECK_EVERY: Duration = Duration::from_secs(2);
 
 pub struct Forwarder {
-    client: reqwest::Client,
-    auth: Arc<Auth>,
+    pub(super) client: reqwest::Client,
+    pub(super) auth: Arc<Auth>,
 }
 
 /// Why a worker gave no answer.

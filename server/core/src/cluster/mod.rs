@@ -2,6 +2,7 @@
 
 mod forward;
 pub mod retention;
+mod tunnel;
 pub mod upkeep;
 
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use tollgate_model::{Error, NodeId, Principal, Result, SessionId, TeamName};
 use tollgate_store::Store;
 
 pub use forward::Forwarder;
+pub use tunnel::accept_tunnel;
 
 use crate::{orchestrator::ToolOrchestrator, quota::Priority, worker::LiveSession};
 

@@ -66,6 +66,7 @@ pub async fn sweep_worker(worker: Arc<Worker>) {
         let config = reloads.borrow_and_update().clone();
         let shortest =
             config.workspaces.idle_seconds.min(config.unused_session_age().map_or(u64::MAX, |age| age.as_secs()));
+        let shortest = shortest.min(config.images.unused_seconds);
         let period = (Duration::from_secs(shortest) / 4).min(Duration::from_secs(30));
         let mut swept = Ok(());
         if removed_at.is_none_or(|at: Instant| at.elapsed() > Duration::from_secs(600)) {
@@ -120,6 +121,7 @@ pub async fn sweep_console(store: Store) {
         let sweep = async {
             store.sum_up_activity().await?;
             store.drop_expired_sign_ins().await?;
+            store.drop_expired_links().await?;
             store.drop_old_deliveries().await
         };
         if let Err(error) = sweep.await {

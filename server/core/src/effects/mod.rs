@@ -12,8 +12,8 @@ use tollgate_files::Job;
 use tollgate_model::Result;
 use tollgate_sandbox::{Access, ViewKind, normalize};
 use tollgate_workspace::{
-    ApplyLayer, Checkpoint, CompareLayers, Diff, DropLayer, Keep, ListOmitted, ListTurns, PresentOwner, ReadLayer,
-    Scope, Undo,
+    ApplyLayer, Checkpoint, CompareLayers, Diff, DropLayer, FindSystemChange, Keep, ListOmitted, ListTurns,
+    PresentOwner, ReadLayer, Scope, Undo,
 };
 pub use tracker::{Changing, UNNAMED_TURN, before_change, before_upload, settle_after_restart};
 
@@ -28,6 +28,7 @@ pub const JOBS: &[(&str, Server)] = &[
     entry::<CompareLayers>(),
     entry::<Diff>(),
     entry::<DropLayer>(),
+    entry::<FindSystemChange>(),
     entry::<Keep>(),
     entry::<ListOmitted>(),
     entry::<ListTurns>(),

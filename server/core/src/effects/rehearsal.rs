@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tollgate_model::{CommandAction, Error, Result, effect::Report, to_json};
 use tollgate_sandbox::{CellSpec, View, ViewKind, ViewSpec};
 use tollgate_tools::{CaptureBuffer, Outcome, OutputBody, ToolOutput};
-use tollgate_workspace::{Applied, ApplyLayer, CompareLayers, DropLayer, Effect, ReadLayer, Reading};
+use tollgate_workspace::{Applied, ApplyLayer, CompareLayers, DropLayer, Effect, FindSystemChange, ReadLayer, Reading};
 use uuid::Uuid;
 
 use super::{run, scope};
@@ -97,6 +97,12 @@ impl Layer {
             return Ok(Rehearsal::Unavailable("it tries the network, which a rehearsal does not have".into()));
         }
         let paths = &session.workspace.paths;
+        if session.settings().pinned_image.is_some()
+            && let Some(path) =
+                run(session, FindSystemChange { store: paths.store.clone(), id: self.id.clone() }).await?
+        {
+            return Ok(Rehearsal::Unavailable(format!("it changes the system ({path}), which a diff does not show")));
+        }
         let job = ReadLayer {
             scope: scope(session).await,
             id: self.id.clone(),

@@ -8,6 +8,7 @@ mod admin;
 mod calls;
 mod erasure;
 mod policy;
+mod ports;
 mod reload;
 mod sessions;
 mod usage;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use axum::{http::request::Parts, response::Response};
 pub use calls::CallGroup;
 pub use policy::{CheckRequest, Checked};
+pub use ports::{PreviewLink, PreviewNames, may_open_ports};
 pub use reload::Reloader;
 pub use sessions::idempotency;
 use tokio::time::Instant;
@@ -44,6 +46,7 @@ pub struct Node {
     pub approvals: Arc<Approvals>,
     pub quotas: Arc<Quotas>,
     pub cluster: Cluster,
+    pub previews: PreviewNames,
     /// Cancelled when requests that wait should answer, so that the server can stop.
     pub stopping: CancellationToken,
 }

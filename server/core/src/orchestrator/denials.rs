@@ -28,6 +28,12 @@ impl Denial {
         json!({"kind": "filesystem", "path": self.path, "access": self.access, "grantable": self.widening.is_some()})
     }
 
+    /// Whether it is a write to where packages are installed.
+    pub fn is_to_the_system(&self) -> bool {
+        const SYSTEM: [&str; 8] = ["/usr", "/etc", "/opt", "/bin", "/lib", "/var/lib", "/var/cache", "/var/log"];
+        self.access == Access::Write && SYSTEM.iter().any(|folder| self.path.starts_with(folder))
+    }
+
     pub fn what(&self) -> String {
         format!("{} {}", if self.access == Access::Write { "writing" } else { "reading" }, self.path.display())
     }

@@ -120,6 +120,11 @@ impl CallRunner {
         let mode = self.call.mode();
         for denial in denials {
             let advice = match &denial.widening {
+                None if denial.is_to_the_system() && self.session.settings().pinned_image.is_none() => {
+                    "That cannot be granted in this session; use the workspace, HOME or /tmp. To install packages or \
+                     change the system, a session needs an image."
+                        .to_owned()
+                }
                 None => "That cannot be granted in this session; use the workspace, HOME or /tmp.".to_owned(),
                 Some(_) if !mode.can_ask() => {
                     format!("Wider rights are refused under the approval mode \"{}\".", mode.label())

@@ -28,7 +28,11 @@ impl Worker {
         request: &SessionRequest,
         idempotency: Option<&Idempotency>,
     ) -> Result<Option<Session>> {
-        let record = self.draft(principal, team, request)?;
+        let mut record = self.draft(principal, team, request)?;
+        self.images.pin(&mut record.settings).await?;
+        if self.images.is_missing(&record.settings) {
+            record.status = SessionStatus::Provisioning;
+        }
         let (id, account) = (record.id, Account::of_session(&record));
         let counted = self.quotas.take(Pool::Sessions, &account, Priority::Ordinary)?;
         self.quotas.set_offered(Pool::DiskMb, self.sandbox.limiter().free_disk());

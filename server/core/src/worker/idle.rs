@@ -88,6 +88,7 @@ impl Worker {
         self.renew_cells().await;
         let workspaces = &self.config.get().workspaces;
         self.suspend(Duration::from_secs(workspaces.idle_seconds)).await;
+        self.collect_images().await?;
         let Some(retention) = self.config.get().unused_session_age() else { return Ok(()) };
         for id in self.store.unused_sessions(self.lease.holder.id, retention).await? {
             match self.live(id) {

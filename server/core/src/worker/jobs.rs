@@ -42,6 +42,7 @@ pub const FILE_JOBS: &[(&str, Server)] = &[
     entry::<tollgate_files::Recover>(),
     entry::<tollgate_files::SearchFiles>(),
     entry::<tollgate_files::Unpack>(),
+    entry::<tollgate_files::UnpackLayer>(),
     entry::<tollgate_files::ViewImage>(),
     entry::<tollgate_files::ViewText>(),
     entry::<tollgate_files::WriteFile>(),

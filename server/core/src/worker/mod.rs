@@ -25,6 +25,7 @@ mod data_format;
 mod erasure;
 mod groups;
 mod idle;
+mod images;
 pub mod jobs;
 mod lease;
 mod lifetime;
@@ -32,6 +33,7 @@ pub mod network;
 mod origin;
 mod output;
 mod policy;
+mod ports;
 mod process;
 mod protect;
 mod provision;
@@ -42,6 +44,7 @@ mod setup;
 mod sizes;
 mod spool;
 mod stop;
+mod system;
 mod tool_servers;
 mod tracker;
 mod transfer;
@@ -56,6 +59,7 @@ pub use lease::Lease;
 pub use origin::{Note, Origin};
 use parking_lot::Mutex;
 pub use policy::{PolicySnapshot, SessionPolicy};
+pub use ports::{Duplex, PortConnection};
 pub use process::{SpawnedCommand, memory_file};
 use serde_json::value::RawValue;
 pub use session::{LiveSession, SessionState, WeakSession};
@@ -91,6 +95,7 @@ pub struct Worker {
     pub report: Box<RawValue>,
     sessions: Mutex<HashMap<SessionId, Arc<SessionState>>>,
     sizes: Arc<Sizes>,
+    images: Arc<images::Images>,
 }
 
 impl Worker {
@@ -109,6 +114,7 @@ impl Worker {
         quotas.set_offered(Pool::DiskMb, sandbox.limiter().free_disk());
         Ok(Arc::new(Self {
             sizes: Sizes::new(quotas.clone(), store.workspaces_on(holder.id).await?),
+            images: images::Images::open(config.clone(), sandbox.clone(), &data_dir).await?,
             groups: Groups::new(quotas.clone(), sandbox.limiter().clone()),
             quotas,
             network,

@@ -80,7 +80,7 @@ impl LiveSession {
         io: Io,
         extra: Vec<OwnedFd>,
     ) -> Result<SpawnedCommand> {
-        let inherited = self.workspace.env();
+        let inherited = self.workspace.env_in(view.kind());
         let inherited = inherited.iter().filter(|(name, _)| !action.env.contains_key(*name));
         let env = inherited.chain(&action.env).map(|(name, value)| (name.clone(), value.clone())).collect();
         let look_for = Some(self.workspace.paths.home.join(COMMAND_JOURNAL).join(JOURNAL_LOG));

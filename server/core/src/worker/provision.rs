@@ -4,14 +4,15 @@ use std::sync::{Arc, Weak};
 
 use tokio::io::AsyncReadExt;
 use tollgate_model::{
-    CallRef, CommandAction, Confinement, Error, Result, SessionSettings, SessionStatus, events::SessionChange,
+    CallRef, CommandAction, Confinement, Error, NewEvent, Result, SessionSettings, SessionStatus,
+    events::{SessionChange, SessionProgress},
 };
 use tollgate_policy::{AskForApproval, CommandGrants, Context, ExecApprovalRequirement, Script};
 use tollgate_sandbox::{Io, Outcome, View};
 use tollgate_store::retry_while_unavailable;
 use tollgate_tools::CaptureBuffer;
 
-use super::{LiveSession, Origin, Worker, clone};
+use super::{LiveSession, Origin, Worker, Workspace, clone};
 
 /// How much of a failed script's output the session's `reason` keeps.
 const REASON_BYTES: usize = 4096;
@@ -25,6 +26,15 @@ impl Worker {
         let config = self.config.get();
         let image = settings.environment.as_ref().and_then(|name| config.environments.get(name));
         image.and_then(|image| image.setup.clone()).into_iter().chain(settings.setup.clone()).collect()
+    }
+}
+
+impl Workspace {
+    /// Tells whoever follows the session how far some slow work has come. A report that cannot be stored is dropped.
+    pub(super) async fn progress(&self, progress: SessionProgress) {
+        if let Err(error) = self.worker.store.append(self.id, &[NewEvent::new(&progress)]).await {
+            tracing::debug!(session = %self.id, %error, "cannot report progress");
+        }
     }
 }
 
@@ -53,7 +63,10 @@ impl LiveSession {
 
     pub(super) async fn provision(self: &Arc<Self>) {
         let _turn = self.provisioning.lock().await;
-        let Some(source) = &self.settings().workspace.git else { return };
+        if let Err(error) = self.workspace.provide_image().await {
+            return self.conclude(Err(error.to_string()), None).await;
+        }
+        let Some(source) = &self.settings().workspace.git else { return self.conclude(Ok(()), None).await };
         let cloned = async {
             clone::run(self, source).await?;
             self.protect_arrivals(&[]).await

@@ -9,9 +9,9 @@ use std::{
 };
 
 use tollgate_model::{Environment, Error, Result, Session, config::Config};
-use tollgate_sandbox::{Access, CellSpec, FileSystemPolicy, Preset};
+use tollgate_sandbox::{Access, CellSpec, FileSystemPolicy, Preset, ViewKind};
 
-use super::{Worker, Workspace};
+use super::{Worker, Workspace, system};
 
 /// The variables that tell programs that there is no person to page for, or to type a password.
 const UNATTENDED: &[(&str, &str)] = &[
@@ -32,6 +32,8 @@ const UNATTENDED: &[(&str, &str)] = &[
 pub(super) struct CellSetup {
     pub spec: CellSpec,
     env: Arc<Environment>,
+    /// Those of Tollgate's own commands, which run on the host's system and take nothing from an image.
+    service_env: Arc<Environment>,
 }
 
 /// A workspace's setup, and the one that is to replace it.
@@ -81,6 +83,9 @@ impl Worker {
             let gone = || Error::Conflict(format!("the configuration no longer has [environments.{name}]"));
             spec.rootfs = config.environments.get(name).ok_or_else(gone)?.rootfs.clone();
         }
+        if let Some(image) = &settings.pinned_image {
+            (spec.rootfs, spec.writable_system) = (Some(self.images.root(image)), true);
+        }
         spec.readable_roots = config.sandbox.readable_roots.clone();
         spec.grantable_roots = config.given(&session.team).grantable_roots.to_vec();
         spec.limits = settings.limits;
@@ -89,12 +94,24 @@ impl Worker {
 
     fn cell_setup(&self, config: &Config, session: &Session) -> Result<CellSetup> {
         let mut spec = self.cell_spec(config, session)?;
-        let mut env = self.sandbox.environment(&spec);
-        env.extend(UNATTENDED.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
-        self.network.equip(self, session, &mut spec, &mut env)?;
-        let image = session.settings.environment.as_ref().and_then(|name| config.environments.get(name));
-        env.extend(image.into_iter().flat_map(|image| image.env.clone()).chain(session.settings.env.clone()));
-        Ok(CellSetup { spec, env: Arc::new(env) })
+        let (settings, mut chosen) = (&session.settings, Environment::new());
+        self.network.equip(self, session, &mut spec, &mut chosen)?;
+        chosen.extend(
+            config.environment_of(settings).into_iter().flat_map(|it| it.env.clone()).chain(settings.env.clone()),
+        );
+        let variables = |spec: &CellSpec, of_image: Environment| {
+            let mut env = self.sandbox.environment(spec);
+            env.extend(UNATTENDED.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+            env.extend(of_image.into_iter().chain(chosen.clone()));
+            Arc::new(env)
+        };
+        let of_image = settings.pinned_image.as_ref().map(|image| system::variables(&self.sandbox, image));
+        let env = variables(&spec, of_image.unwrap_or_default());
+        let service_env = match spec.rootfs {
+            Some(_) => variables(&CellSpec { rootfs: None, ..spec.clone() }, Environment::new()),
+            None => env.clone(),
+        };
+        Ok(CellSetup { spec, env, service_env })
     }
 }
 
@@ -106,6 +123,11 @@ impl Workspace {
     /// What every command starts with.
     pub fn env(&self) -> Arc<Environment> {
         self.setups.lock().current.env.clone()
+    }
+
+    /// What a command in a view of this kind starts with.
+    pub(super) fn env_in(&self, kind: ViewKind) -> Arc<Environment> {
+        if kind == ViewKind::Service { self.setups.lock().current.service_env.clone() } else { self.env() }
     }
 
     pub fn preset(&self, preset: Preset) -> FileSystemPolicy {

@@ -16,7 +16,7 @@ use tollgate_sandbox::{
     Access, Cell, CellPaths, CellSpec, FileSystemPolicy, Preset, View, ViewCloser, ViewKind, ViewSpec, limits::Shares,
 };
 
-use super::{Origin, Tracker, Worker, jobs, network, setup::Setups, sizes::WorkspaceCharge};
+use super::{Origin, Tracker, Worker, jobs, network, setup::Setups, sizes::WorkspaceCharge, system::WorkspaceImage};
 use crate::quota::Account;
 
 /// How many calls that left processes behind are still named in questions and lists.
@@ -52,6 +52,7 @@ pub struct Workspace {
     /// The calls that its MCP servers are working on, oldest first.
     pub(super) server_calls: Mutex<Vec<Arc<Origin>>>,
     pub(super) setups: Mutex<Setups>,
+    pub(super) image: Option<WorkspaceImage>,
     state: tokio::sync::Mutex<State>,
     origins: Mutex<Origins>,
     this: Weak<Self>,
@@ -151,6 +152,7 @@ impl Workspace {
             keyring: network::Keyring::default(),
             server_calls: Mutex::default(),
             setups: Mutex::new(setups),
+            image: WorkspaceImage::of(&session.settings),
             state: State { unrecovered: used, ..State::default() }.into(),
             origins: Mutex::default(),
             this: this.clone(),
@@ -207,7 +209,9 @@ impl Workspace {
 
     /// Starts the cell ahead of the first call, which reports any failure.
     pub(super) async fn warm(&self) {
-        let _ = self.open(&mut *self.state.lock().await).await;
+        if self.provide_image().await.is_ok() {
+            let _ = self.open(&mut *self.state.lock().await).await;
+        }
     }
 
     async fn open(&self, state: &mut State) -> Result<Cell> {
@@ -244,6 +248,7 @@ impl Workspace {
         policy: &FileSystemPolicy,
         granted: Option<(SessionId, &Rights)>,
     ) -> Result<Arc<View>> {
+        self.provide_image().await?;
         let state = &mut *self.state.lock().await;
         let cell = self.open(state).await?;
         if let Some(at) = state.views.iter().position(|(spec, _)| spec.kind == kind && spec.policy == *policy) {
@@ -281,6 +286,7 @@ impl Workspace {
 
     /// A view for one call, which dies with its last holder.
     pub(super) async fn widened_view(&self, policy: FileSystemPolicy, unsandboxed: bool) -> Result<Arc<View>> {
+        self.provide_image().await?;
         let state = &mut *self.state.lock().await;
         let mut cell = self.open(state).await?;
         if unsandboxed {

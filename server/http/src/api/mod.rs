@@ -15,6 +15,7 @@ mod list;
 mod mcp;
 mod openapi;
 mod people;
+mod ports;
 pub mod problem;
 mod processes;
 mod rate_limit;

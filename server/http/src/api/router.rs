@@ -10,7 +10,8 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     App, agents, approvals, audit, calls, drain, effects, events, extensions, files, health, mcp, openapi, people,
-    problem, processes, reload, routing, rules, sessions, sign_in, slow_body, socket, strict, teams, telemetry, tokens,
+    ports, problem, processes, reload, routing, rules, sessions, sign_in, slow_body, socket, strict, teams, telemetry,
+    tokens,
 };
 
 /// Builds the server's router. `pages` are served beside the API, and do their own sign-in.
@@ -66,6 +67,8 @@ fn any_node() -> OpenApiRouter<App> {
         .routes(routes!(approvals::show))
         .routes(routes!(approvals::decide))
         .routes(routes!(effects::preview))
+        .routes(routes!(ports::open))
+        .routes(routes!(ports::connect))
         .routes(routes!(socket::open))
         .routes(routes!(mcp::standing))
         .routes(routes!(rules::list, rules::create))
@@ -97,6 +100,7 @@ fn on_the_worker() -> OpenApiRouter<App> {
         .routes(routes!(calls::give_result))
         .routes(routes!(processes::output))
         .routes(routes!(processes::list))
+        .routes(routes!(ports::list))
         .routes(routes!(files::read, files::write))
         .routes(routes!(files::pack, files::unpack))
         .routes(routes!(effects::session_diff))

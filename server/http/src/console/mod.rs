@@ -15,6 +15,7 @@ mod inbox;
 mod live;
 mod overview;
 mod page;
+mod preview;
 mod reload;
 mod replay;
 mod rules;
@@ -73,6 +74,7 @@ pub fn routes(app: &App) -> Router<App> {
         .route("/sessions/{id}", get(sessions::show))
         .route("/sessions/{id}/call", get(sessions::call))
         .route("/sessions/{id}/erase", get(erase::ask).post(erase::confirm))
+        .route("/sessions/{id}/ports/{port}/preview", post(preview::open))
         .route("/rules", get(rules::show).post(rules::save))
         .route("/rules/{id}/delete", post(rules::delete))
         .route("/audit", get(audit::show))

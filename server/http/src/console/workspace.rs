@@ -2,9 +2,12 @@
 
 use askama::Template;
 use axum::{extract::Path, http::StatusCode, response::IntoResponse};
-use tollgate_core::{effects, ops::SessionOps};
+use tollgate_core::{
+    effects,
+    ops::{SessionOps, may_open_ports},
+};
 use tollgate_model::{Error, Permission, Result, SessionId, TurnId};
-use tollgate_sandbox::ProcessInfo;
+use tollgate_sandbox::{ListeningPort, ProcessInfo};
 use tollgate_workspace::{Conflict, Force, TurnSummary};
 
 use super::{
@@ -24,6 +27,8 @@ struct WorkspacePage {
     intervenes: bool,
     turns: Result<Vec<TurnSummary>>,
     processes: Result<Vec<ProcessInfo>>,
+    ports: Vec<ListeningPort>,
+    opens_ports: bool,
 }
 
 pub async fn show(app: App, viewer: Viewer, session: SessionOps) -> Page {
@@ -31,7 +36,10 @@ pub async fn show(app: App, viewer: Viewer, session: SessionOps) -> Page {
         Ok(live) => tokio::join!(effects::turns(live), live.processes()),
         Err(away) => (Err(away.clone()), Err(away)),
     };
+    let ports = async { session.live()?.ports().await };
     render(WorkspacePage {
+        ports: ports.await.unwrap_or_default(),
+        opens_ports: may_open_ports(&session.ops.caller),
         frame: Frame::new(&app, viewer, "sessions").await?,
         session: session.id,
         intervenes: session.ops.caller.may(Permission::Intervene),

@@ -4,11 +4,13 @@ pub mod console;
 mod digests;
 pub mod effects;
 pub mod extensions;
+pub mod images;
 mod limits;
 mod mistakes;
 mod narrow;
 pub mod network;
 pub mod operations;
+pub mod previews;
 pub mod profiles;
 pub mod quota;
 mod restart;
@@ -36,7 +38,7 @@ use tollgate_sandbox::{SandboxType, limits::NodeLimits};
 use url::Url;
 pub use variables::variable;
 
-use crate::{Environment, TeamName, check_environment};
+use crate::TeamName;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -47,7 +49,9 @@ pub struct Config {
     pub network: network::NetworkConfig,
     pub rules: Vec<Rule>,
     pub secrets: BTreeMap<String, network::SecretConfig>,
-    pub environments: BTreeMap<String, EnvironmentConfig>,
+    pub environments: BTreeMap<String, images::EnvironmentConfig>,
+    pub images: images::ImagesConfig,
+    pub previews: previews::PreviewsConfig,
     pub mcp_servers: BTreeMap<String, extensions::McpServerConfig>,
     pub extensions: extensions::ExtensionsConfig,
     pub approvals: ApprovalsConfig,
@@ -100,15 +104,6 @@ pub struct SandboxConfig {
     pub toolchains: Vec<String>,
     /// What cells run as when the server is root.
     pub user_id: Option<u32>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct EnvironmentConfig {
-    pub rootfs: Option<PathBuf>,
-    pub setup: Option<String>,
-    #[serde(default)]
-    pub env: Environment,
 }
 
 #[derive(Debug, Deserialize)]
@@ -194,9 +189,7 @@ impl Config {
         ensure!(self.workspaces.retention_seconds != Some(0), "workspaces.retention_seconds must be at least 1");
         ensure!(self.cluster.lease_seconds > 0, "cluster.lease_seconds must be at least 1");
         ensure!(self.cluster.database_connections >= 4, "cluster.database_connections must be at least 4");
-        for (name, environment) in &self.environments {
-            check_environment(&environment.env).with_context(|| format!("environments.{name}"))?;
-        }
+        images::validate(self)?;
         self.limits.validate()?;
         self.retention.validate()?;
         self.network.validate().map_err(anyhow::Error::msg)?;

@@ -2,8 +2,8 @@
 
 use super::{
     ApprovalsConfig, ClusterConfig, Config, Digests, SandboxConfig, ServiceLimits, WorkspacesConfig,
-    console::ConsoleConfig, effects::EffectsConfig, extensions::ExtensionsConfig, network::NetworkConfig,
-    operations::OperationsConfig, retention::RetentionConfig,
+    console::ConsoleConfig, effects::EffectsConfig, extensions::ExtensionsConfig, images::ImagesConfig,
+    network::NetworkConfig, operations::OperationsConfig, previews::PreviewsConfig, retention::RetentionConfig,
 };
 
 impl Config {
@@ -16,7 +16,7 @@ impl Config {
     pub fn keep_start_settings(&mut self, running: &Self) -> Vec<String> {
         let Self {
             workspaces, sandbox, network, extensions, approvals, effects, limits, node, cluster, console, operations,
-            retention,
+            retention, images, previews,
             public_url: _, rules: _, secrets: _, environments: _, mcp_servers: _, guardian: _, hooks: _,
             defaults: _, profiles: _, teams: _, quotas: _,
             path: _, rule_set: _, digests,
@@ -47,12 +47,17 @@ impl Config {
         let ClusterConfig { database_connections, lease_seconds: _, abandon_seconds: _, drain_seconds: _ } = cluster;
         let ConsoleConfig { sign_in_hours: _, link_hours: _, oidc: _, webhooks: _ } = console;
         let OperationsConfig { tls, requests_per_second: _, request_burst: _ } = operations;
+        let ImagesConfig {
+            allow: _, plain_http: _, credentials: _, max_mb: _, max_entries: _, recheck_seconds: _, unused_seconds: _,
+        } = images;
+        let PreviewsConfig { url: preview_url, link_seconds: _ } = previews;
         let RetentionConfig { content_days: _, audit_days: _ } = retention;
 
         let mut kept = Kept { names: Vec::new(), digests, running: &running.digests };
         kept.keep("cluster.database_connections", database_connections, &running.cluster.database_connections);
         kept.keep("node", node, &running.node);
         kept.keep("operations.tls", tls, &running.operations.tls);
+        kept.keep("previews.url", preview_url, &running.previews.url);
         kept.keep("sandbox.backend", backend, &running.sandbox.backend);
         kept.keep("sandbox.toolchains", toolchains, &running.sandbox.toolchains);
         kept.keep("sandbox.user_id", user_id, &running.sandbox.user_id);

@@ -33,10 +33,7 @@ impl Config {
         let mode = request.approval_mode.or(profile.approval_mode).unwrap_or_default();
         profile.check_mode(mode)?;
 
-        let environment = request.environment.clone().or_else(|| profile.environment.clone());
-        if let Some(name) = environment.as_ref().filter(|name| !self.environments.contains_key(*name)) {
-            return Err(Error::Invalid(format!("environment: the configuration has no [environments.{name}]")));
-        }
+        let (environment, image) = self.system_of(&profile, request)?;
         let workspace = self.workspace(team, request.workspace.clone().unwrap_or_default())?;
         let env: Environment = profile.env.clone().into_iter().chain(request.env.clone().unwrap_or_default()).collect();
         check_environment(&env)?;
@@ -48,6 +45,8 @@ impl Config {
             tools: tools(&profile, request)?,
             secrets: request.secrets.iter().flatten().map(|secret| secret.name().to_owned()).collect(),
             environment,
+            image,
+            pinned_image: None,
             setup: request.setup.clone(),
             env,
             limits: limits(&profile, request)?,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Config, console::RoleGroups, quota::Quota};
-use crate::{Error, Membership, Principal, Result, Role, Scope, SessionSettings, TeamName};
+use crate::{Error, Membership, Principal, Result, Role, Scope, SessionSettings, TeamName, image::ImagePattern};
 
 /// A `[teams.NAME]` table. A list that is left out means everything for `default`, and nothing for any other team.
 #[derive(Debug, Default, Clone, Deserialize)]
@@ -17,6 +17,8 @@ pub struct TeamConfig {
     profiles: Option<Vec<String>>,
     secrets: Option<Vec<String>>,
     environments: Option<Vec<String>>,
+    /// The images that its sessions may name, in place of `images.allow`.
+    pub(super) images: Option<Vec<ImagePattern>>,
     mcp_servers: Option<Vec<String>>,
     pub(super) attachable_roots: Option<Vec<PathBuf>>,
     pub(super) grantable_roots: Option<Vec<PathBuf>>,
@@ -37,6 +39,8 @@ pub struct Given<'a> {
     pub profiles: Option<&'a [String]>,
     pub secrets: Vec<&'a str>,
     pub environments: Vec<&'a str>,
+    #[schema(value_type = Vec<String>)]
+    pub images: &'a [ImagePattern],
     pub mcp_servers: Vec<&'a str>,
     #[schema(value_type = Vec<String>)]
     pub attachable_roots: &'a [PathBuf],
@@ -99,6 +103,7 @@ impl Config {
             profiles: team.profiles.as_deref(),
             secrets: chosen(&team.secrets, &self.secrets, is_default),
             environments: chosen(&team.environments, &self.environments, is_default),
+            images: team.images.as_deref().unwrap_or(if is_default { &self.images.allow } else { &[] }),
             mcp_servers: chosen(&team.mcp_servers, &self.mcp_servers, is_default),
             attachable_roots: team.attachable_roots.as_deref().unwrap_or(if is_default { attachable } else { &[] }),
             grantable_roots: team.grantable_roots.as_deref().unwrap_or(if is_default { grantable } else { &[] }),
@@ -111,7 +116,7 @@ impl Config {
         Scope::of_teams(self.team_names().iter().filter(|team| self.given(team).webhooks.contains(&webhook)))
     }
 
-    /// Refuses a session whose profile, environment or folder its team has not been given, or no longer is.
+    /// Refuses a session whose profile, environment, image or folder its team has not been given, or no longer is.
     pub fn check_given(&self, team: &TeamName, settings: &SessionSettings) -> Result<()> {
         self.team(team)?;
         let given = self.given(team);
@@ -119,6 +124,7 @@ impl Config {
         if let Some(name) = settings.environment.as_deref().filter(|name| !given.environments.contains(name)) {
             return Err(not_given(team, "environments", name));
         }
+        settings.image.iter().try_for_each(|image| self.check_image(team, image))?;
         match &settings.workspace.path {
             Some(path) if !given.attachable_roots.iter().any(|root| path.starts_with(root)) => {
                 Err(not_given(team, "attachable_roots", &path.to_string_lossy()))

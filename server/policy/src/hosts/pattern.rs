@@ -87,6 +87,35 @@ impl HostPattern {
         self.as_denial().covers(allowed)
     }
 
+    /// Whether some host is in both, whatever their protocols and ports.
+    pub fn shares_a_host_with(&self, other: &Self) -> bool {
+        self.hosts.includes(&other.hosts) || other.hosts.includes(&self.hosts)
+    }
+
+    /// What this entry of an allow list allows, as sources of a browser's content security policy. A lone `*` gives
+    /// none, since in a browser it would also mean that person's own machine and network.
+    pub fn browser_sources(&self) -> Vec<String> {
+        let hosts = match &self.hosts {
+            Hosts::Exact(host) => vec![host.in_url().to_string()],
+            Hosts::Below(parent) => vec![format!("*.{parent}")],
+            Hosts::AtOrBelow(parent) => vec![parent.to_string(), format!("*.{parent}")],
+            Hosts::Any => Vec::new(),
+        };
+        // To a browser, a scheme without TLS also stands for the one with it.
+        let schemes: &[&str] = match self.protocol {
+            Some(Protocol::Tcp) => &[],
+            Some(Protocol::Https) => &["https", "wss"],
+            Some(Protocol::Http) | None => &["http", "ws"],
+        };
+        let port = match self.ports {
+            Ports::Unstated => String::new(),
+            Ports::One(port) => format!(":{port}"),
+            Ports::Any => ":*".into(),
+        };
+        let port = &port;
+        hosts.iter().flat_map(|host| schemes.iter().map(move |scheme| format!("{scheme}://{host}{port}"))).collect()
+    }
+
     /// The host, if there is no wildcard.
     pub fn exact_host(&self) -> Option<&Host> {
         match &self.hosts {

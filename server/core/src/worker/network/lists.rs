@@ -29,14 +29,31 @@ impl HostLists<'_> {
     }
 
     pub fn denial(&self, key: &HostApprovalKey) -> Option<String> {
+        let (list, pattern) = self.denied().find(|(_, pattern)| pattern.denies(key))?;
+        Some(format!("{list} forbids {pattern}"))
+    }
+
+    /// The patterns of what the session reaches unasked. One of which a denial takes any part is left out.
+    pub fn wholly_allowed(&self) -> Vec<&HostPattern> {
+        if self.snapshot.policy.session.settings.network.mode == NetworkMode::None {
+            return Vec::new();
+        }
+        let granted = self.snapshot.policy.grants.others.iter().flat_map(|grant| match &grant.covers {
+            Covers::Host { hosts } => &hosts[..],
+            _ => &[],
+        });
+        let is_whole = |allowed: &&HostPattern| self.denied().all(|(_, denied)| !denied.shares_a_host_with(allowed));
+        granted.chain(self.allowed()).filter(is_whole).collect()
+    }
+
+    /// Every denial, with the name of its list.
+    fn denied(&self) -> impl Iterator<Item = (&'static str, &HostPattern)> {
         let operators =
             self.listed(&self.snapshot.policy.config.network.deny).map(|it| ("the server's network.deny", it));
         let own = self
             .listed(&self.snapshot.policy.session.settings.network.deny)
             .map(|it| ("the session's network.deny", it));
-        let team = self.team(HostAction::Deny).map(|it| ("a team rule", it));
-        let (list, pattern) = operators.chain(own).chain(team).find(|(_, pattern)| pattern.denies(key))?;
-        Some(format!("{list} forbids {pattern}"))
+        operators.chain(own).chain(self.team(HostAction::Deny).map(|it| ("a team rule", it)))
     }
 
     /// Why a person has to be asked.
