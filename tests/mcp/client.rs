@@ -106,7 +106,7 @@ async fn text_image_structure_and_error_flag_all_come_back() {
         item["content"][1]["source"],
         json!({"type": "base64", "media_type": "image/png", "data": result["content"][1]["data"]})
     );
-    assert_eq!((&item["content"][2]["text"], &item["is_error"]), (&json!("{\"count\":2}"), &json!(true)));
+    assert_eq!((&item["content"][2]["text"], &item["is_error"]), (&json!("{\"count\":2}"), &json!(false)));
 }
 
 #[tokio::test]

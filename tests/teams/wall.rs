@@ -61,7 +61,7 @@ impl Victim {
                 Some("sign-ins") => id(&self.link),
                 Some("people") => self.link["principal"].as_str().unwrap(),
                 Some("teams") => &self.team,
-                Some("processes" | "ports") => "1",
+                Some("processes" | "ports" | "terminals") => "1",
                 Some("messages") => &self.session.id,
                 _ => MARK,
             });

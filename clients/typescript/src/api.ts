@@ -660,6 +660,32 @@ export interface PathAccess {
   path: string;
 }
 
+/** A file or, if it is a symlink, its target. */
+export interface PathEntry {
+  is_symlink: boolean;
+  /** `file`, `folder` or `other`. */
+  kind: string;
+  /** Milliseconds since 1970. */
+  modified_ms: number;
+  path: string;
+  size: number;
+}
+
+export interface PathInfo {
+  is_symlink: boolean;
+  /** `file`, `folder` or `other`. */
+  kind: string;
+  /** Milliseconds since 1970. */
+  modified_ms: number;
+  path: string;
+  size: number;
+  entries: PathEntry[];
+  /** The path with every symlink resolved. */
+  real_path: string;
+  /** There are more than the 20,000 entries that are given. */
+  truncated: boolean;
+}
+
 export interface PermissionsAction {
   justification?: string | null;
   rights: Rights;
@@ -1064,6 +1090,13 @@ export interface TeamRule {
   id: RuleId;
   /** Null for a rule that binds every team. */
   team?: TeamName | null;
+}
+
+/** A process that `exec_command` left running. */
+export interface TerminalState {
+  ended: boolean;
+  /** How much it has printed that the next `write_stdin` will return. */
+  unread_bytes: number;
 }
 
 export interface TokenRequest {

@@ -28,6 +28,11 @@ pub enum Edit {
         line: usize,
         text: String,
     },
+    ReplaceAll {
+        path: String,
+        old: String,
+        new: String,
+    },
 }
 
 impl Edit {
@@ -35,9 +40,10 @@ impl Edit {
     pub fn names(&self) -> Option<Vec<String>> {
         match self {
             Self::Patch(text) => Some(Patch::parse(text).ok()?.paths().map(str::to_owned).collect()),
-            Self::Create { path, .. } | Self::Replace { path, .. } | Self::Insert { path, .. } => {
-                Some(vec![path.clone()])
-            }
+            Self::Create { path, .. }
+            | Self::Replace { path, .. }
+            | Self::Insert { path, .. }
+            | Self::ReplaceAll { path, .. } => Some(vec![path.clone()]),
         }
     }
 
@@ -101,14 +107,21 @@ impl Job for EditFiles {
             _ => Some(Transaction::begin(&self.journal)?),
         };
         let mut plan = Plan::new(&self.workspace, &self.cwd);
-        let summary = match self.edit {
-            Edit::Patch(text) => plan.patch(Patch::parse(&text)?).map(|()| plan.summary()),
+        let summary = match &self.edit {
+            Edit::Patch(text) => plan.patch(Patch::parse(text)?).map(|()| plan.summary()),
             Edit::Create { path, text } => {
-                plan.create(&path, text).map(|()| format!("File created successfully at: {path}"))
+                plan.create(path, text.clone()).map(|()| format!("File created successfully at: {path}"))
             }
-            Edit::Replace { path, old, new } => plan.replace(&path, &old, &new).map(|()| edited(&path, &plan)),
-            Edit::Insert { path, line, text } => plan.insert(&path, line, &text).map(|()| edited(&path, &plan)),
-        }?;
+            Edit::Replace { path, old, new } => plan.replace(path, old, new).map(|()| edited(path, &plan)),
+            Edit::Insert { path, line, text } => plan.insert(path, *line, text).map(|()| edited(path, &plan)),
+            Edit::ReplaceAll { path, old, new } => plan
+                .replace_all(path, old, new)
+                .map(|count| format!("Occurrences replaced: {count}. {}", edited(path, &plan))),
+        };
+        let summary = summary.map_err(|error| {
+            let names = self.edit.names().unwrap_or_default();
+            names.iter().fold(JobError::from(error), |error, name| error.offering_near(&self.cwd, name))
+        })?;
         let permitted = match &self.apply {
             Apply::Never => false,
             Apply::Within(rights) => plan.paths().all(|path| is_writable(path, rights)),

@@ -26,9 +26,9 @@ impl Job for ListDir {
     type Output = String;
 
     fn run(self, _: Vec<OwnedFd>) -> Result<String, JobError> {
+        let failed = |error| JobError::io("failed to read directory", &error).offering_near("/".as_ref(), &self.path);
         let walk = Walk::new(&self.path, self.depth, |_| true);
-        let mut rest =
-            walk.map_err(|error| JobError::io("failed to read directory", &error))?.skip(self.offset.saturating_sub(1));
+        let mut rest = walk.map_err(failed)?.skip(self.offset.saturating_sub(1));
         let mut lines = vec![format!("Absolute path: {}", self.path.display())];
         let page = rest.by_ref().take(self.limit.min(MAX_PAGE));
         lines.extend(page.map(|entry| format!("{}{}", "  ".repeat(entry.level), entry.label)));

@@ -1,4 +1,4 @@
-//! The text editor's `view`: numbered lines of a file, or two levels of a folder.
+//! `read` and the text editor's `view`: numbered lines of a file, or two levels of a folder.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::OwnedFd;
@@ -12,6 +12,7 @@ use crate::{Job, JobError};
 
 /// How far a file is read in search of a line. A sparse file can be of any size.
 const MAX_SCANNED_BYTES: u64 = 4 << 30;
+const MAX_LINE_BYTES: usize = 2000;
 
 /// The job that shows a file or a folder.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -21,6 +22,14 @@ pub struct ViewText {
     /// The first and last line, from 1. A last line of -1 is the end of the file.
     pub range: Option<(i64, i64)>,
     pub max_bytes: usize,
+    pub style: ViewStyle,
+}
+
+/// Which tool's words frame the lines.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ViewStyle {
+    Editor,
+    Read,
 }
 
 impl Job for ViewText {
@@ -31,6 +40,7 @@ impl Job for ViewText {
         let path = resolve(&self.cwd, self.path.as_ref()).map_err(|error| self.failed(&error))?;
         match (path.is_dir(), self.range) {
             (true, None) => self.folder(&path),
+            (true, Some(_)) if self.style == ViewStyle::Read => self.folder(&path),
             (true, Some(_)) => Err(JobError::invalid("`view_range` is not allowed when `path` is a directory.")),
             (false, None) => self.file(&path, 1, i64::MAX),
             (false, Some((first @ 1.., -1))) => self.file(&path, first, i64::MAX),
@@ -44,7 +54,7 @@ impl Job for ViewText {
 
 impl ViewText {
     fn failed(&self, error: &io::Error) -> JobError {
-        JobError::io(format_args!("Cannot view {}", self.path), error)
+        JobError::io(format_args!("Cannot view {}", self.path), error).offering_near(&self.cwd, &self.path)
     }
 
     fn folder(&self, path: &Path) -> Result<String, JobError> {
@@ -69,28 +79,45 @@ impl ViewText {
         if start.starts_with("\u{feff}".as_bytes()) {
             reader.consume(3);
         }
-        let mut text = format!("Here's the result of running `cat -n` on {}:\n", self.path);
-        for number in 1..=last {
+        let (mut text, parameter) = match self.style {
+            ViewStyle::Editor => (format!("Here's the result of running `cat -n` on {}:\n", self.path), "view_range"),
+            ViewStyle::Read => (String::new(), "offset"),
+        };
+        for number in 1.. {
             if reader.fill_buf().map_err(failed)?.is_empty() {
                 if number > first || first == 1 {
                     break;
                 }
-                return Err(JobError::invalid(format!("Invalid `view_range`: the file has {} lines.", number - 1)));
+                return Err(JobError::invalid(format!("Invalid `{parameter}`: the file has {} lines.", number - 1)));
             }
             if number < first {
                 reader.skip_until(b'\n').map_err(failed)?;
                 continue;
             }
-            let (room, mut line) = (self.max_bytes.saturating_sub(text.len()), Vec::new());
-            reader.by_ref().take(room as u64).read_until(b'\n', &mut line).map_err(failed)?;
-            let is_whole = line.ends_with(b"\n") || line.len() < room;
-            if is_whole || number == first {
-                text += &format!("{number:6}\t{}\n", String::from_utf8_lossy(&line).lines().next().unwrap_or_default());
+            if number > last && self.style == ViewStyle::Editor {
+                break;
             }
-            if !is_whole {
-                return Ok(text + &format!("[Cut short at line {number}. Use view_range to see more.]\n"));
+            // One line that is asked for by itself may take all the room.
+            let longest = if first == last { self.max_bytes } else { MAX_LINE_BYTES.min(self.max_bytes) };
+            let line = format!("{number:6}\t{}\n", shortened_line(&mut reader, longest).map_err(failed)?);
+            if number > last || (number > first && text.len() + line.len() > self.max_bytes) {
+                return Ok(text + &format!("[Cut short at line {number}. Use {parameter} to see more.]\n"));
             }
+            text += &line;
         }
-        Ok(text)
+        Ok(if text.is_empty() { "[The file is empty.]\n".to_owned() } else { text })
     }
+}
+
+/// Reads a whole line, and gives its first `longest` bytes without its ending.
+fn shortened_line(reader: &mut impl BufRead, longest: usize) -> io::Result<String> {
+    let mut start = Vec::new();
+    reader.by_ref().take(longest as u64 + 2).read_until(b'\n', &mut start)?;
+    let rest = if start.ends_with(b"\n") { 0 } else { reader.skip_until(b'\n')? };
+    let text = String::from_utf8_lossy(&start);
+    let line = text.lines().next().unwrap_or_default();
+    if rest == 0 {
+        return Ok(line.to_owned());
+    }
+    Ok(format!("{}… [shortened from {} bytes]", &line[..line.floor_char_boundary(longest)], start.len() + rest))
 }

@@ -41,6 +41,9 @@ pub(crate) fn check(kind: ToolHandlerKind, arguments: &Value) -> Result<(), &'st
             "limit must be greater than zero"
         }
         Kind::FileSearch | Kind::ToolSearch if is_blank("query") => "query must not be empty",
+        Kind::Glob if is_blank("pattern") => "pattern must not be empty",
+        Kind::Edit if arguments["old_string"] == "" => "old_string must not be empty. To create a file, use write",
+        Kind::Edit if arguments["old_string"] == arguments["new_string"] => "old_string and new_string are the same",
         Kind::Bash if arguments["command"].is_null() && arguments["restart"] != true => {
             "give a command, or restart: true"
         }
@@ -175,6 +178,70 @@ arguments! {
         Create { path: String, file_text: String },
         StrReplace { path: String, old_str: String, #[serde(default)] new_str: String },
         Insert { path: String, insert_line: usize, #[serde(alias = "new_str")] insert_text: String },
+    }
+
+    pub struct Read {
+        pub file_path: String,
+        #[serde(default)]
+        pub offset: u32,
+        pub limit: Option<u32>,
+    }
+
+    pub struct Write {
+        pub file_path: String,
+        pub content: String,
+    }
+
+    pub struct Edit {
+        pub file_path: String,
+        pub old_string: String,
+        pub new_string: String,
+        #[serde(default)]
+        pub replace_all: bool,
+    }
+
+    pub struct Glob {
+        pub pattern: String,
+        #[serde(default)]
+        pub path: String,
+        #[serde(default = "number::<100>")]
+        pub limit: usize,
+    }
+
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct Grep {
+        pub pattern: String,
+        pub path: String,
+        pub glob: String,
+        #[serde(rename = "type")]
+        pub file_type: Option<String>,
+        pub output_mode: GrepOutput,
+        #[serde(rename = "-i")]
+        pub ignore_case: bool,
+        #[serde(rename = "-n")]
+        pub numbered: Option<bool>,
+        #[serde(rename = "-o")]
+        pub only_matching: bool,
+        #[serde(rename = "-A")]
+        pub after: Option<usize>,
+        #[serde(rename = "-B")]
+        pub before: Option<usize>,
+        #[serde(rename = "-C")]
+        pub around: Option<usize>,
+        pub context: Option<usize>,
+        pub multiline: bool,
+        pub head_limit: Option<usize>,
+        pub offset: usize,
+    }
+
+    #[derive(Copy, Default)]
+    #[serde(rename_all = "snake_case")]
+    pub enum GrepOutput {
+        #[default]
+        FilesWithMatches,
+        Content,
+        Count,
     }
 
     pub struct ListDir {

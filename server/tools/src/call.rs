@@ -1,6 +1,6 @@
 //! Reads a model's tool call, in any dialect.
 
-use std::fmt::Display;
+use std::{collections::HashSet, fmt::Display};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -15,6 +15,9 @@ pub const MAX_CALL_ID_BYTES: usize = 8 << 10;
 const MAX_NAME_BYTES: usize = 256;
 const MCP_CALL: &str = "tollgate.mcp_call";
 const NESTED_CALL: &str = "tollgate.nested_call";
+const PROGRAM_CALL: &str = "tollgate.program_call";
+/// Stands for a name that no tool can have, so that the model is told and the rest of its response still runs.
+const INVALID_NAME: &str = "(invalid name)";
 
 /// One tool call of a model, in a form that is the same for every dialect.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,6 +27,9 @@ pub struct ToolCall {
     pub namespace: Option<String>,
     pub payload: ToolPayload,
     pub reply: Reply,
+    /// Which of the provider's programs made the call, which its answer must repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller: Option<Value>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,6 +71,8 @@ pub enum Reply {
     Mcp,
     /// The value that a script's `tools.NAME()` gives.
     Nested,
+    /// The bare text and how a command ended, for an adapter that frames them in its own way.
+    Program,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -73,6 +81,8 @@ pub enum NotACall {
         "this is not a tool call: expected a Responses call item, a Chat Completions tool call or an Anthropic tool_use block"
     )]
     OtherItem,
+    #[error("the provider runs this shell_call in its own container, so it must not run here too")]
+    RunByProvider,
     #[error("{0}")]
     Malformed(String),
 }
@@ -101,7 +111,7 @@ impl Reply {
         match self {
             Self::Chat => Dialect::Chat,
             Self::Anthropic => Dialect::Anthropic,
-            Self::Mcp | Self::Nested => Dialect::Mcp,
+            Self::Mcp | Self::Nested | Self::Program => Dialect::Mcp,
             _ => Dialect::Responses,
         }
     }
@@ -125,7 +135,7 @@ pub fn parse_call(item: &Value) -> Result<ToolCall, NotACall> {
     let fixed = |name: &str| Ok(name.to_owned());
     // Some Chat Completions servers leave the type out.
     let kind = item["type"].as_str().or(item["function"].is_object().then_some("function"));
-    let (name, payload, reply) = match kind.ok_or(NotACall::OtherItem)? {
+    let (name, mut payload, reply) = match kind.ok_or(NotACall::OtherItem)? {
         "function_call" => (named(item), function(&item["arguments"]), Reply::Function),
         "custom_tool_call" => (named(item), custom(&item["input"]), Reply::Custom),
         "local_shell_call" => (
@@ -133,6 +143,9 @@ pub fn parse_call(item: &Value) -> Result<ToolCall, NotACall> {
             object(&item["action"], |params| ToolPayload::LocalShell { params }),
             Reply::LocalShell,
         ),
+        "shell_call" if item["environment"]["type"].as_str().is_some_and(|place| place != "local") => {
+            return Err(NotACall::RunByProvider);
+        }
         "shell_call" => {
             let max_output_length = item["action"]["max_output_length"].as_u64().map(|length| length as usize);
             (fixed("shell_call"), function(&item["action"]), Reply::Shell { max_output_length })
@@ -147,6 +160,7 @@ pub fn parse_call(item: &Value) -> Result<ToolCall, NotACall> {
         "tool_use" => (named(item), function(&item["input"]), Reply::Anthropic),
         MCP_CALL => (named(item), function(&item["arguments"]), Reply::Mcp),
         NESTED_CALL => (named(item), function(&item["arguments"]), Reply::Nested),
+        PROGRAM_CALL => (named(item), function(&item["arguments"]), Reply::Program),
         _ => return Err(NotACall::OtherItem),
     };
     let id_field = match reply {
@@ -158,20 +172,27 @@ pub fn parse_call(item: &Value) -> Result<ToolCall, NotACall> {
         None | Some("" | "functions") => None,
         Some(_) => Some(word(&item["namespace"], "namespace")?),
     };
-    Ok(ToolCall { call_id: call_id(&item[id_field], id_field)?, name: name?, namespace, payload, reply })
+    if item["status"] == "incomplete" {
+        payload = malformed("the call was cut off before its end, so it was not run; send it again, whole");
+    }
+    let caller = item.get("caller").filter(|caller| caller.is_object() && !is_too_deep(caller)).cloned();
+    Ok(ToolCall { call_id: call_id(&item[id_field], id_field)?, name: name?, namespace, payload, reply, caller })
 }
 
 /// The calls of one model response, in order, each with its own body. Other items are skipped.
 pub fn calls_in(batch: &Value) -> Result<Vec<(ToolCall, &Value)>, NotACall> {
     let items = batch.as_array().ok_or_else(|| NotACall::Malformed("a batch must be a JSON array".to_owned()))?;
+    let provider_outputs = items.iter().filter(|item| item["type"] == "shell_call_output");
+    let already_run: HashSet<_> = provider_outputs.filter_map(|item| item["call_id"].as_str()).collect();
     let mut calls = Vec::new();
     for (position, item) in items.iter().enumerate() {
         let inner =
             item["tool_calls"].as_array().or(item["content"].as_array()).filter(|_| item["role"] == "assistant");
         for body in inner.map_or(std::slice::from_ref(item), Vec::as_slice) {
             match parse_call(body) {
+                Ok(call) if body["type"] == "shell_call" && already_run.contains(call.call_id.as_str()) => {}
                 Ok(call) => calls.push((call, body)),
-                Err(NotACall::OtherItem) => {}
+                Err(NotACall::OtherItem | NotACall::RunByProvider) => {}
                 Err(error) => return Err(NotACall::Malformed(format!("item {position}: {error}"))),
             }
         }
@@ -189,7 +210,10 @@ fn call_id(value: &Value, field: &str) -> Result<String, NotACall> {
 
 /// Reads a name.
 fn word(value: &Value, field: &str) -> Result<String, NotACall> {
-    one_line(value, field, MAX_NAME_BYTES)
+    match one_line(value, field, MAX_NAME_BYTES) {
+        Err(_) if value.is_string() => Ok(INVALID_NAME.to_owned()),
+        read => read,
+    }
 }
 
 /// Reads an id or a name. These end up in URLs and logs, so they hold no control characters.

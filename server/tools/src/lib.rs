@@ -16,7 +16,7 @@ mod settings;
 mod spec;
 mod tool;
 
-pub use builtins::{ToolHandlerKind, is_built_in};
+pub use builtins::ToolHandlerKind;
 pub use call::{FunctionCallError, MAX_CALL_ID_BYTES, NotACall, Reply, ToolCall, ToolPayload, calls_in, parse_call};
 pub use capture::{CaptureBuffer, Captured, complete_prefix};
 pub use json::well_formed;

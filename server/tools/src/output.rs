@@ -103,7 +103,7 @@ impl ContentItem {
     }
 
     /// The block as text, for where only text will do. Base64 is left out, since it is of no use to a model.
-    pub(crate) fn as_text(&self) -> String {
+    pub fn as_text(&self) -> String {
         match self {
             Self::Text { text } => text.clone(),
             Self::Image { mime_type, .. } => format!("[an image of type {mime_type}, which cannot be shown here]"),

@@ -9,8 +9,13 @@ use crate::builtins::{self, BuiltIn, Offer, PATCH_GRAMMAR};
 use crate::search::{self, SearchIndex};
 use crate::{
     Dialect, FunctionCallError, OutputBody, PatchForm, PlannedTool, Reply, SearchMode, SpecForm, ToolCall,
-    ToolHandlerKind, ToolOutput, ToolPayload, ToolSettings, args, code_mode,
+    ToolHandlerKind, ToolOutput, ToolPayload, ToolSettings, args, code_mode, is_valid_tool_name,
 };
+
+/// The most tools that Chat Completions takes.
+const CHAT_TOOLS: usize = 128;
+/// How many are listed when there are more, which leaves room for those that a search finds.
+const CHAT_TOOLS_WHEN_CUT: usize = 112;
 
 /// The tools of a session that are not built in.
 #[derive(Debug, Clone, Default)]
@@ -32,7 +37,11 @@ pub struct Connector {
 pub struct ToolRegistryPlan {
     settings: ToolSettings,
     advertised: Vec<Arc<PlannedTool>>,
+    /// What Chat Completions gets instead, if the list is too long for it.
+    advertised_in_chat: Option<Vec<Arc<PlannedTool>>>,
     deferred: Vec<Arc<PlannedTool>>,
+    /// The deferred tools and those that Chat Completions has no room for, by name.
+    searchable: Vec<Arc<PlannedTool>>,
     by_name: HashMap<String, Arc<PlannedTool>>,
     index: OnceLock<SearchIndex>,
 }
@@ -63,8 +72,8 @@ fn build(settings: &ToolSettings, external: &ExternalTools) -> ToolRegistryPlan 
 
     let is_offered = |entry: &BuiltIn| match entry.offer {
         Offer::Never => false,
-        // The backend's own `web_search` replaces the provider's.
-        _ if !entry.is_callable() && external_tools.iter().any(|tool| tool.name == entry.tool.name) => false,
+        // The backend's own `web_search` replaces the provider's, and its own `read` replaces ours.
+        _ if external_tools.iter().any(|tool| tool.name == entry.tool.name) => false,
         _ if entry.is_enabled_by(&settings.enable) => true,
         Offer::Always => true,
         Offer::OnRequest => false,
@@ -72,14 +81,34 @@ fn build(settings: &ToolSettings, external: &ExternalTools) -> ToolRegistryPlan 
         Offer::WithDeferredTools => !deferred.is_empty() || settings.tool_search == SearchMode::Client,
         Offer::WithConnectors => !external.connectors.is_empty(),
     };
-    let enabled = || builtins::all().iter().filter(|entry| !entry.is_disabled_by(&settings.disable));
+    let enabled = || builtins::all().iter().filter(|entry| !entry.is_disabled_by(settings));
     let offered: Vec<_> =
         enabled().filter(|entry| is_offered(entry)).map(|entry| entry.tool.clone()).chain(listed).collect();
-    let advertised = offered.iter().map(|tool| for_session(tool, settings, external, &offered, &deferred)).collect();
+    let advertised: Vec<_> =
+        offered.iter().map(|tool| for_session(tool, settings, external, &offered, &deferred)).collect();
+
+    let (mut searchable, mut advertised_in_chat) = (deferred.clone(), None);
+    if advertised.len() > CHAT_TOOLS {
+        let mut kept: Vec<_> = advertised.iter().filter(|it| it.kind != ToolHandlerKind::ToolSearch).cloned().collect();
+        kept.sort_by_key(|tool| !(tool.kind.is_built_in() || settings.enable.contains(&tool.name)));
+        searchable.extend(kept.drain(CHAT_TOOLS_WHEN_CUT - 1..));
+        searchable.sort_by(|a, b| a.name.cmp(&b.name));
+        let search = enabled().find(|entry| entry.tool.kind == ToolHandlerKind::ToolSearch);
+        kept.extend(search.map(|entry| for_session(&entry.tool, settings, external, &offered, &searchable)));
+        advertised_in_chat = Some(kept);
+    }
 
     let callable = enabled().filter(|entry| entry.is_callable()).map(|entry| entry.tool.clone()).chain(external_tools);
     let by_name = callable.map(|tool| (tool.name.clone(), tool)).collect();
-    ToolRegistryPlan { settings: settings.clone(), advertised, deferred, by_name, index: OnceLock::new() }
+    ToolRegistryPlan {
+        settings: settings.clone(),
+        advertised,
+        advertised_in_chat,
+        deferred,
+        searchable,
+        by_name,
+        index: OnceLock::new(),
+    }
 }
 
 /// Adapts a tool's spec to the session. Only a few specs depend on it, and the others are shared as they are.
@@ -116,15 +145,32 @@ impl ToolRegistryPlan {
 
     /// The specs to hand to the model, in a stable order.
     pub fn export(&self, dialect: Dialect) -> Vec<Value> {
+        self.export_with(dialect, &[])
+    }
+
+    /// The same, with those of `more` that can be called but would not be listed.
+    pub fn export_with(&self, dialect: Dialect, more: &[&str]) -> Vec<Value> {
+        let mut tools: Vec<_> = match (dialect, &self.advertised_in_chat) {
+            // An MCP client calls only what it was shown, and does its own deferring.
+            (Dialect::Mcp, _) => self.discoverable().filter(|tool| tool.kind != ToolHandlerKind::ToolSearch).collect(),
+            (Dialect::Chat, Some(fewer)) => fewer.iter().collect(),
+            _ => self.advertised.iter().collect(),
+        };
+        for tool in more.iter().filter_map(|name| self.by_name.get(*name)) {
+            let has_room = dialect != Dialect::Chat || tools.len() < CHAT_TOOLS;
+            if has_room && is_valid_tool_name(&tool.name) && tools.iter().all(|listed| listed.name != tool.name) {
+                tools.push(tool);
+            }
+        }
         // The Responses API's own shell and patch tools take the place, and the names, of ours.
         let is_replaced = |tool: &PlannedTool| {
             let replaces = |form| matches!(form, SpecForm::Responses { tool_type } if tool_type == tool.name);
             dialect == Dialect::Responses
                 && tool.kind.is_built_in()
                 && !replaces(tool.spec.form)
-                && self.advertised.iter().any(|other| replaces(other.spec.form))
+                && tools.iter().any(|other| replaces(other.spec.form))
         };
-        self.advertised.iter().filter(|tool| !is_replaced(tool)).filter_map(|tool| tool.spec.export(dialect)).collect()
+        tools.iter().filter(|tool| !is_replaced(tool)).filter_map(|tool| tool.export(dialect)).collect()
     }
 
     /// The tools that the model is told of, or can find.
@@ -157,6 +203,7 @@ impl ToolRegistryPlan {
         if tool.kind.is_built_in() {
             args::tidy(&mut arguments);
         }
+        tool.spec.parameters.restore_names(&mut arguments);
         tool.spec.parameters.validate(&arguments).map_err(FunctionCallError::bad_arguments)?;
         args::check(tool.kind, &arguments).map_err(|error| FunctionCallError::RespondToModel(error.to_owned()))?;
         Ok(BoundCall { tool: tool.clone(), arguments })
@@ -165,18 +212,17 @@ impl ToolRegistryPlan {
     fn unsupported(&self, call: &ToolCall) -> FunctionCallError {
         let what = if call.reply == Reply::Custom { "custom tool call" } else { "call" };
         let namespace = call.namespace.as_ref().map(|namespace| format!("{namespace}:")).unwrap_or_default();
-        let is_disabled =
-            builtins::all().iter().any(|e| e.tool.name == call.name && e.is_disabled_by(&self.settings.disable));
+        let is_disabled = builtins::all().iter().any(|e| e.tool.name == call.name && e.is_disabled_by(&self.settings));
         let why = if is_disabled { " (this tool is disabled in this session)" } else { "" };
         FunctionCallError::RespondToModel(format!("unsupported {what}: {namespace}{}{why}", call.name))
     }
 
     /// The deferred tools that best match `query`, best first.
     pub fn search(&self, query: &str, limit: usize) -> Vec<Arc<PlannedTool>> {
-        let index = self.index.get_or_init(|| SearchIndex::new(&self.deferred));
-        let named = self.deferred.binary_search_by(|tool| tool.name.as_str().cmp(query.trim())).ok();
+        let index = self.index.get_or_init(|| SearchIndex::new(&self.searchable));
+        let named = self.searchable.binary_search_by(|tool| tool.name.as_str().cmp(query.trim())).ok();
         let ranked = index.rank(query).into_iter().filter(|position| Some(*position) != named);
-        named.into_iter().chain(ranked).take(limit).map(|position| self.deferred[position].clone()).collect()
+        named.into_iter().chain(ranked).take(limit).map(|position| self.searchable[position].clone()).collect()
     }
 
     /// The answer to `tool_search`. `result.tools` holds the specs that the backend adds to its next request.

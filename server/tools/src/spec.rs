@@ -79,7 +79,7 @@ impl ToolSpec {
             }
             (_, Dialect::Anthropic) => json!({"name": name, "description": description, "input_schema": parameters}),
             (_, Dialect::Mcp) => {
-                json!({"name": name, "description": description, "inputSchema": self.parameters.declared()})
+                json!({"name": name, "description": description, "inputSchema": parameters})
             }
         })
     }

@@ -1,8 +1,12 @@
 //! One entry of a registry plan: a spec, and which handler answers it.
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::{JsonSchema, ToolHandlerKind, ToolSpec, is_built_in, is_valid_tool_name, mcp_namespace, mcp_tool_name};
+use crate::{
+    Dialect, JsonSchema, ToolHandlerKind, ToolSpec, builtins::is_reserved, is_valid_tool_name, mcp_namespace,
+    mcp_tool_name,
+};
 
 /// A tool that a session can call.
 #[derive(Debug, Clone)]
@@ -51,12 +55,22 @@ impl PlannedTool {
         if name.is_empty() || !is_valid_tool_name(&full) {
             return Err(format!("the tool name `{full}` must be 1 to 64 letters, digits, `_` or `-`"));
         }
-        if is_built_in(&full) || full == MCP_WAIT_TOOL || full.starts_with("mcp__") {
+        if is_reserved(&full) || full == MCP_WAIT_TOOL || full.starts_with("mcp__") {
             return Err(format!("the tool name `{full}` is reserved for a built-in or MCP tool"));
         }
         parameters.check().map_err(|error| format!("the input schema of `{full}` is not valid: {error}"))?;
         let spec = ToolSpec::function(full, description, parameters);
         Ok(Self { namespace: namespace.map(str::to_owned), deferred, ..Self::new(ToolHandlerKind::Dynamic, spec) })
+    }
+
+    /// The tool's declaration in a dialect, or `None` if the dialect has no way to declare it.
+    pub fn export(&self, dialect: Dialect) -> Option<Value> {
+        let mut spec = self.spec.export(dialect)?;
+        let only_reads = self.kind.only_reads() || self.origin.as_ref().is_some_and(|origin| origin.read_only);
+        if dialect == Dialect::Mcp && only_reads {
+            spec["annotations"] = json!({"readOnlyHint": true});
+        }
+        Some(spec)
     }
 
     /// The name within its namespace.

@@ -698,6 +698,32 @@ class PathAccess(TypedDict):
     """Relative to the workspace, unless absolute."""
 
 
+class PathEntry(TypedDict):
+    """A file or, if it is a symlink, its target."""
+    is_symlink: bool
+    kind: str
+    """`file`, `folder` or `other`."""
+    modified_ms: int
+    """Milliseconds since 1970."""
+    path: str
+    size: int
+
+
+class PathInfo(TypedDict):
+    is_symlink: bool
+    kind: str
+    """`file`, `folder` or `other`."""
+    modified_ms: int
+    """Milliseconds since 1970."""
+    path: str
+    size: int
+    entries: list[PathEntry]
+    real_path: str
+    """The path with every symlink resolved."""
+    truncated: bool
+    """There are more than the 20,000 entries that are given."""
+
+
 class PermissionsAction(TypedDict):
     justification: NotRequired[str | None]
     rights: Rights
@@ -1109,6 +1135,13 @@ class TeamRule(TypedDict):
     id: RuleId
     team: NotRequired[TeamName | None]
     """Null for a rule that binds every team."""
+
+
+class TerminalState(TypedDict):
+    """A process that `exec_command` left running."""
+    ended: bool
+    unread_bytes: int
+    """How much it has printed that the next `write_stdin` will return."""
 
 
 class TokenRequest(TypedDict):

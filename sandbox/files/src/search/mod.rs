@@ -1,6 +1,9 @@
-//! Fuzzy search over the paths that ignore files leave in.
+//! Searches of the files that ignore files leave in: here by a fuzzy match of their paths.
 
+mod glob;
+mod grep;
 mod index;
+mod walk;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -13,7 +16,10 @@ use nucleo_matcher::{Config, Matcher, Utf32Str};
 use serde::{Deserialize, Serialize};
 
 use crate::{Job, JobError};
+pub use glob::Glob;
+pub use grep::{Grep, GrepMode};
 use index::Index;
+pub use walk::Listing;
 
 const MAX_RESULTS: usize = 1000;
 const MAX_QUERY_BYTES: usize = 1024;

@@ -1,7 +1,7 @@
 //! The jobs that only read.
 
 use image::{DynamicImage, GenericImageView, Rgba, RgbaImage};
-use tollgate_files::{Inspect, ListDir, Protected, SearchFiles, ViewImage, ViewText};
+use tollgate_files::{Inspect, ListDir, Protected, SearchFiles, ViewImage, ViewStyle, ViewText};
 
 use crate::{Site, run};
 
@@ -19,7 +19,13 @@ fn a_listing_is_ordered_marked_and_paged() {
 fn a_view_numbers_lines_within_its_range_and_its_budget() {
     let site = Site::new(r"printf '\357\273\277a\r\nb\r\nc' > f; seq 1000 > long; printf 'x\0\0' > bin; : > empty");
     let view = |path: &str, range| {
-        let text = run(ViewText { cwd: site.workspace.clone(), path: path.into(), range, max_bytes: 200 });
+        let text = run(ViewText {
+            cwd: site.workspace.clone(),
+            path: path.into(),
+            range,
+            max_bytes: 200,
+            style: ViewStyle::Editor,
+        });
         text.map(|text| text.split_once('\n').unwrap().1.to_owned()).map_err(|error| error.message)
     };
     assert_eq!(view("f", None).unwrap(), "     1\ta\n     2\tb\n     3\tc\n");

@@ -1,6 +1,8 @@
-//! The unified diff that a reviewer sees, drawn from the splices with no search for differences.
+//! The unified diff that a reviewer sees.
 
 use std::fmt::Write;
+
+use imara_diff::{Algorithm, Diff, InternedInput};
 
 use super::text::{Splice, Text};
 
@@ -26,6 +28,19 @@ pub(crate) fn write_hunks(out: &mut String, text: &Text, splices: &[Splice]) {
         }
         write_lines(out, ' ', text.raw(next..end));
     }
+}
+
+/// The hunks that turn `old` into `new`.
+pub(crate) fn write_differences(out: &mut String, old: &[u8], new: &[u8]) {
+    let (Some(before), Some(after)) = (Text::verbatim(old), Text::verbatim(new)) else {
+        return write_whole(out, old, new);
+    };
+    let input = InternedInput::new(old, new);
+    let mut diff = Diff::compute(Algorithm::Myers, &input);
+    diff.postprocess_lines(&input);
+    let lines = |range: std::ops::Range<u32>| range.start as usize..range.end as usize;
+    let splices = diff.hunks().map(|hunk| Splice { old: lines(hunk.before), new: after.raw(lines(hunk.after)).into() });
+    write_hunks(out, &before, &splices.collect::<Vec<_>>());
 }
 
 /// One hunk that replaces all of `old` with `new`.

@@ -16,10 +16,12 @@ pub(crate) struct Splice {
 }
 
 pub(crate) struct Text<'a> {
-    bom: &'a [u8],
+    pub bom: &'a [u8],
     pub body: &'a [u8],
     /// Where each line starts, and then the body's length.
     starts: Vec<usize>,
+    /// Whether a carriage return with no line feed after it ends a line.
+    lone_returns_end_lines: bool,
 }
 
 /// The name of the encoding, if it is one in which ASCII text does not look like ASCII.
@@ -40,15 +42,22 @@ impl<'a> Text<'a> {
             )));
         }
         let (bom, body) = bytes.split_at(if bytes.starts_with(BOM) { BOM.len() } else { 0 });
-        let mut starts = vec![0];
-        starts.extend(memchr::memchr_iter(b'\n', body).map(|at| at + 1).take(MAX_LINES + 1));
-        if starts.len() > MAX_LINES + 1 {
-            return Err(PatchError::Refused(format!("{path} has over {MAX_LINES} lines; edit it with a command")));
-        }
-        if starts.last() != Some(&body.len()) {
-            starts.push(body.len());
-        }
-        Ok(Self { bom, body, starts })
+        let text = Self::verbatim(body).map(|text| Self { bom, ..text });
+        text.ok_or_else(|| PatchError::Refused(format!("{path} has over {MAX_LINES} lines; edit it with a command")))
+    }
+
+    /// The bytes as lines, with no regard to their encoding. `None` if there are too many.
+    pub fn verbatim(body: &'a [u8]) -> Option<Self> {
+        let starts = line_starts(body, memchr::memchr_iter(b'\n', body))?;
+        Some(Self { bom: &[], body, starts, lone_returns_end_lines: false })
+    }
+
+    /// The same text with a line ending at each lone carriage return, if it has any.
+    pub fn split_at_lone_returns(&self) -> Option<Self> {
+        let is_last_of_ending = |at: &usize| !self.body[*at..].starts_with(b"\r\n");
+        memchr::memchr_iter(b'\r', self.body).find(is_last_of_ending)?;
+        let starts = line_starts(self.body, memchr::memchr2_iter(b'\n', b'\r', self.body).filter(is_last_of_ending))?;
+        Some(Self { bom: self.bom, body: self.body, starts, lone_returns_end_lines: true })
     }
 
     pub fn len(&self) -> usize {
@@ -60,7 +69,7 @@ impl<'a> Text<'a> {
     }
 
     pub fn lacks_final_newline(&self) -> bool {
-        self.body.last().is_some_and(|byte| *byte != b'\n')
+        !self.body.is_empty() && self.without_ending(self.body).len() == self.body.len()
     }
 
     pub fn start(&self, line: usize) -> usize {
@@ -79,7 +88,7 @@ impl<'a> Text<'a> {
 
     /// One line, without its ending.
     pub fn line(&self, index: usize) -> &'a [u8] {
-        without_ending(self.raw(index..index + 1))
+        self.without_ending(self.raw(index..index + 1))
     }
 
     /// The ending for a new line that replaces or adjoins line `index`.
@@ -87,6 +96,7 @@ impl<'a> Text<'a> {
         let terminated = self.len() - usize::from(self.lacks_final_newline());
         match terminated.checked_sub(1).map(|last| index.min(last)) {
             Some(index) if self.raw(index..index + 1).ends_with(b"\r\n") => b"\r\n",
+            Some(index) if self.raw(index..index + 1).ends_with(b"\r") => b"\r",
             _ => b"\n",
         }
     }
@@ -102,7 +112,7 @@ impl<'a> Text<'a> {
             last.new = [self.line(last.old.start), self.ending_near(last.old.start), &last.new].concat();
         }
         if !terminated {
-            last.new.truncate(without_ending(&last.new).len());
+            last.new.truncate(self.without_ending(&last.new).len());
         }
     }
 
@@ -117,11 +127,25 @@ impl<'a> Text<'a> {
         pieces.push(self.raw(next..self.len()));
         pieces.concat()
     }
+
+    fn without_ending<'l>(&self, line: &'l [u8]) -> &'l [u8] {
+        match line {
+            [rest @ .., b'\r', b'\n'] | [rest @ .., b'\n'] => rest,
+            [rest @ .., b'\r'] if self.lone_returns_end_lines => rest,
+            _ => line,
+        }
+    }
 }
 
-fn without_ending(line: &[u8]) -> &[u8] {
-    match line {
-        [rest @ .., b'\r', b'\n'] | [rest @ .., b'\n'] => rest,
-        _ => line,
+/// Where each line starts, and then the body's length, given the last byte of each line ending.
+fn line_starts(body: &[u8], endings: impl Iterator<Item = usize>) -> Option<Vec<usize>> {
+    let mut starts = vec![0];
+    starts.extend(endings.map(|at| at + 1).take(MAX_LINES + 1));
+    if starts.len() > MAX_LINES + 1 {
+        return None;
     }
+    if starts.last() != Some(&body.len()) {
+        starts.push(body.len());
+    }
+    Some(starts)
 }

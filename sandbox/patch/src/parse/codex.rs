@@ -11,6 +11,8 @@ const ADD: &str = "*** Add File:";
 const DELETE: &str = "*** Delete File:";
 const UPDATE: &str = "*** Update File:";
 const MOVE: &str = "*** Move to:";
+/// Codex names the machine that a patch is for. A session has only one.
+const ENVIRONMENT: &str = "*** Environment ID:";
 const END_OF_FILE: &str = "*** End of File";
 
 pub(super) fn parse(text: &str) -> Result<Vec<Section<'_>>, PatchError> {
@@ -22,6 +24,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Section<'_>>, PatchError> {
         return Err(PatchError::Invalid(format!("The last line of the patch must be '{END}'")));
     }
     let mut parser = Parser { lines: &lines[..lines.len() - 1], next: 1 };
+    parser.skip_blank();
+    parser.take(|line| line.trim_start().strip_prefix(ENVIRONMENT));
     let mut sections = Vec::new();
     while let Some(header) = parser.skip_blank() {
         sections.push(parser.section(header.trim())?);
@@ -123,7 +127,7 @@ impl<'a> Parser<'a, '_> {
             let why = format!("Update file hunk for path '{}' is empty", excerpt(path));
             return Err(PatchError::InvalidHunk { line: header_line, why });
         }
-        Ok(Change::Update { move_to, hunks, executable: None })
+        Ok(Change::Update { otherwise: None, move_to, hunks, executable: None })
     }
 
     fn hunk(&mut self) -> Result<Hunk<'a>, PatchError> {

@@ -30,6 +30,8 @@ pub(crate) enum Change<'a> {
         hunks: Vec<Hunk<'a>>,
     },
     Update {
+        /// The file to change if the section's own is missing: the other one of `diff -u A B`.
+        otherwise: Option<Cow<'a, str>>,
         move_to: Option<Cow<'a, str>>,
         hunks: Vec<Hunk<'a>>,
         executable: Option<bool>,
@@ -69,8 +71,11 @@ impl Patch<'_> {
     /// Every path that it names, as written.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.sections.iter().flat_map(|section| {
-            let moved = if let Change::Update { move_to, .. } = &section.change { move_to.as_deref() } else { None };
-            [&*section.path].into_iter().chain(moved)
+            let other = match &section.change {
+                Change::Update { move_to, otherwise, .. } => move_to.as_deref().or(otherwise.as_deref()),
+                Change::Add { .. } | Change::Delete { .. } => None,
+            };
+            [&*section.path].into_iter().chain(other)
         })
     }
 

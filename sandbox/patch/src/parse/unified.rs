@@ -111,12 +111,19 @@ impl<'a> Parser<'a> {
             header.names = Some((side(old, " -0,0 "), side(new, " +0,0 ")));
             self.next += 2;
         }
+        let mut otherwise = None;
         let (old, new) = match (header.rename_from, header.rename_to, header.names) {
             (Some(old), Some(new), _) => (old, new),
             (_, _, Some((old, new))) => {
                 let (old, new) = without_prefixes(old, new, prefixes.unwrap_or(["a/", "b/"]));
-                // With no rename declared, two names are two versions of one file, as in `diff -u f.orig f`.
-                if old == NO_FILE || new == NO_FILE { (old, new) } else { (new.clone(), new) }
+                if old == NO_FILE || new == NO_FILE || old == new {
+                    (old, new)
+                } else {
+                    // With no rename declared, these are two versions of one file: `f.orig f`, or `f f.new`.
+                    let (file, copy) = if new.starts_with(&*old) { (old, new) } else { (new, old) };
+                    otherwise = Some(copy);
+                    (file.clone(), file)
+                }
             }
             _ => return Err(self.error("Expected the file's names, on a '--- ' and a '+++ ' line")),
         };
@@ -138,7 +145,7 @@ impl<'a> Parser<'a> {
         if hunks.is_empty() && move_to.is_none() && header.executable.is_none() {
             return Err(self.error(format!("Update file hunk for path '{}' is empty", excerpt(&old))));
         }
-        Ok(Section { path: old, change: Change::Update { move_to, hunks, executable: header.executable } })
+        Ok(Section { path: old, change: Change::Update { otherwise, move_to, hunks, executable: header.executable } })
     }
 
     fn git_header(&mut self) -> Result<Header<'a>, PatchError> {

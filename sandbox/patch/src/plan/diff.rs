@@ -55,6 +55,13 @@ impl Diff {
         }
     }
 
+    /// A file whose content is replaced, shown as the lines that differ.
+    pub fn overwritten(&mut self, path: &Path, old: &[u8], new: &[u8]) {
+        self.open(path, path);
+        self.sides(Some(path), Some(path));
+        preview::write_differences(&mut self.text, old, new);
+    }
+
     pub fn renamed(&mut self, from: &Path, to: &Path) {
         self.open(from, to);
         let (from, to) = (self.name("", from), self.name("", to));

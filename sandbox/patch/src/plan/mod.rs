@@ -46,7 +46,9 @@ impl Plan {
                     self.add(path, content, mode)?;
                     (0, path.to_owned())
                 }
-                Change::Update { move_to, hunks, executable } => {
+                Change::Update { otherwise, move_to, hunks, executable } => {
+                    let path =
+                        otherwise.as_deref().filter(|other| !self.exists(path) && self.exists(other)).unwrap_or(path);
                     self.update(path, &hunks, executable, move_to.as_deref())?;
                     (1, move_to.as_deref().unwrap_or(path).to_owned())
                 }
@@ -65,7 +67,10 @@ impl Plan {
         let failed = failed("Failed to write file", path);
         let target = self.target(path).map_err(&failed)?;
         let old = self.old(&target).map_err(failed)?;
-        self.diff.whole(&target, &old, Some(content.as_bytes()), 0o100644);
+        match &old {
+            Old::Shown(bytes) => self.diff.overwritten(&target, bytes, content.as_bytes()),
+            Old::Nothing | Old::Unshown { .. } => self.diff.whole(&target, &old, Some(content.as_bytes()), 0o100644),
+        }
         self.tree.set(&target, Some(Node::File { bytes: content.into(), mode: None }));
         Ok(())
     }
@@ -73,6 +78,15 @@ impl Plan {
     /// Replaces the only occurrence of `old`.
     pub fn replace(&mut self, path: &str, old: &str, new: &str) -> Result<(), PatchError> {
         self.edit(path, |text| editor::replace(text, old, new, path))
+    }
+
+    /// Replaces every occurrence of `old`, and says how many there were.
+    pub fn replace_all(&mut self, path: &str, old: &str, new: &str) -> Result<usize, PatchError> {
+        let (target, bytes, mode) = self.open(path)?;
+        let (changed, count) = editor::replace_all(&Text::new(&bytes, path)?, old, new, path)?;
+        self.diff.overwritten(&target, &bytes, &changed);
+        self.tree.set(&target, Some(Node::File { bytes: changed, mode }));
+        Ok(count)
     }
 
     /// Inserts lines after line `after`, which is 0 for the top.
@@ -128,6 +142,10 @@ impl Plan {
     fn target(&self, path: &str) -> io::Result<PathBuf> {
         let entry = self.entry(path)?;
         if !self.tree.is_changed(&entry) && entry.is_symlink() { resolve(&self.cwd, &entry) } else { Ok(entry) }
+    }
+
+    fn exists(&self, path: &str) -> bool {
+        self.entry(path).and_then(|entry| self.tree.kind(&entry)).is_ok_and(|kind| kind != Kind::Missing)
     }
 
     fn vacant(&self, path: &str, advice: &str) -> Result<PathBuf, PatchError> {
@@ -190,7 +208,7 @@ impl Plan {
     ) -> Result<(), PatchError> {
         let failed = failed("Failed to read file to update", path);
         if !hunks.is_empty() {
-            self.edit(path, |text| hunks::apply(text, hunks, path))?;
+            self.apply_hunks(path, hunks)?;
         }
         if let Some(executable) = executable {
             let target = self.target(path).map_err(&failed)?;
@@ -213,16 +231,46 @@ impl Plan {
         Ok(())
     }
 
+    /// A lone carriage return ends a line for Codex, and is part of one for `diff`. A file that has one is tried both
+    /// ways, first as the patch's own format would have it.
+    fn apply_hunks(&mut self, path: &str, hunks: &[Hunk]) -> Result<(), PatchError> {
+        let (target, bytes, mode) = self.open(path)?;
+        let text = Text::new(&bytes, path)?;
+        let edited = hunks::apply(&text, hunks, path);
+        let is_numbered = hunks.iter().any(|hunk| hunk.offset.is_some());
+        if !(is_numbered && edited.is_ok())
+            && let Some(split) = text.split_at_lone_returns()
+            && let Ok(Edited { splices, note }) = hunks::apply(&split, hunks, path)
+        {
+            let changed = split.spliced(&splices);
+            self.diff.overwritten(&target, &bytes, &changed);
+            self.notes.extend(note);
+            self.tree.set(&target, Some(Node::File { bytes: changed, mode }));
+            return Ok(());
+        }
+        self.splice(&target, &text, edited?, mode);
+        Ok(())
+    }
+
     fn edit(&mut self, path: &str, edit: impl FnOnce(&Text) -> Result<Edited, PatchError>) -> Result<(), PatchError> {
+        let (target, bytes, mode) = self.open(path)?;
+        let text = Text::new(&bytes, path)?;
+        self.splice(&target, &text, edit(&text)?, mode);
+        Ok(())
+    }
+
+    fn splice(&mut self, target: &Path, text: &Text, Edited { splices, note }: Edited, mode: Option<u32>) {
+        self.diff.edited(target, text, &splices);
+        self.notes.extend(note);
+        self.tree.set(target, Some(Node::File { bytes: text.spliced(&splices), mode }));
+    }
+
+    /// The file that an edit of `path` changes, with its bytes and its mode.
+    fn open(&mut self, path: &str) -> Result<(PathBuf, Vec<u8>, Option<u32>), PatchError> {
         let failed = failed("Failed to read file to update", path);
         let target = self.target(path).map_err(&failed)?;
         let (bytes, mode) = self.read_file(&target).map_err(failed)?;
-        let text = Text::new(&bytes, path)?;
-        let Edited { splices, note } = edit(&text)?;
-        self.diff.edited(&target, &text, &splices);
-        self.notes.extend(note);
-        self.tree.set(&target, Some(Node::File { bytes: text.spliced(&splices), mode }));
-        Ok(())
+        Ok((target, bytes, mode))
     }
 
     fn read_file(&mut self, target: &Path) -> io::Result<(Vec<u8>, Option<u32>)> {

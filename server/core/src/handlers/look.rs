@@ -1,19 +1,24 @@
-//! The tools that only look at files: `list_dir`, `view_image` and `file_search`.
+//! The tools that only look at files: `list_dir`, `view_image`, `file_search`, `glob` and `grep`.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use tollgate_files::{self as files, Job};
+use tollgate_files::{self as files, Job, ViewStyle};
 use tollgate_model::{Action, Confinement, Footprint, Result};
 use tollgate_sandbox::normalize;
 use tollgate_tools::{FunctionCallError, ToolOutput, args};
 
-use super::{Activity, BuiltInHandler, Cleared, HandlerError, ToolInvocation};
+use super::{Activity, BuiltInHandler, Cleared, HandlerError, ToolInvocation, search};
 use crate::worker::jobs;
+
+/// The bytes shown for each token of the budget. It is under 4, so a long text ends at a line and keeps its middle.
+const BYTES_PER_TOKEN: f64 = 3.9;
 
 pub enum Look {
     ListDir,
     ViewImage,
     FileSearch,
+    Glob,
+    Grep,
 }
 
 /// Runs `job` in the session's normal view.
@@ -35,6 +40,8 @@ impl BuiltInHandler for Look {
             Self::ListDir => list_dir(invocation).await,
             Self::ViewImage => view_image(invocation).await,
             Self::FileSearch => file_search(invocation).await,
+            Self::Glob => search::glob(invocation).await,
+            Self::Grep => search::grep(invocation).await,
         }
     }
 }
@@ -47,10 +54,33 @@ async fn list_dir(invocation: &ToolInvocation) -> Result<ToolOutput, HandlerErro
 
 async fn view_image(invocation: &ToolInvocation) -> Result<ToolOutput, HandlerError> {
     let args::ViewImage { path, detail } = invocation.args()?;
+    image(invocation, path, detail.as_deref() == Some("original")).await
+}
+
+pub(super) async fn image(
+    invocation: &ToolInvocation,
+    path: String,
+    original: bool,
+) -> Result<ToolOutput, HandlerError> {
     let cwd = invocation.session.paths().workspace.clone();
-    let image =
-        look(invocation, files::ViewImage { cwd, path, original: detail.as_deref() == Some("original") }).await?;
+    let image = look(invocation, files::ViewImage { cwd, path, original }).await?;
     Ok(ToolOutput::image(image.media_type, BASE64_STANDARD.encode(image.bytes)))
+}
+
+pub(super) async fn text(
+    invocation: &ToolInvocation,
+    path: String,
+    range: Option<(i64, i64)>,
+    style: ViewStyle,
+) -> Result<ToolOutput, HandlerError> {
+    let (cwd, max_bytes) = (invocation.session.paths().workspace.clone(), text_budget(invocation));
+    Ok(ToolOutput::text(look(invocation, files::ViewText { cwd, path, range, max_bytes, style }).await?))
+}
+
+/// How many bytes of lines a tool may give without their being cut.
+pub(super) fn text_budget(invocation: &ToolInvocation) -> usize {
+    let budget = (invocation.plan.settings().max_output_tokens as f64 * BYTES_PER_TOKEN) as usize;
+    budget.min(invocation.session.config().limits.result_bytes)
 }
 
 async fn file_search(invocation: &ToolInvocation) -> Result<ToolOutput, HandlerError> {

@@ -38,13 +38,22 @@ pub(super) async fn resolve(
     edit: Edit,
     cwd: PathBuf,
 ) -> Result<Action, FunctionCallError> {
-    let session = &invocation.session;
-    let policy = session.policy().await?;
+    let policy = invocation.session.policy().await?;
     if let Some(paths) = plainly_inside(invocation, &policy.file_system, &edit, &cwd) {
         let diff = if let Edit::Patch(text) = &edit { text.clone() } else { String::new() };
         let (digest, rights) = Default::default();
         return Ok(Action::Patch(PatchAction { edit: Some(edit), cwd, paths, diff, digest, rights }));
     }
+    resolve_with_plan(invocation, edit, cwd).await
+}
+
+pub(super) async fn resolve_with_plan(
+    invocation: &ToolInvocation,
+    edit: Edit,
+    cwd: PathBuf,
+) -> Result<Action, FunctionCallError> {
+    let session = &invocation.session;
+    let policy = session.policy().await?;
     let preview = plan(session, &policy.file_system, &edit, &cwd).await?.map_err(|error| refusal(&edit, &error))?;
     let rights = lacking(&policy.file_system, &preview);
     let Preview { paths, diff, digest, .. } = preview;

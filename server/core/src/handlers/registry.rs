@@ -1,6 +1,6 @@
 //! Binds each kind of the registry plan to its handler.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -19,6 +19,7 @@ use super::{
     bash::Bash,
     context::ToolState,
     extensions::{self, Catalog},
+    file_tools,
     look::Look,
     patch::ApplyPatch,
     request_permissions::RequestPermissions,
@@ -73,10 +74,28 @@ impl ToolRegistry {
         Catalog::new(session, self.state(session)).await
     }
 
+    /// Waits for news of a process that `exec_command` left running, until `timeout` ends.
+    pub async fn watch_terminal(
+        &self,
+        session: &LiveSession,
+        id: u32,
+        linger: Duration,
+        timeout: impl Future<Output = ()>,
+    ) -> Result<terminal::TerminalState> {
+        self.state(session).terminals.watch(id, linger, timeout).await
+    }
+
+    pub async fn kill_terminal(&self, session: &LiveSession, id: u32) -> Result<()> {
+        self.state(session).terminals.kill(id).await
+    }
+
     /// The place that a posted call's tool declares for it. MCP and dynamic tools are independent.
     pub(crate) fn position(&self, session: &LiveSession, call: &ToolCall) -> Position {
-        let plan = self.state(session).built_in_plan(session);
+        let state = self.state(session);
+        let plan = state.built_in_plan(session);
+        let is_replaced = |name: &str| self.is_custom(name) || state.external.has_dynamic_tool(session, name);
         let built_in = plan.tool(&call.name, call.namespace.as_deref());
+        let built_in = built_in.filter(|tool| !(tool.kind.gives_way() && is_replaced(&tool.name)));
         let tool = built_in.or_else(|| self.custom.get(&call.name).map(|(tool, _)| tool));
         let handler = tool.map(|tool| self.handler(tool));
         let arguments = match &call.payload {
@@ -110,6 +129,11 @@ impl ToolRegistry {
             Kind::ListDir => &Look::ListDir,
             Kind::ViewImage => &Look::ViewImage,
             Kind::FileSearch => &Look::FileSearch,
+            Kind::Read => &file_tools::Read,
+            Kind::Write => &file_tools::Change::Write,
+            Kind::Edit => &file_tools::Change::Edit,
+            Kind::Glob => &Look::Glob,
+            Kind::Grep => &Look::Grep,
             Kind::ToolSearch => &extensions::ToolSearch,
             Kind::ToolSuggest => &extensions::ToolSuggest,
             Kind::ListMcpResources => &extensions::ListResources(Resources::Fixed),
@@ -153,6 +177,7 @@ impl ToolRegistry {
             (None, _) | (_, Some(Kind::ToolSearch | Kind::CodeExec)) => {
                 self.catalog(session).await?.settle().await;
             }
+            (Some(_), Some(kind)) if kind.gives_way() => {}
             (Some(_), Some(_)) => return Ok(built_in),
             (Some(call), None) => {
                 let catalog = self.catalog(session).await?;

@@ -1,14 +1,11 @@
 //! Anthropic's text editor tool. Its edits are decided and applied as patches are.
 
 use serde_json::Value;
-use tollgate_files::{Edit, ViewText};
+use tollgate_files::{Edit, ViewStyle};
 use tollgate_model::{Action, Footprint};
 use tollgate_tools::{FunctionCallError, ToolOutput, args};
 
-use super::{Activity, BuiltInHandler, Cleared, HandlerError, ToolInvocation, look::look, patch};
-
-/// The bytes shown for each token of the budget. It is under 4, so a long file ends at a line and keeps its middle.
-const BYTES_PER_TOKEN: f64 = 3.9;
+use super::{Activity, BuiltInHandler, Cleared, HandlerError, ToolInvocation, look, patch};
 
 pub struct TextEditor;
 
@@ -35,13 +32,6 @@ impl BuiltInHandler for TextEditor {
         let args::TextEditor::View { path, view_range } = invocation.args()? else {
             return patch::handle(invocation, cleared).await;
         };
-        let budget = (invocation.plan.settings().max_output_tokens as f64 * BYTES_PER_TOKEN) as usize;
-        let job = ViewText {
-            cwd: invocation.session.paths().workspace.clone(),
-            path,
-            range: view_range.map(Into::into),
-            max_bytes: budget.min(invocation.session.config().limits.result_bytes),
-        };
-        Ok(ToolOutput::text(look(invocation, job).await?))
+        look::text(invocation, path, view_range.map(Into::into), ViewStyle::Editor).await
     }
 }

@@ -1,12 +1,13 @@
 //! One live connection to an MCP server, over stdio or Streamable HTTP.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream;
 use parking_lot::Mutex;
+use regex::bytes::Regex;
 use rmcp::model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion, SubscriptionFilter};
 use rmcp::service::{
     ClientInitializeError, ClientLifecycleMode, ClientServiceExt, NotificationContext, RunningService,
@@ -14,7 +15,7 @@ use rmcp::service::{
 use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
 use rmcp::transport::{DynamicTransportError, IntoTransport, StreamableHttpClientTransport};
 use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
-use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -26,6 +27,7 @@ use url::Url;
 use super::McpServer;
 use crate::worker::ServerProcess;
 
+const MAX_REDIRECTS: usize = 5;
 const LOG_BYTES: usize = 16 * 1024;
 /// The longest message that is read whole. A longer one is passed on in pieces.
 const MAX_MESSAGE_BYTES: u64 = 64 << 20;
@@ -141,8 +143,16 @@ pub(super) async fn run(server: &McpServer) -> String {
 }
 
 async fn over_http(server: &McpServer, url: &Url, lifecycle: ClientLifecycleMode) -> Result<Ending, String> {
-    // A redirect would carry the configured headers to another host.
-    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    // Any other redirect would turn the POST into a GET, or carry the configured headers to another host.
+    let origin = url.origin();
+    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::custom(move |attempt| {
+        let repeats_request = matches!(attempt.status().as_u16(), 307 | 308);
+        if repeats_request && attempt.url().origin() == origin && attempt.previous().len() <= MAX_REDIRECTS {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    }));
     let client = builder.default_headers(server.config().http_headers()?).build().map_err(|error| error.to_string())?;
     let settings = StreamableHttpClientTransportConfig::with_uri(url.as_str());
     Ok(converse(StreamableHttpClientTransport::with_client(client, settings), lifecycle, server).await)
@@ -196,17 +206,41 @@ fn messages(stdout: Stream, log: Arc<Log>) -> impl AsyncRead + Send + Unpin {
     let lines = stream::try_unfold((BufReader::new(stdout), log), async |(mut stdout, log)| {
         let mut line = Vec::new();
         (&mut stdout).take(MAX_MESSAGE_BYTES).read_until(b'\n', &mut line).await?;
-        if let Err(error) = serde_json::from_slice::<IgnoredAny>(&line)
+        if let Cow::Owned(repaired) = well_formed(&line) {
+            line = repaired;
+        }
+        if let Err(error) = serde_json::from_slice::<Value>(&line)
             && !line.trim_ascii().is_empty()
         {
             log.push(format!("[Tollgate: a line of standard output is not JSON: {error}]\n").as_bytes());
-        }
-        if let Cow::Owned(repaired) = well_formed(&line) {
-            line = repaired;
+            if let Some(message) = salvage(&line, &error) {
+                line = format!("{message}\n").into();
+            }
         }
         Ok::<_, std::io::Error>((!line.is_empty()).then(|| (Bytes::from(line), (stdout, log))))
     });
     StreamReader::new(Box::pin(lines))
+}
+
+/// What to pass on for a line that is not JSON: the message that follows stray output on it, or else an error for the
+/// request that it was meant to answer, which would otherwise wait out its time.
+fn salvage(line: &[u8], error: &serde_json::Error) -> Option<Value> {
+    static ID: LazyLock<Regex> = LazyLock::new(|| {
+        // The id comes before the result, or is the last field.
+        let pattern = r#"(?-u)\{\s*(?:"jsonrpc"\s*:\s*"2\.0"\s*,\s*)?"id"\s*:\s*(\d+)\s*,\s*"(?:result|error|jsonrpc)"|"id"\s*:\s*(\d+)\s*\}\s*$"#;
+        Regex::new(pattern).expect("a valid pattern")
+    });
+    let message = &line[line.iter().position(|byte| *byte == b'{')?..];
+    if let Ok(whole) = serde_json::from_slice::<Value>(message) {
+        return Some(whole);
+    }
+    if !String::from_utf8_lossy(message).contains("\"jsonrpc\"") {
+        return None;
+    }
+    let found = ID.captures(message)?;
+    let id: u64 = str::from_utf8(found.get(1).or(found.get(2))?.as_bytes()).ok()?.parse().ok()?;
+    let error = json!({"code": -32700, "message": format!("its answer is not JSON: {error}")});
+    Some(json!({"jsonrpc": "2.0", "id": id, "error": error}))
 }
 
 async fn converse<E, A>(

@@ -2,20 +2,55 @@
 
 use std::sync::Arc;
 
-use rmcp::model::{CallToolRequestParams, CallToolResponse, PaginatedRequestParams, ReadResourceRequestParams};
+use rmcp::model::{
+    CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ListToolsRequest, PaginatedRequestParams,
+    ReadResourceRequestParams, RequestId,
+};
+use rmcp::service::PeerRequestOptions;
 use rmcp::{Peer, RoleClient, ServiceError};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
-use tollgate_tools::ToolOutput;
+use tollgate_tools::{ContentItem, ToolOutput};
 
-use super::{McpServer, Phase, Resources, State, link::cause, listing};
-use crate::worker::LiveCall;
+use super::{McpServer, Phase, Resources, State, content_item, link::cause, listing};
+use crate::{text::shortened, worker::LiveCall};
 
 const STDERR_IN_ERRORS: usize = 1024;
+const DATA_IN_ERRORS: usize = 8 << 10;
 
 /// Whether the connection that began after `restarts_before` restarts is over.
 fn has_ended(state: &State, restarts_before: u32) -> bool {
     state.restarts != restarts_before || !matches!(state.phase, Phase::Ready(_))
+}
+
+/// Tells a server that a request is no longer wanted, if this is dropped before its answer came.
+struct Unanswered(Option<(Peer<RoleClient>, RequestId)>);
+
+impl Drop for Unanswered {
+    fn drop(&mut self) {
+        if let Some((peer, id)) = self.0.take() {
+            tokio::spawn(async move { peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await });
+        }
+    }
+}
+
+/// Calls a tool, and gives its result as JSON: the library's own type fails whole over one block that it does not know.
+async fn call_tool(peer: Peer<RoleClient>, params: CallToolRequestParams) -> Result<Value, ServiceError> {
+    let request = CallToolRequest::new(params).into();
+    let handle = peer.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
+    let mut unanswered = Unanswered(Some((peer, handle.id.clone())));
+    let result = handle.await_response().await;
+    unanswered.0 = None;
+    Ok(json!(result?))
+}
+
+/// Whether a server refused a request because it no longer knows our session. MCP prescribes a 404 for that, on which
+/// the transport starts afresh, but its own examples answer 400. A tool's own error may speak of some other session id,
+/// so a request that cannot fail otherwise settles it.
+async fn has_forgotten_session(peer: &Peer<RoleClient>, error: &ServiceError) -> bool {
+    let blames_session = |error: &ServiceError| error.to_string().to_lowercase().contains("session id");
+    let list = || ListToolsRequest::with_param(PaginatedRequestParams::default()).into();
+    blames_session(error) && listing::page(peer, list()).await.is_err_and(|error| blames_session(&error))
 }
 
 impl McpServer {
@@ -33,18 +68,23 @@ impl McpServer {
         let attribution = self.workspace.upgrade().map(|workspace| workspace.attribute(self.tag, call, &self.name));
         let arguments = arguments.as_object().cloned().unwrap_or_default();
         let params = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
-        let answer = self.request(Some(call), async move |peer| peer.call_tool_once(params).await).await;
+        let answer = self.request(Some(call), async move |peer| call_tool(peer, params).await).await;
         if let Some(attribution) = &attribution {
             attribution.origin.pass_notes_to(&call.origin);
         }
-        match answer? {
-            CallToolResponse::Complete(result) => {
-                let items = serde_json::from_value(json!(result.content)).map_err(|error| error.to_string())?;
-                let structured = result.structured_content.filter(|value| !value.is_null());
-                Ok(ToolOutput::content(items, structured, result.is_error != Some(true)))
-            }
-            _ => Err(self.error_text("wants further input or a task, which Tollgate does not offer to servers")),
+        let result = answer?;
+        if result["resultType"].as_str().is_some_and(|kind| kind != "complete") {
+            return Err(self.error_text("wants further input or a task, which Tollgate does not offer to servers"));
         }
+        let as_text = |block: &Value| ContentItem::Text { text: ContentItem::Other(block.clone()).as_text() };
+        let blocks = match &result["content"] {
+            Value::Array(blocks) => blocks.as_slice(),
+            Value::Null => &[],
+            lone => std::slice::from_ref(lone),
+        };
+        let items = blocks.iter().map(|block| content_item(block).unwrap_or_else(|| as_text(block))).collect();
+        let structured = result.get("structuredContent").filter(|value| !value.is_null()).cloned();
+        Ok(ToolOutput::content(items, structured, result["isError"] != true))
     }
 
     /// One page: the entries, and the next page's cursor.
@@ -100,12 +140,13 @@ impl McpServer {
             ended.map_or_else(|_| self.error_text("was stopped"), |state| self.why_down(&state))
         };
         let answered = async {
-            match send(peer).await {
+            let error = match send(peer.clone()).await {
                 Ok(answer) => return Ok(answer),
-                // MCP prescribes a 404 for this, on which the transport starts afresh, but its own examples answer 400.
-                Err(error)
-                    if self.config().url.is_some() && error.to_string().to_lowercase().contains("session id") =>
-                {
+                Err(error) => error,
+            };
+            let is_forgotten = self.config().url.is_some() && has_forgotten_session(&peer, &error).await;
+            match error {
+                _ if is_forgotten => {
                     let mut state = self.state.subscribe();
                     self.unreachable.notify_waiters();
                     let _ = state.wait_for(|state| has_ended(state, restarts_before)).await;
@@ -113,17 +154,17 @@ impl McpServer {
                         self.error_text("has forgotten its session, as after a restart; the next call starts anew")
                     );
                 }
-                Err(ServiceError::McpError(error)) => {
-                    return Err(self.error_text(&format!("answered with an error: {}", error.message)));
+                ServiceError::McpError(error) => {
+                    let data = error.data.map(|data| format!("\n{}", shortened(&data.to_string(), DATA_IN_ERRORS)));
+                    let data = data.unwrap_or_default();
+                    return Err(self.error_text(&format!("answered with an error: {}{data}", error.message)));
                 }
                 // Over HTTP each request fares by itself, and the others go on.
-                Err(ServiceError::TransportSend(error)) if self.config().url.is_some() => {
+                ServiceError::TransportSend(error) if self.config().url.is_some() => {
                     return Err(self.error_text(&self.without_url(format!("could not be reached: {}", cause(&error)))));
                 }
-                Err(ServiceError::TransportSend(_) | ServiceError::TransportClosed) => {
-                    self.unreachable.notify_waiters()
-                }
-                Err(error) => return Err(self.error_text(&format!("failed: {error}"))),
+                ServiceError::TransportSend(_) | ServiceError::TransportClosed => self.unreachable.notify_waiters(),
+                error => return Err(self.error_text(&format!("failed: {error}"))),
             }
             // The supervisor learns more of the cause than the transport does.
             std::future::pending().await

@@ -10,6 +10,7 @@ mod erasure;
 mod policy;
 mod ports;
 mod reload;
+mod sandbox;
 mod sessions;
 mod usage;
 mod workspace;

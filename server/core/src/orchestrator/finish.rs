@@ -7,6 +7,7 @@ use tollgate_model::{CallStatus, Question};
 use tollgate_tools::{FunctionCallError, Outcome, OutputBody, ToolOutput};
 
 use super::{
+    images,
     machine::{Ending, Event, Stop},
     runner::CallRunner,
 };
@@ -34,6 +35,7 @@ impl CallRunner {
             output.notes.extend(self.hook_notes.iter().cloned());
         }
         self.pass_on_reviewers_notes(&mut output);
+        images::fit(&self.session, self.call.request.reply, &mut output).await;
         self.journal.finish(status, &output).await?;
         Ok(Event::Stored)
     }

@@ -8,6 +8,7 @@ mod attempt;
 mod denials;
 mod finish;
 mod hooks;
+mod images;
 mod inspect;
 mod journal;
 pub mod machine;

@@ -114,6 +114,7 @@ async fn read(store: &Store, unfinished: &Unfinished) -> Result<Recovered> {
         namespace: None,
         payload: ToolPayload::Malformed { error: error.to_string() },
         reply: Reply::Function,
+        caller: None,
     });
     let phase = Phase::Finishing(Ending::Interrupted(ToolOutput::interrupted()));
     Ok(Recovered { request, phase, approvals: Vec::new() })

@@ -34,6 +34,9 @@ fn failure(error: JobError) -> Vec<u8> {
 
 pub const FILE_JOBS: &[(&str, Server)] = &[
     entry::<tollgate_files::EditFiles>(),
+    entry::<tollgate_files::FitImage>(),
+    entry::<tollgate_files::Glob>(),
+    entry::<tollgate_files::Grep>(),
     entry::<tollgate_files::Inspect>(),
     entry::<tollgate_files::ListDir>(),
     entry::<tollgate_files::Locate>(),
@@ -41,6 +44,7 @@ pub const FILE_JOBS: &[(&str, Server)] = &[
     entry::<tollgate_files::ReadFile>(),
     entry::<tollgate_files::Recover>(),
     entry::<tollgate_files::SearchFiles>(),
+    entry::<tollgate_files::Stat>(),
     entry::<tollgate_files::Unpack>(),
     entry::<tollgate_files::UnpackLayer>(),
     entry::<tollgate_files::ViewImage>(),

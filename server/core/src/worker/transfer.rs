@@ -8,7 +8,7 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 use tollgate_files::{Job, Unpack, Unpacked, WriteFile, Written};
 use tollgate_model::{Error, Principal, Result};
-use tollgate_sandbox::{Stream, ViewKind, pipe};
+use tollgate_sandbox::{Stream, View, ViewKind, pipe};
 
 use super::{LiveSession, TransferLog, jobs};
 
@@ -27,8 +27,16 @@ fn pipe_with(ours: fn((OwnedFd, OwnedFd)) -> (OwnedFd, OwnedFd)) -> Result<(Stre
 impl LiveSession {
     /// Streams what `job` writes to its pipe. If it fails before its first byte, so does this; if later, the stream.
     pub async fn download<J: Job<Output: 'static> + 'static>(self: &Arc<Self>, job: J) -> Result<Download> {
+        self.download_in(self.workspace.service_view().await?, job).await
+    }
+
+    /// Like [`Self::download`], with the sight of `view`.
+    pub async fn download_in<J>(self: &Arc<Self>, view: Arc<View>, job: J) -> Result<Download>
+    where
+        J: Job<Output: 'static> + 'static,
+    {
         let (reader, writer) = pipe_with(|ends| ends)?;
-        let (view, session) = (self.workspace.service_view().await?, self.clone());
+        let session = self.clone();
         let done = tokio::spawn(async move {
             let result = jobs::run(&view, job, vec![writer]).await;
             session.touch();

@@ -44,7 +44,7 @@ pub(super) struct InTurn {
 }
 
 impl Waiting {
-    fn deadline(&self, node: &Node, default: Duration) -> Result<Instant> {
+    pub(super) fn deadline(&self, node: &Node, default: Duration) -> Result<Instant> {
         let seconds = self.wait.unwrap_or(default.as_secs_f64());
         if seconds.is_nan() || seconds < 0.0 {
             return Err(Error::Invalid("wait must be a number of seconds, 0 or more".into()));
@@ -76,7 +76,7 @@ fn answer(call: Call) -> Answer<Call> {
 #[utoipa::path(post, path = "/v1/sessions/{id}/calls", operation_id = "submit_call",
     params(("id" = SessionId, Path), Waiting, InTurn),
     request_body(content = Object,
-        description = "A Responses API item, a Chat Completions tool call or an Anthropic `tool_use` block",
+        description = "A Responses API item, a Chat Completions tool call, an Anthropic `tool_use` block or a `tollgate.program_call`",
         example = json!({"type": "function_call", "call_id": "c1", "name": "shell", "arguments": "{\"command\":[\"ls\"]}"})),
     responses((status = 200, description = "Final", body = Call), (status = 202, description = "Not final yet", body = Call)))]
 pub(super) async fn submit(session: SessionOps, turn: Query<InTurn>, wait: Query<Waiting>, body: Body) -> Answer<Call> {

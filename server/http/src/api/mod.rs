@@ -23,6 +23,7 @@ mod reload;
 mod router;
 pub mod routing;
 mod rules;
+mod sandbox;
 mod sessions;
 mod sign_in;
 mod slow_body;

@@ -10,8 +10,8 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
     App, agents, approvals, audit, calls, drain, effects, events, extensions, files, health, mcp, openapi, people,
-    ports, problem, processes, reload, routing, rules, sessions, sign_in, slow_body, socket, strict, teams, telemetry,
-    tokens,
+    ports, problem, processes, reload, routing, rules, sandbox, sessions, sign_in, slow_body, socket, strict, teams,
+    telemetry, tokens,
 };
 
 /// Builds the server's router. `pages` are served beside the API, and do their own sign-in.
@@ -107,6 +107,9 @@ fn on_the_worker() -> OpenApiRouter<App> {
         .routes(routes!(effects::turns))
         .routes(routes!(effects::turn_diff))
         .routes(routes!(effects::undo))
+        .routes(routes!(sandbox::stat))
+        .routes(routes!(sandbox::read))
+        .routes(routes!(sandbox::watch_terminal))
         .routes(routes!(mcp::of_session))
         .routes(routes!(extensions::servers))
         .routes(routes!(extensions::list, extensions::register))
@@ -119,4 +122,5 @@ fn stops() -> OpenApiRouter<App> {
         .routes(routes!(sessions::stop))
         .routes(routes!(calls::cancel))
         .routes(routes!(processes::kill))
+        .routes(routes!(sandbox::kill_terminal))
 }

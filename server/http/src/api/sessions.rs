@@ -136,6 +136,8 @@ pub(super) struct InDialect {
     #[serde(default)]
     #[param(value_type = Option<String>, pattern = "^(responses|chat|anthropic|mcp)$")]
     dialect: Dialect,
+    /// Names of more tools to list, with commas between. Those that the session cannot call are left out.
+    with: Option<String>,
 }
 
 /// List the tool specs to hand to the model
@@ -144,9 +146,10 @@ pub(super) struct InDialect {
 pub(super) async fn tools(
     app: App,
     Live(session): Live,
-    Query(InDialect { dialect }): Query<InDialect>,
+    Query(InDialect { dialect, with }): Query<InDialect>,
 ) -> Result<Json<List<Value>>> {
-    Ok(List::whole(app.cluster.orchestrator()?.registry.plan(&session, None).await?.export(dialect)))
+    let plan = app.cluster.orchestrator()?.registry.plan(&session, None).await?;
+    Ok(List::whole(plan.export_with(dialect, &with.iter().flat_map(|names| names.split(',')).collect::<Vec<_>>())))
 }
 
 /// Cancel every unfinished call and kill every process, in sub-agents too. The session can go on afterwards

@@ -1,6 +1,7 @@
 //! The table of built-in tools. Each is built once, so every session shares its spec and its validator.
 
 mod agents;
+mod claude_code;
 mod commands;
 mod extensions;
 mod files;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub(crate) use self::files::PATCH_GRAMMAR;
-use crate::{JsonSchema, PlannedTool, SpecForm, ToolSpec};
+use crate::{JsonSchema, PlannedTool, SpecForm, ToolSettings, ToolSpec};
 
 /// Which handler answers a tool's calls.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -47,11 +48,40 @@ pub enum ToolHandlerKind {
     Dynamic,
     CodeExec,
     CodeWait,
+    Read,
+    Write,
+    Edit,
+    Glob,
+    Grep,
 }
 
 impl ToolHandlerKind {
     pub fn is_built_in(self) -> bool {
         !matches!(self, Self::Mcp | Self::Dynamic)
+    }
+
+    /// Whether a dynamic tool may take its name, as it may for those whose names are everyday words.
+    pub fn gives_way(self) -> bool {
+        matches!(self, Self::Read | Self::Write | Self::Edit | Self::Glob | Self::Grep)
+    }
+
+    /// Whether its calls change nothing.
+    pub fn only_reads(self) -> bool {
+        matches!(
+            self,
+            Self::ListDir
+                | Self::ViewImage
+                | Self::FileSearch
+                | Self::Read
+                | Self::Glob
+                | Self::Grep
+                | Self::ListAgents
+                | Self::WaitAgent
+                | Self::ToolSearch
+                | Self::ListMcpResources
+                | Self::ListMcpResourceTemplates
+                | Self::ReadMcpResource
+        )
     }
 
     pub fn runs_commands(self) -> bool {
@@ -85,7 +115,7 @@ pub(crate) struct BuiltIn {
 
 pub(crate) fn all() -> &'static [BuiltIn] {
     static ALL: LazyLock<Vec<BuiltIn>> = LazyLock::new(|| {
-        [commands::tools(), files::tools(), people::tools(), agents::tools(), extensions::tools()]
+        [commands::tools(), files::tools(), claude_code::tools(), people::tools(), agents::tools(), extensions::tools()]
             .into_iter()
             .flatten()
             .collect()
@@ -93,8 +123,9 @@ pub(crate) fn all() -> &'static [BuiltIn] {
     &ALL
 }
 
-pub fn is_built_in(name: &str) -> bool {
-    all().iter().any(|entry| entry.is_callable() && entry.tool.name == name)
+/// Whether the name is a built-in tool's, and no other tool may take it.
+pub fn is_reserved(name: &str) -> bool {
+    all().iter().any(|entry| entry.is_callable() && !entry.tool.kind.gives_way() && entry.tool.name == name)
 }
 
 impl BuiltIn {
@@ -124,8 +155,12 @@ impl BuiltIn {
         enable.iter().any(|name| self.is_named(name))
     }
 
-    pub fn is_disabled_by(&self, disable: &[String]) -> bool {
-        disable.iter().any(|name| self.is_named(name) || self.alias_of == Some(name))
+    pub fn is_disabled_by(&self, settings: &ToolSettings) -> bool {
+        // Whoever turned patches off does not want other ways to edit that they have not asked for.
+        let follows_patches = matches!(self.tool.kind, ToolHandlerKind::Write | ToolHandlerKind::Edit)
+            && !self.is_enabled_by(&settings.enable);
+        let covers = |name: &str| self.alias_of == Some(name) || (follows_patches && name == "apply_patch");
+        settings.disable.iter().any(|name| self.is_named(name) || covers(name))
     }
 
     pub fn is_callable(&self) -> bool {

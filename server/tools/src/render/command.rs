@@ -18,11 +18,14 @@ pub(super) enum Framing {
     Unified,
     /// The output alone, and the exit code if it is not zero.
     Bare,
+    /// The output alone.
+    None,
 }
 
 impl Framing {
     pub fn of(call: &ToolCall, settings: &ToolSettings) -> Self {
         match (call.name.as_str(), call.reply) {
+            (_, Reply::Program) => Self::None,
             ("exec_command" | "write_stdin", _) => Self::Unified,
             (_, Reply::ApplyPatch | Reply::Nested) | ("apply_patch", Reply::Mcp) => Self::Bare,
             ("shell_command" | "shell_call", _) | ("shell", Reply::Mcp) => Self::Text,
@@ -65,6 +68,7 @@ impl Framing {
                     total("\n"),
                 ))
             }
+            Self::None => finish(text),
             Self::Bare if code == 0 => finish(text),
             Self::Bare => finish(with_line(text, &format!("Exit code: {code}"))),
         }
@@ -112,9 +116,14 @@ pub(super) fn shell_entries(output: &ToolOutput, budget: usize) -> Vec<Value> {
 pub(super) fn script_value(output: &ToolOutput, run: &CommandRun) -> Value {
     let text = ending(run).unwrap_or_default() + &output.plain_text();
     let mut value = json!({"output": text, "wall_time_seconds": run.duration.as_secs_f64()});
+    add_state(&mut value, run);
+    value
+}
+
+/// Adds a command's `exit_code` or, while it runs, its `session_id`.
+pub(super) fn add_state(value: &mut Value, run: &CommandRun) {
     match run.outcome {
         Outcome::Running { session_id } => value["session_id"] = json!(session_id),
         ended => value["exit_code"] = json!(ended.shell_code()),
     }
-    value
 }

@@ -1,6 +1,7 @@
 //! Turns a tool's output into the item that answers its call, in the call's dialect.
 
 mod command;
+mod terminal;
 mod truncate;
 
 use serde_json::{Value, json};
@@ -11,13 +12,18 @@ use crate::{ContentItem, OutputBody, Reply, ToolCall, ToolOutput, ToolPayload, T
 
 /// The types of image that a model can be shown. Providers refuse the whole request over any other.
 const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const FAILED: &str = "The tool reported an error.";
 
 pub fn render(call: &ToolCall, output: &ToolOutput, settings: &ToolSettings) -> Value {
+    if call.reply == Reply::Nested {
+        return script_reply(call, output);
+    }
+    let output = &*terminal::as_seen(output);
     let tokens = requested_tokens(call).unwrap_or(usize::MAX).min(settings.max_output_tokens);
     let budget = tokens.saturating_mul(truncate::BYTES_PER_TOKEN);
     let renderer = Renderer { call, output, framing: Framing::of(call, settings), budget };
     let id = &call.call_id;
-    match call.reply {
+    let mut item = match call.reply {
         Reply::Function => {
             json!({"type": "function_call_output", "call_id": id, "output": renderer.text_or(responses_block)})
         }
@@ -44,12 +50,15 @@ pub fn render(call: &ToolCall, output: &ToolOutput, settings: &ToolSettings) -> 
             json!({"type": "tool_search_output", "call_id": id, "status": "completed", "execution": "client", "tools": tools})
         }
         Reply::Chat => json!({"role": "tool", "tool_call_id": id, "content": renderer.text()}),
-        Reply::Anthropic => {
-            json!({"type": "tool_result", "tool_use_id": id, "content": renderer.text_or(anthropic_block), "is_error": !output.success})
-        }
+        Reply::Anthropic => renderer.anthropic_result(),
         Reply::Mcp => renderer.mcp_result(),
-        Reply::Nested => script_reply(call, output),
+        Reply::Nested | Reply::Program => renderer.program_reply(),
+    };
+    let takes_caller = matches!(call.reply, Reply::Function | Reply::Custom | Reply::Shell { .. } | Reply::ApplyPatch);
+    if let Some(caller) = call.caller.as_ref().filter(|_| takes_caller) {
+        item["caller"] = caller.clone();
     }
+    item
 }
 
 /// The budget that the model asked for, in the tools that let it.
@@ -104,7 +113,7 @@ impl Renderer<'_> {
                 let shown =
                     items.iter().map(|item| if is_shown(item) { item.clone() } else { text_item(item.as_text()) });
                 let all = shown.chain(structured_as_text(items, structured.as_ref()).map(text_item)).collect();
-                self.fit_items(all).filter(|item| *item != text_item(String::new())).map(block).collect()
+                self.fit_items(all).filter(|item| !is_blank(item)).map(block).collect()
             }
             _ => Value::String(self.text()),
         }
@@ -121,14 +130,48 @@ impl Renderer<'_> {
         fitted.chain(self.output.notes.iter().cloned().map(text_item))
     }
 
-    fn mcp_result(&self) -> Value {
-        match &self.output.body {
-            OutputBody::Content { items, structured } => {
-                call_tool_result(self.fit_items(items.clone()).collect(), structured.as_ref(), self.output.success)
+    /// Anthropic refuses an error that is empty or holds an image, and then every later request too.
+    fn anthropic_result(&self) -> Value {
+        let (mut content, mut is_error) = (self.text_or(anthropic_block), !self.output.success);
+        match &mut content {
+            Value::String(text) if is_error && text.trim().is_empty() => *text = FAILED.to_owned(),
+            Value::Array(blocks) if is_error => {
+                blocks.push(anthropic_block(text_item(FAILED.to_owned())));
+                is_error = false;
             }
-            _ => call_tool_result(vec![text_item(self.text())], None, self.output.success),
+            _ => {}
+        }
+        json!({"type": "tool_result", "tool_use_id": self.call.call_id, "content": content, "is_error": is_error})
+    }
+
+    fn mcp_result(&self) -> Value {
+        let ToolOutput { body, success, notes, .. } = self.output;
+        match body {
+            OutputBody::Content { items, structured } if notes.is_empty() => {
+                call_tool_result(self.fit_items(items.clone()).collect(), structured.as_ref(), *success)
+            }
+            // Many clients show a model nothing but structured content, which would hide the notes.
+            OutputBody::Content { items, structured } => {
+                let all = items.iter().cloned().chain(structured_as_text(items, structured.as_ref()).map(text_item));
+                call_tool_result(self.fit_items(all.collect()).collect(), None, *success)
+            }
+            _ => call_tool_result(vec![text_item(self.text())], None, *success),
         }
     }
+
+    fn program_reply(&self) -> Value {
+        let mut reply = json!({"call_id": self.call.call_id, "output": self.text(), "success": self.output.success});
+        if let OutputBody::Commands(runs) = &self.output.body
+            && let Some(last) = runs.last()
+        {
+            command::add_state(&mut reply, last);
+        }
+        reply
+    }
+}
+
+fn is_blank(item: &ContentItem) -> bool {
+    matches!(item, ContentItem::Text { text } if text.trim().is_empty())
 }
 
 fn text_item(text: String) -> ContentItem {

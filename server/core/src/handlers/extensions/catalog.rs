@@ -40,6 +40,13 @@ struct Servers {
 }
 
 impl ExternalState {
+    /// Whether a configured tool, or a registered one as far as those have been loaded, has this name.
+    pub(in crate::handlers) fn has_dynamic_tool(&self, session: &LiveSession, name: &str) -> bool {
+        let is_among = |stored: &Arc<Stored>| stored.tools.contains_key(name);
+        self.stored.try_lock().is_ok_and(|stored| stored.as_ref().is_some_and(is_among))
+            || session.worker.config.get().extensions.tools.iter().any(|tool| tool.planned.name == name)
+    }
+
     /// Brings the servers in line with the configuration, and returns that with the generation that it belongs to.
     pub(in crate::handlers) fn follow(&self, session: &LiveSession) -> (Arc<Config>, u64) {
         let mut servers = self.servers.lock();

@@ -10,12 +10,14 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde_json::Value;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use tollgate_model::{Action, CommandAction, Error, Footprint};
 use tollgate_policy::ExecApprovalRequirement;
 use tollgate_sandbox::Io;
-use tollgate_tools::{FunctionCallError, Outcome, ToolOutput, args};
+use tollgate_tools::{FunctionCallError, Outcome, Reply, ToolOutput, args};
+use utoipa::ToSchema;
 
 use self::running::{INTERRUPT, Running};
 use super::{
@@ -23,6 +25,7 @@ use super::{
     command::{self, Request},
     patch,
 };
+use crate::worker::LiveCall;
 
 const IDS: RangeInclusive<u32> = 1000..=99_999;
 /// How many ended processes still answer a late write with their status.
@@ -66,10 +69,48 @@ impl Terminals {
     fn get(&self, id: u32) -> Option<Arc<Running>> {
         self.processes.lock().iter().find(|(known, _)| *known == id).map(|(_, process)| process.clone())
     }
+
+    /// Waits until the process ends, or has had unread output for `linger`, or `timeout` ends. It takes no output.
+    pub async fn watch(
+        &self,
+        id: u32,
+        linger: Duration,
+        timeout: impl Future<Output = ()>,
+    ) -> tollgate_model::Result<TerminalState> {
+        let running = self.get(id).ok_or_else(|| Error::no_such("terminal", id))?;
+        tokio::select! {
+            () = running.has_news(linger) => {}
+            () = timeout => {}
+        }
+        Ok(TerminalState { ended: running.has_ended(), unread_bytes: running.unread_bytes() })
+    }
+
+    pub async fn kill(&self, id: u32) -> tollgate_model::Result<()> {
+        let running = self.get(id).ok_or_else(|| Error::no_such("terminal", id))?;
+        if !running.has_ended() {
+            running.kill().await;
+        }
+        Ok(())
+    }
 }
 
-fn deadline(started: Instant, wanted_ms: u64, allowed_ms: RangeInclusive<u64>) -> tokio::time::Instant {
-    (started + Duration::from_millis(wanted_ms.clamp(*allowed_ms.start(), *allowed_ms.end()))).into()
+/// A process that `exec_command` left running.
+#[derive(Serialize, ToSchema)]
+pub struct TerminalState {
+    ended: bool,
+    /// How much it has printed that the next `write_stdin` will return.
+    unread_bytes: usize,
+}
+
+/// When a call yields. The shortest wait is there to keep a model from spinning, so a program has none.
+fn deadline(
+    call: &LiveCall,
+    started: Instant,
+    wanted_ms: u64,
+    allowed_ms: RangeInclusive<u64>,
+) -> tokio::time::Instant {
+    let shortest = if call.request.reply == Reply::Program { 0 } else { *allowed_ms.start() };
+    (started + Duration::from_millis(wanted_ms.clamp(shortest, *allowed_ms.end()))).into()
 }
 
 impl BuiltInHandler for ExecCommand {
@@ -106,7 +147,9 @@ impl BuiltInHandler for ExecCommand {
         let started = Instant::now();
         let running = Running::start(session, call, action, cleared, process, tty, permit);
 
-        let yielded = running.ends_by(deadline(started, yield_time_ms.unwrap_or(10_000), 250..=30_000));
+        // A program yields early only to pass output on, which would cut short a rehearsal that has none to pass.
+        let yield_time_ms = yield_time_ms.filter(|_| !(session.is_rehearsal() && call.request.reply == Reply::Program));
+        let yielded = running.ends_by(deadline(call, started, yield_time_ms.unwrap_or(10_000), 250..=30_000));
         if call.cancel.run_until_cancelled(yielded).await.is_none() {
             // The model will never learn its id.
             running.kill().await;
@@ -162,7 +205,8 @@ impl BuiltInHandler for WriteStdin {
         let unknown = || Error::NotFound(format!("write_stdin failed: Unknown process id {session_id}"));
         let running = session.tools.terminals.get(session_id).ok_or_else(unknown)?;
         let is_poll = chars.is_empty() && !close_stdin;
-        let until = deadline(started, yield_time_ms.unwrap_or(0), if is_poll { 5000..=300_000 } else { 250..=30_000 });
+        let until =
+            deadline(call, started, yield_time_ms.unwrap_or(0), if is_poll { 5000..=300_000 } else { 250..=30_000 });
 
         running.attend(call);
         let notes = if is_poll { Vec::new() } else { running.write(session, &chars, close_stdin).await? };

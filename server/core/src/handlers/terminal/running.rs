@@ -7,7 +7,7 @@ use std::{
 
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
-use tokio::io::AsyncWriteExt;
+use tokio::{io::AsyncWriteExt, sync::Notify};
 use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 use tollgate_model::{CommandAction, DeciderKind, OutputStream};
 use tollgate_policy::{Script, TypedInput};
@@ -37,6 +37,7 @@ pub(super) struct Running {
     pub origin: Arc<Origin>,
     input: tokio::sync::Mutex<Input>,
     state: Mutex<State>,
+    printed: Notify,
     ended: CancellationToken,
 }
 
@@ -85,6 +86,7 @@ impl Running {
                 notes: Vec::new(),
             }
             .into(),
+            printed: Notify::new(),
             ended: CancellationToken::new(),
         });
         let (spool, session_ended) = (session.spool().clone(), session.ended());
@@ -139,6 +141,7 @@ impl Running {
         let mut state = self.state.lock();
         state.unread.push(bytes);
         state.unread_bytes = state.unread_bytes.saturating_add(bytes.len());
+        self.printed.notify_waiters();
         state.attending.retain(|call| {
             let Some(call) = call.upgrade() else { return false };
             call.output.push(OutputStream::Stdout, bytes);
@@ -156,6 +159,22 @@ impl Running {
 
     pub fn has_ended(&self) -> bool {
         self.ended.is_cancelled()
+    }
+
+    pub fn unread_bytes(&self) -> usize {
+        self.state.lock().unread_bytes
+    }
+
+    /// Resolves when the process ends, or `linger` after there is output to read.
+    pub async fn has_news(&self, linger: Duration) {
+        let has_output = async {
+            let printed = self.printed.notified();
+            if self.unread_bytes() == 0 {
+                printed.await;
+            }
+            tokio::time::sleep(linger).await;
+        };
+        self.ended.run_until_cancelled(has_output).await;
     }
 
     pub async fn ends_by(&self, deadline: tokio::time::Instant) {

@@ -115,6 +115,7 @@ fn matching<'a>(event: &str, invocation: &'a ToolInvocation) -> Vec<&'a Hook> {
     let hooks = if event == PRE { &config.pre_tool_use } else { &config.post_tool_use };
     let alias = match invocation.tool.kind {
         ToolHandlerKind::TextEditor if invocation.arguments["command"] != "view" => "apply_patch",
+        ToolHandlerKind::Write | ToolHandlerKind::Edit => "apply_patch",
         // What it returns is the rest of a command's output.
         ToolHandlerKind::WriteStdin if event == POST => COMMAND_TOOL,
         _ => hook_name(invocation),

@@ -160,10 +160,13 @@ impl Endpoint {
         if call.status.is_final() {
             return item(call).map(CallToolResponse::Complete);
         }
-        let (id, state) = (&call.call_id, self.describe(call).await?);
+        let (id, url) = (&call.call_id, self.pending_url(call).await?);
+        let state = describe(url.as_deref());
         let text =
             format!("{state} Do not repeat the call: use {MCP_WAIT_TOOL} with call_id \"{id}\" to get its result.");
-        let handle = json!({"content": [{"type": "text", "text": text}], "structuredContent": {"call_id": id, "status": call.status}});
+        // Many clients show a model only the structured content.
+        let structured = json!({"call_id": id, "status": call.status, "approval_url": url, "message": text});
+        let handle = json!({"content": [{"type": "text", "text": text}], "structuredContent": structured});
         typed(handle).map(CallToolResponse::Complete)
     }
 
@@ -179,19 +182,24 @@ impl Endpoint {
                 DetailedTask::new(task, TaskPayload::Completed { result: typed(result)? })
             }
             _ => DetailedTask::new(
-                task.with_status_message(self.describe(call).await?).with_poll_interval_ms(1000),
+                task.with_status_message(describe(self.pending_url(call).await?.as_deref()))
+                    .with_poll_interval_ms(1000),
                 TaskPayload::Working,
             ),
         })
     }
 
-    async fn describe(&self, call: &Call) -> Result<String> {
-        if let Some(&id) = call.approval_ids.last() {
-            let approval = self.app.store.approval_seen_by(id, &self.ops.ops.caller).await?;
-            if approval.status == ApprovalStatus::Pending {
-                return Ok(format!("The call is waiting for a reviewer, at {} .", approval.url));
-            }
-        }
-        Ok("The call has not finished yet.".to_owned())
+    /// The link to the question that a call is waiting on.
+    async fn pending_url(&self, call: &Call) -> Result<Option<String>> {
+        let Some(&id) = call.approval_ids.last() else { return Ok(None) };
+        let approval = self.app.store.approval_seen_by(id, &self.ops.ops.caller).await?;
+        Ok((approval.status == ApprovalStatus::Pending).then(|| approval.url.to_string()))
+    }
+}
+
+fn describe(pending_url: Option<&str>) -> String {
+    match pending_url {
+        Some(url) => format!("The call is waiting for a reviewer, at {url} ."),
+        None => "The call has not finished yet.".to_owned(),
     }
 }

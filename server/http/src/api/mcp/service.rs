@@ -18,7 +18,7 @@ use rmcp::{
 use serde_json::{Value, json};
 use tollgate_core::{ops::SessionOps, worker::LiveSession};
 use tollgate_model::Error;
-use tollgate_tools::{Dialect, MCP_WAIT_TOOL, ToolHandlerKind};
+use tollgate_tools::{Dialect, MCP_WAIT_TOOL};
 
 use super::calls::{typed, wait_tool};
 use crate::api::{App, streams::StreamPermit};
@@ -56,7 +56,6 @@ impl ServerHandler for Endpoint {
             ))
     }
 
-    /// Lists the tools, deferred ones too: a client calls only what it was shown, and does its own deferring.
     async fn list_tools(
         &self,
         page: Option<PaginatedRequestParams>,
@@ -66,9 +65,8 @@ impl ServerHandler for Endpoint {
         let start = start.map_err(|_| ErrorData::invalid_params("the cursor is not one that tools/list gave", None))?;
         let registry = &self.app.cluster.orchestrator().map_err(rpc_error)?.registry;
         let plan = registry.plan(&self.session, None).await.map_err(rpc_error)?;
-        let mut rest = plan.discoverable().filter(|tool| tool.kind != ToolHandlerKind::ToolSearch).skip(start);
-        let mut tools: Vec<_> =
-            rest.by_ref().take(TOOLS_PER_PAGE).filter_map(|tool| tool.spec.export(Dialect::Mcp)).collect();
+        let mut rest = plan.export(Dialect::Mcp).into_iter().skip(start);
+        let mut tools: Vec<_> = rest.by_ref().take(TOOLS_PER_PAGE).collect();
         let next = rest.next().map(|_| (start + TOOLS_PER_PAGE).to_string());
         if start == 0 {
             tools.push(wait_tool());
