@@ -3,14 +3,17 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use futures_util::{StreamExt, future::join_all};
+use futures_util::{SinkExt, StreamExt, future::join_all};
 use tokio::net::{TcpSocket, TcpStream};
-use tokio_tungstenite::{WebSocketStream, client_async_with_config, tungstenite::protocol::WebSocketConfig};
+use tokio_tungstenite::{
+    WebSocketStream, client_async_with_config,
+    tungstenite::{Message, protocol::WebSocketConfig},
+};
 use tollgate_testkit::{Session, TestApp, json, sh, wait_until};
 
 use crate::measure::{Scale, Table, median, millis, server};
 
-#[expect(clippy::unwrap_used, reason = "it is the tests' own")]
+#[expect(dead_code, clippy::unwrap_used, reason = "it is the tests' own")]
 #[path = "../../tests/console/visitor.rs"]
 mod visitor;
 use visitor::Visitor;
@@ -66,11 +69,11 @@ async fn live(scale: Scale) -> anyhow::Result<()> {
     let many = fan_out(&session, &mut consoles, rounds).await?;
     table.time(format!("{count} consoles"), many, "one console", alone);
 
-    // It follows a session that prints more than the socket's buffers hold, and never reads.
-    let noisy = app.unasked_session().await;
-    let _stalled = console(&app, &visitor, &format!("/live?inbox=1&follow={}", noisy.id)).await?;
-    for _ in 0..scale.pick(10, 1) {
-        noisy.sh("head -c 100000 /dev/zero; sleep .3").await;
+    // It sends pings and reads no answer, until the server can write no more to it and so stops reading.
+    let mut deaf = console(&app, &visitor, "/live?inbox=1").await?;
+    let ping = || Message::Ping(vec![0; 125].into());
+    while let Ok(sent) = tokio::time::timeout(Duration::from_secs(1), deaf.send(ping())).await {
+        sent?;
     }
     let stalled = fan_out(&session, &mut consoles, rounds).await?;
     table.time(format!("{count} consoles and a stalled one"), stalled, "none stalled", many);

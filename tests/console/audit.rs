@@ -80,10 +80,7 @@ async fn filters_and_pages_reach_every_event_of_a_long_log_once() {
     assert_eq!(app.admin().list("/v1/audit?q=n7.").await.len(), 1);
 
     let observer = Visitor::with_token(&app, &app.observer().await).await;
-    let first = observer.get("/audit?q=n7.").await.text();
-    assert!(first.contains("have not been searched yet"));
-    let older = between(&first, "rel=\"next\" href=\"", "\"").replace("&#38;", "&");
-    assert!(observer.get(&older).await.text().contains("<code>n7.</code>"));
+    assert!(observer.get("/audit?q=n7.").await.text().contains("<code>n7.</code>"));
 }
 
 #[tokio::test]
@@ -101,7 +98,8 @@ async fn an_admin_erases_a_session_after_confirming_and_its_entries_then_read_as
     assert!(admin.get(&page).await.text().contains("Erase the-name?"));
     assert_eq!(admin.post(&page, &[]).await.status, 400);
     assert!(admin.get(&audit).await.text().contains("the-secret"));
-    assert!(admin.post(&page, &[("confirmation", "erase")]).await.text().contains("The session is erased"));
+    let erased = admin.post(&page, &[("confirmation", "erase")]).await;
+    assert!(admin.follow(&erased).await.contains("The session is erased"));
     let shown = admin.get(&audit).await.text();
     assert!(shown.contains(">erased</span>") && shown.contains(">denied</span>"), "{shown}");
     assert!(!shown.contains("the-secret") && !shown.contains("the-name"), "{shown}");

@@ -135,6 +135,12 @@ impl Browser {
         eventually(&enabled, async || self.page.find(Locator::Css(&enabled)).await.ok()?.click().await.ok()).await;
     }
 
+    /// Presses the button within `css` that destroys something, and confirms.
+    pub async fn destroy(&self, css: &str) {
+        self.click(&format!("{css} .asks")).await;
+        self.click(":popover-open .confirms").await;
+    }
+
     pub async fn fill(&self, css: &str, text: &str) {
         let field = self.find(&format!("{css}:enabled")).await;
         field.clear().await.unwrap();

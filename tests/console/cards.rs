@@ -124,7 +124,7 @@ async fn a_question_card_is_a_form() {
     let (call, approval) = card(&browser, &session, "input", function_call("request_user_input", questions)).await;
     browser.click("[name='option.0'][value='1']").await;
     browser.answer(&approval, "once").await;
-    browser.sees("#toast", "“Which cache?” has no answer yet").await;
+    browser.sees("#mistake", "“Which cache?” has no answer yet").await;
     browser.fill("[name='other.1']", "none at all").await;
     browser.answer(&approval, "once").await;
     let answers: Value = serde_json::from_str(session.finish(&call).await.output()).unwrap();

@@ -38,12 +38,12 @@ async fn a_timeline_is_live_and_its_session_can_be_stopped() {
 
     session.sh("sleep 601 &").await;
     browser.sees("#processes", "sleep 601").await;
-    browser.click("#processes .danger").await;
+    browser.destroy("#processes").await;
     browser.sees("#processes", "None is running").await;
 
     let call = session.submit(sh("sleep 602")).await;
     browser.sees(".entry", "running").await;
-    browser.click("#stop").await;
+    browser.destroy("#stop").await;
     assert_eq!(session.finish(&call).await.status(), "cancelled");
 }
 
@@ -55,17 +55,17 @@ async fn grants_are_revoked_and_turns_undone_from_a_sessions_page() {
     session.call_deciding(sh("echo new > a.txt"), json!({"decision": "approved_for_session"})).await;
     let browser = Browser::admin(&app).await;
     browser.open(&format!("/sessions/{}", session.id)).await;
-    browser.click("#grants .danger").await;
+    browser.destroy("#grants").await;
     browser.sees("#grants", "Nothing is remembered").await;
     assert_eq!(session.grants().await, [] as [Value; 0]);
 
     session.write("a.txt", "newer\n").await;
     browser.click("#turns li a").await;
     browser.sees(".added", "new").await;
-    browser.click("#undo").await;
+    browser.destroy("#undo").await;
     browser.sees("#problem", "a.txt").await;
     assert_eq!(session.read_text("a.txt").await, "newer\n");
-    browser.click("#undo[name=force]").await;
+    browser.click("#force").await;
     browser.find("#session").await;
     assert_eq!(session.read_text("a.txt").await, "old\n");
 }
@@ -110,7 +110,7 @@ async fn a_suggested_rule_is_tried_on_past_calls_saved_edited_and_deleted() {
     assert_eq!(browser.count("#team-rules li").await, 1);
     assert_eq!(session.sh("mkdir e").await.status(), "rejected");
 
-    browser.click("#team-rules .danger").await;
+    browser.destroy("#team-rules").await;
     browser.sees("#team-rules", "None yet").await;
     session.ask(sh("mkdir e")).await;
 }

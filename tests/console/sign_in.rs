@@ -57,7 +57,7 @@ async fn an_admin_invites_a_named_reviewer_and_can_throw_them_out() {
     Visitor::new(&app).post(&link, &[]).await.expect(401);
 
     admin.open("/team").await;
-    admin.click("#people tr:last-child .danger").await;
+    admin.click("#people tr:last-child .actions > form .danger").await;
     admin.click("#confirm .danger").await;
     dana.find("[name=token]").await;
 }

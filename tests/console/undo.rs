@@ -17,21 +17,21 @@ async fn force_is_offered_only_for_the_conflicts_shown_and_what_stays_is_named()
 
     let browser = Browser::admin(&app).await;
     browser.open(&format!("/sessions/{}/diff?turn=2", session.id)).await;
-    browser.click("#undo").await;
+    browser.destroy("#undo").await;
     browser.sees("#problem", "changing the workspace").await;
-    assert_eq!(browser.count("#undo[name=force]").await, 0);
+    assert_eq!(browser.count("#force").await, 0);
 
     session.cancel(&call).await;
     session.finish(&call).await;
-    browser.click("#undo").await;
+    browser.destroy("#undo").await;
     browser.sees("#problem", "first").await;
     session.write("second", "mine\n").await;
-    browser.click("#undo[name=force]").await;
+    browser.click("#force").await;
     browser.sees("#problem", "second").await;
     assert_eq!(session.read_text("second").await, "mine\n");
 
-    browser.click("#undo[name=force]").await;
-    browser.sees("#skipped", "node_modules").await;
+    browser.click("#force").await;
+    browser.sees("#timeline .skipped", "node_modules").await;
     browser.assert_accessible().await;
     assert_eq!(session.stdout("cat first second").await, "0\n0\n");
 }

@@ -51,6 +51,14 @@ impl Visitor {
         Reply::of(self.request(Method::POST, path).form(&[fields, &[("csrf", &self.csrf)]].concat())).await
     }
 
+    /// The page that a form leads to, with what it says the form did.
+    pub async fn follow(&self, reply: &Reply) -> String {
+        reply.expect(303);
+        let notice = reply.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+        let request = self.request(Method::GET, reply.headers["location"].to_str().unwrap());
+        Reply::of(request.header("cookie", notice)).await.text()
+    }
+
     pub fn upgrade(&self, path: &str, origin: &str) -> Request {
         let mut request = format!("{}{path}", self.base.replace("http", "ws")).into_client_request().unwrap();
         request.headers_mut().insert("cookie", self.cookie.parse().unwrap());

@@ -5,6 +5,7 @@
 mod given;
 mod people;
 mod rules;
+#[expect(dead_code, reason = "the console suite uses the rest")]
 #[path = "../console/visitor.rs"]
 mod visitor;
 mod wall;

@@ -108,6 +108,11 @@ export const refreshContext = coalesced(1000, async () => {
   if (id === $("#shown")?.dataset.id && !$("#context :checked")) $("#context").replaceWith(context);
 });
 
+function showMistake(form, message) {
+  $("#mistake p", form).textContent = message;
+  $("#mistake", form).hidden = false;
+}
+
 detail.addEventListener("submit", async (event) => {
   event.preventDefault();
   if (!armed) return;
@@ -121,11 +126,13 @@ detail.addEventListener("submit", async (event) => {
   try {
     await request(form.action, { method: "POST", body });
     const denied = /^(deny|abort)/.test(submitter.value);
-    toast(denied ? "Denied" : $("#votes") ? "Your approval is counted" : "Approved");
+    // The next card is on show by the time this is read, so it names what was answered.
+    toast(`${denied ? "Denied" : $("#votes", form) ? "Your approval is counted" : "Approved"}: ${form.dataset.subject}`);
     const together = body.getAll("like").join(" ");
     if (id === currentId) cards.dispatchEvent(new CustomEvent("answered", { detail: together }));
   } catch (error) {
-    report(error);
+    if (error.status === 400) showMistake(form, error.message);
+    else report(error);
     // Unless someone else answered first, the reader goes on where they were.
     if (id === currentId && error.status !== 409 && field.type === "text") typing.typeInto(id, field.name);
   }
@@ -137,6 +144,15 @@ detail.addEventListener("submit", async (event) => {
 detail.addEventListener("keydown", (event) => {
   const choice = event.target.dataset.enter;
   if (event.key === "Enter" && choice && !event.isComposing && !event.repeat) $(`button[value=${choice}]`)?.click();
+});
+
+// A click on the chosen option takes the choice back. A radio button is already checked when its click is dispatched.
+const chosen = new WeakMap();
+detail.addEventListener("click", ({ target }) => {
+  if (target.type !== "radio") return;
+  const question = target.closest("fieldset");
+  if (chosen.get(question) === target) target.checked = false;
+  chosen.set(question, target.checked ? target : undefined);
 });
 
 detail.addEventListener("pointerdown", ({ target }) => target.closest("footer") && keepLocked());

@@ -1,8 +1,9 @@
 // What every page does: the count, notifications, relative times and keys.
 
 import "./diff.js";
-import { $, $$, isShortcut, isTextField, keyed, toast } from "./dom.js";
+import { $, $$, coalesced, isShortcut, isTextField, keyed, toast } from "./dom.js";
 import { connect, live } from "./live.js";
+import { refreshParts } from "./parts.js";
 
 const title = document.title.replace(/^\(\d+\) /, "");
 const notifications = new Map();
@@ -76,9 +77,10 @@ addEventListener("keydown", (event) => {
   else if (!event.repeat) target.click();
 });
 
-// The second click of a double click submits nothing, since the first may have put another button under the pointer.
+// The second click of a double click presses nothing, since the first may have put another button under the pointer.
 addEventListener("click", (event) => {
-  if (event.detail > 1 && event.target.closest("button")?.type === "submit") event.preventDefault();
+  const button = event.target.closest("button");
+  if (event.detail > 1 && (button?.type === "submit" || button?.popoverTargetElement)) event.preventDefault();
 });
 
 addEventListener("click", async ({ target }) => {
@@ -92,6 +94,15 @@ addEventListener("click", async ({ target }) => {
 $("#show-keys").onclick = () => $("#keys").showModal();
 // What is saved is what was tried.
 $("#rule")?.addEventListener("input", () => $("#trial")?.remove());
+
+// A page that answers a form takes an address that only shows, so that reloading it sends nothing again.
+if ($("[data-address]")) history.replaceState(null, "", $("[data-address]").dataset.address);
+
+if ($("#listed")) {
+  const refresh = coalesced(1000, async () => document.hidden || refreshParts());
+  live.addEventListener("approval", refresh);
+  setInterval(refresh, 3000);
+}
 
 showBell();
 setInterval(showTimes, 15_000);

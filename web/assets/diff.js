@@ -1,6 +1,6 @@
-// Loads the files of a large diff one by one, as the reader comes to them.
+// Moves about in a diff, and loads the files of a large one as the reader comes to them.
 
-import { $, parse } from "./dom.js";
+import { $, $$, isShortcut, parse } from "./dom.js";
 
 /** A link to one file's lines, which gives way to those lines. If they cannot be loaded, the link stays. */
 class DiffLines extends HTMLElement {
@@ -28,13 +28,35 @@ const inSight = new IntersectionObserver((entries) => {
 
 customElements.define("diff-lines", DiffLines);
 
+function goTo(file) {
+  file.open = true;
+  $("summary", file).focus({ preventScroll: true });
+  file.scrollIntoView();
+}
+
 // A file in the list leads to its diff, and leaves the address alone, which may name a card.
 addEventListener("click", (event) => {
   const link = event.target.closest(".diff-list a");
   if (!link) return;
   event.preventDefault();
-  const file = $(link.hash);
-  file.open = true;
-  $("summary", file).focus({ preventScroll: true });
-  file.scrollIntoView();
+  goTo($(link.hash, link.closest(".diff-list").parentElement));
+});
+
+/** The file after or before the one that the reader is at: the focused one if that is in sight, or else the topmost. */
+function neighbour(step) {
+  const files = $$(".diff").filter((file) => file.checkVisibility());
+  const top = files[0]?.closest("#detail, main").getBoundingClientRect().top;
+  const box = (file) => file.getBoundingClientRect();
+  const isInSight = (file) => box(file).bottom > top + 1 && box(file).top < innerHeight;
+  const focused = files.findIndex((file) => file.contains(document.activeElement) && isInSight(file));
+  if (focused >= 0) return files[focused + step];
+  return step > 0 ? files.find((file) => box(file).top > top + 1) : files.findLast((file) => box(file).top < top - 1);
+}
+
+/** The keys of a diff, each with what it leads to. */
+export const DIFF_KEYS = { "]": () => neighbour(1), "[": () => neighbour(-1), f: () => $(".diff-list") };
+
+addEventListener("keydown", (event) => {
+  const target = isShortcut(event) && !event.defaultPrevented && DIFF_KEYS[event.key]?.();
+  if (target) goTo(target);
 });

@@ -13,7 +13,7 @@ export const isTextField = (element) => element.matches("select, textarea, input
 
 /** Whether a key press is the page's to interpret, and not a field's, a dialog's or the browser's. */
 export const isShortcut = (event) =>
-  !(isTextField(event.target) || event.ctrlKey || event.metaKey || event.altKey || $("dialog[open]"));
+  !(isTextField(event.target) || event.ctrlKey || event.metaKey || event.altKey || $("dialog[open], :popover-open"));
 
 /** The visible element that names a key. A key acts through it, so it can do nothing that the page does not offer. */
 export const keyed = (key) =>

@@ -1,6 +1,7 @@
 // The inbox's keys. One that answers must stand alone, and acts only on a card that its reader selected.
 
 import * as card from "./card.js";
+import { DIFF_KEYS } from "./diff.js";
 import { $, isShortcut, keyed, toast } from "./dom.js";
 import * as typing from "./typing.js";
 
@@ -48,6 +49,25 @@ function typeInto(name) {
   typing.divert("");
 }
 
+/** Lets the keys that scroll move the card, wherever the focus is. Space on a control, and arrows on an option, are theirs. */
+function scroll(event) {
+  const detail = $("#detail");
+  const page = 0.85 * (detail.clientHeight - ($(".card > footer")?.offsetHeight ?? 0));
+  const distance = {
+    ArrowDown: 60,
+    ArrowUp: -60,
+    PageDown: page,
+    PageUp: -page,
+    " ": event.shiftKey ? -page : page,
+    End: detail.scrollHeight,
+    Home: -detail.scrollHeight,
+  }[event.key];
+  const owners = event.key === " " ? "button, summary, input, .terminal" : "[type=radio], .terminal";
+  if (!distance || event.target.closest(owners) || !detail.checkVisibility()) return;
+  event.preventDefault();
+  detail.scrollBy(0, distance);
+}
+
 function onKey(event) {
   if (!isShortcut(event) || event.key === "Shift") return;
   const key = event.key.toLowerCase();
@@ -61,7 +81,8 @@ function onKey(event) {
   }
   if (before?.button && before.key !== key) toast("Nothing was sent");
   if (key === "enter" && !before && !card.isSelected() && card.isPending()) card.select(card.currentId);
-  if (!isCharacter || key === " " || key === "?") return;
+  if (!isCharacter || key === " ") return scroll(event);
+  if (key === "?" || (event.key in DIFF_KEYS && $(".diff-list"))) return;
 
   event.preventDefault();
   if (ANSWERS.includes(key)) hold(key);

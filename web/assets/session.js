@@ -2,77 +2,75 @@
 
 import { $, $$, coalesced, fragment, report } from "./dom.js";
 import { live } from "./live.js";
-
-const MOST_CHUNKS = 400;
-const MOST_CALLS = 100;
+import { refreshParts, update } from "./parts.js";
 
 const timeline = $("#timeline");
-const workspaceUrl = $("#workspace a").href;
-
-/** The latest output of each recent call, as the server's HTML. */
-const output = new Map();
-
-function showOutput(entry) {
-  const stream = $(".stream", entry);
-  if (!stream) return;
-  const following = stream.scrollHeight - stream.scrollTop - stream.clientHeight < 24;
-  stream.innerHTML = output.get(entry.dataset.call)?.join("") ?? "";
-  if (following) stream.scrollTop = stream.scrollHeight;
-}
+const workspaceUrl = $("#workspace a")?.href;
 
 async function expand(details) {
-  const link = $("a[href*='/call?']", details);
+  const link = $(":scope > .stack:not(.whole-call) > a", details);
   if (link) link.parentElement.replaceWith($(".whole-call", await fragment(link.href)));
-}
-
-/** Leaves alone what has not changed, so that its focus, selection and scrolling survive. */
-function update(old, fresh) {
-  if (!old.isEqualNode(fresh)) old.replaceWith(fresh);
 }
 
 function updateTimeline(fresh) {
   const wanted = [...fresh.children].map((entry) => {
-    const old = entry.id && $(`#${entry.id}`);
-    if (old && old.dataset.status === entry.dataset.status) return old;
+    const old = entry.id && $(`#${entry.id}`, timeline);
+    if (!old || !(entry.matches(".entry") || entry.id.startsWith("event-"))) return entry;
+    if (old.dataset.status === entry.dataset.status) return old;
     // Output that was on show stays on show when its call ends.
-    if (old && $("details[open], .stream:not(:empty)", old)) $("details", entry).open = true;
+    if ($("details[open], .stream:not(:empty)", old)) $("details", entry).open = true;
     return entry;
   });
+  // A call that is being read stays when newer ones push it off the page.
+  const isOffThePage = (entry) => !wanted.some(({ id }) => id === entry.id);
+  const kept = $$(".entry:has(details[open])", timeline).filter(isOffThePage);
+  wanted.splice(wanted.length - Number(wanted.at(-1)?.id === "older"), 0, ...kept);
   for (const entry of [...timeline.children]) if (!wanted.includes(entry)) entry.remove();
   wanted.forEach((entry, index) => {
     if (timeline.children[index] !== entry) timeline.insertBefore(entry, timeline.children[index] ?? null);
-    showOutput(entry);
   });
-  for (const details of $$("details[open]", timeline)) expand(details).catch(report);
+  for (const details of $$(".call[open]", timeline)) expand(details).catch(report);
 }
 
 const refresh = coalesced(300, async () => {
-  const page = await fragment(location.href);
-  for (const part of $$("[data-part]", page)) update($(`#${part.id}`), part);
-  updateTimeline($("#timeline", page));
+  updateTimeline($("#timeline", await refreshParts()));
+  refreshOutput();
 });
 
-// Apart from the rest, since it waits for the session's worker.
+// Apart from the rest, since these two wait for the session's worker.
 const refreshWorkspace = coalesced(2000, async () => {
-  update($("#workspace"), $("#workspace", await fragment(workspaceUrl)));
+  if (workspaceUrl) update($("#workspace"), $("#workspace", await fragment(workspaceUrl)));
 });
 
-live.addEventListener("snapshot", () => output.clear());
+/** Whether its reader has scrolled back or selected something. A terminal is laid out from its end, which is zero. */
+const isBeingRead = (stream) =>
+  $$(".terminal", stream).some(({ scrollTop }) => scrollTop < -8) ||
+  (!getSelection().isCollapsed && stream.contains(getSelection().anchorNode));
 
-live.addEventListener("session", ({ detail }) => {
-  for (const [call, html] of detail.output) output.set(call, [...(output.get(call) ?? []), html].slice(-MOST_CHUNKS));
-  for (const call of [...output.keys()].slice(0, -MOST_CALLS)) output.delete(call);
-  $$(".entry", timeline).forEach(showOutput);
-  if (!detail.changed) return;
+const refreshOutput = coalesced(400, async () => {
+  for (const stream of $$(".stream", timeline)) {
+    const outputs = await fragment(stream.dataset.source);
+    if (outputs.textContent !== stream.textContent && !isBeingRead(stream)) stream.replaceChildren(outputs);
+  }
+});
+
+live.addEventListener("session", () => {
   refresh();
   refreshWorkspace();
 });
 
-timeline.addEventListener("toggle", ({ target }) => target.open && expand(target).catch(report), { capture: true });
+timeline.addEventListener(
+  "toggle",
+  ({ target }) => target.matches(".call[open]") && expand(target).catch(report),
+  { capture: true },
+);
 
-// A process that ends by itself, and a child agent's work, are not in this session's log.
+// The log has only the start of a long output.
+setInterval(() => document.hidden || refreshOutput(), 1000);
+
+// Nor has it a process that ends by itself, or a sub-agent's work. And an update waits while a question is open.
 setInterval(() => {
   if (document.hidden) return;
   if ($("#processes li")) refreshWorkspace();
-  if ($("#children li")) refresh();
+  if ($("#children li, #grants li, #task")) refresh();
 }, 5000);

@@ -27,6 +27,8 @@ export type DeciderKind = "known_safe" | "mode" | "rule" | "grant" | "policy" | 
 
 /** Who or what made a decision, and why. */
 export interface Decider {
+  /** All else that the decision rests on: other parts' rules and grants, a first reviewer, hooks, granted paths. */
+  also?: Decider[];
   /** Of the principal, rule or grant. */
   id?: string | null;
   name: string;
@@ -416,6 +418,8 @@ export interface Entry {
   facts?: Record<string, unknown> | null;
   /** SHA-256, in hex, of the session's previous hash and this event. */
   hash: string;
+  /** The session's previous hash. It is given where a filter may have left out the event that has it. */
+  previous?: string | null;
   salt?: string | null;
   seq: number;
   session_id: SessionId;
@@ -874,11 +878,18 @@ export interface Report {
 
 export type Reported = "running" | "interrupted" | "completed" | "errored";
 
+export interface Retried {
+  /** How many deliveries are due again. */
+  deliveries: number;
+}
+
 export interface RuleBody {
   kind: "command" | "host";
   rule?: Record<string, unknown>;
   action?: HostAction;
   hosts?: string[];
+  /** For reviewers, and for the model when the rule refuses. */
+  justification?: string | null;
 }
 
 export type RuleId = string;
@@ -1085,6 +1096,8 @@ export interface TeamRule {
   rule?: Record<string, unknown>;
   action?: HostAction;
   hosts?: string[];
+  /** For reviewers, and for the model when the rule refuses. */
+  justification?: string | null;
   created_at: string;
   created_by: string;
   id: RuleId;

@@ -1,6 +1,7 @@
 //! File work that runs inside a cell.
 
 mod archive;
+mod browse;
 mod edit;
 mod image;
 mod inspect;
@@ -13,6 +14,7 @@ mod transfer;
 mod view;
 
 pub use archive::{LayerDigest, Pack, Unpack, UnpackLayer, Unpacked};
+pub use browse::{Browsed, EntryKind, FolderEntry, ListFolder};
 pub use edit::{Apply, Edit, EditFiles, Edited, Preview, Recover};
 pub use image::{FitImage, Image, ViewImage};
 pub use inspect::{Inspect, Locate, Located, Protected};

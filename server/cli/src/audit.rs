@@ -24,7 +24,7 @@ pub struct Args {
 enum Action {
     /// Check that no event was changed or removed
     Verify {
-        /// A JSON Lines export of whole sessions, to check in place of the server's log
+        /// A JSON Lines export, to check in place of the server's log
         file: Option<PathBuf>,
         /// Check only this session
         #[arg(long)]
@@ -47,6 +47,13 @@ pub async fn run(Args { action: Action::Verify { file, session }, connection }: 
     let mut erased = if found.erased > 0 { format!(" Erased events: {}.", found.erased) } else { String::new() };
     if found.erased_unsealed > 0 {
         erased += &format!(" Of those, from the first release and so with no digest: {}.", found.erased_unsealed);
+    }
+    if found.selected > 0 {
+        return print_line(format!(
+            "This is a selection. Each of its events matches its hash, but it cannot show that none was left out. \
+             Events: {}. Chains: {}.{erased}",
+            found.events, found.sessions
+        ));
     }
     print_line(format!("The log is intact. Events: {}. Chains: {}.{erased}", found.events, found.sessions))
 }

@@ -111,7 +111,7 @@ fn team_rules(imported: Imported) -> anyhow::Result<Vec<RuleBody>> {
     let mut rules: Vec<RuleBody> = imported.rules.into_iter().map(|rule| RuleBody::Command { rule }).collect();
     for (entries, action) in [(imported.allow_hosts, HostAction::Allow), (imported.deny_hosts, HostAction::Deny)] {
         for entry in entries {
-            rules.push(RuleBody::Host { hosts: vec![entry.parse()?], action });
+            rules.push(RuleBody::Host { hosts: vec![entry.parse()?], action, justification: None });
         }
     }
     Ok(rules)

@@ -179,6 +179,7 @@ impl Startup {
         }
         let worker = orchestrator.as_ref().map(|orchestrator| orchestrator.worker.clone());
         tokio::spawn(upkeep::sweep_console(store.clone()));
+        tokio::spawn(upkeep::index_log(store.clone()));
         tokio::spawn(retention::sweep_erasures(store.clone(), worker.clone()));
         tokio::spawn(retention::sweep_aged(config.clone(), store.clone(), worker.clone()));
         tokio::spawn(webhook::keep_senders(store.clone(), config.clone()));

@@ -57,6 +57,9 @@ pub struct Approval {
     pub owner: String,
     #[serde(skip)]
     pub submitted_by: String,
+    /// For a sub-agent's question, its parents' sessions.
+    #[serde(skip)]
+    pub ancestors: Vec<SessionId>,
 }
 
 /// What a reviewer posts.
@@ -137,6 +140,9 @@ text_enum!(DeciderKind {
     Expiry = "expiry",
 });
 
+/// How many further deciders one decision names. A script may have thousands of parts.
+const MOST_DECIDERS: usize = 32;
+
 /// Who or what made a decision, and why.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Decider {
@@ -146,15 +152,36 @@ pub struct Decider {
     pub id: Option<String>,
     pub name: String,
     pub why: Option<String>,
+    /// All else that the decision rests on: other parts' rules and grants, a first reviewer, hooks, granted paths.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(no_recursion)]
+    pub also: Vec<Decider>,
 }
 
 impl Decider {
     pub fn new(kind: DeciderKind, why: impl Into<String>) -> Self {
-        Self { kind, id: None, name: kind.to_string(), why: Some(why.into()) }
+        Self { kind, id: None, name: kind.to_string(), why: Some(why.into()), also: Vec::new() }
     }
 
     pub fn reviewer(principal: &Principal, why: Option<String>) -> Self {
-        Self { kind: DeciderKind::Reviewer, id: Some(principal.id.clone()), name: principal.name.clone(), why }
+        let (id, name) = (Some(principal.id.clone()), principal.name.clone());
+        Self { kind: DeciderKind::Reviewer, id, name, why, also: Vec::new() }
+    }
+
+    /// The same decision, resting on these too. Each is named once.
+    pub fn and(mut self, others: impl IntoIterator<Item = Self>) -> Self {
+        for other in others {
+            let is_same = |known: &Self| (known.kind, &known.id, &known.why) == (other.kind, &other.id, &other.why);
+            if self.also.len() < MOST_DECIDERS && !self.all().any(is_same) {
+                self.also.push(other);
+            }
+        }
+        self
+    }
+
+    /// This one, and then the others.
+    pub fn all(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.also)
     }
 }
 

@@ -9,11 +9,13 @@ use std::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tollgate_policy::{AskForApproval, hosts::HostApprovalKey};
-use tollgate_tools::args::PlanStep;
+use tollgate_tools::{Outcome, args::PlanStep};
+use tollgate_workspace::Conflict;
 
 use super::{
-    AgentStatus, Approval, CallRef, CallStatus, Decider, EventData, Grant, Message, MessageId, MessageKind, NodeId,
-    OutputStream, Session, SessionId, SessionSettings, SessionStatus, SignIn, TeamRule, Token, ToolCallId, TurnId,
+    AgentStatus, Approval, CallId, CallRef, CallStatus, Decider, EventData, Grant, Message, MessageId, MessageKind,
+    NodeId, OutputStream, Session, SessionId, SessionSettings, SessionStatus, SignIn, TeamRule, Token, ToolCallId,
+    TurnId,
     network::{ConnectionBasis, ConnectionResult, ConnectionTotal},
 };
 
@@ -103,6 +105,7 @@ events! {
     "turn.started" => TurnStarted<'a> { turn_id: &'a TurnId }
     "turn.undone" => TurnUndone<'a> {
         turn_id: &'a str, undo_turn_id: Option<&'a str>, files: u64, force: bool, by: &'a str,
+        skipped: &'a [Conflict], total_skipped: u64,
     }
     /// No checkpoint was taken between two turns, so the changes of neither are known.
     #[derive(Deserialize)]
@@ -125,6 +128,9 @@ events! {
         status: CallStatus, outcome: Option<&'a Value>, exit_code: Option<&'a Value>, denials: Option<&'a Value>,
         decided_by: Option<&'a Decider>,
     }
+    /// The end of a process that `exec_command` left running. `outcome` and the rest are as in a command's result.
+    "process.ended" => ProcessEnded { call: CallId, #[serde(flatten)] outcome: Outcome }
+    "process.killed" => ProcessKilled<'a> { pid: i32, command: &'a [String], by: &'a str }
     "hook.message" => HookMessage<'a> { #[serde(flatten)] call: CallRef, message: &'a str }
     #[derive(Deserialize)]
     "plan.updated" => PlanUpdated { #[serde(flatten)] call: CallRef, explanation: Option<String>, plan: Vec<PlanStep> }
@@ -139,8 +145,10 @@ events! {
     "network.connection" => NetworkConnection {
         #[serde(flatten)] call: CallRef, host_key: HostApprovalKey, verdict: ConnectionResult, allowed: bool,
         basis: Option<ConnectionBasis>, reason: Option<String>, bytes_sent: u64, bytes_received: u64, duration_ms: u64,
+        decided_by: Option<Decider>, #[serde(default)] asked: bool,
     }
     /// The connections that were too many to log one by one.
+    #[derive(Deserialize)]
     "network.totals" => NetworkTotals { totals: Vec<ConnectionTotal> }
     "secret.renewed" => SecretRenewed<'a> { name: &'a str }
 

@@ -82,6 +82,9 @@ pub enum RuleBody {
         #[schema(value_type = Vec<String>)]
         hosts: Vec<HostPattern>,
         action: HostAction,
+        /// For reviewers, and for the model when the rule refuses.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        justification: Option<String>,
     },
 }
 

@@ -29,7 +29,7 @@ pub enum ConnectionBasis {
 }
 
 /// The sum of connections that ended alike. Only those that were allowed are told apart by host.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ConnectionTotal {
     pub verdict: ConnectionResult,
     pub host_key: Option<HostApprovalKey>,

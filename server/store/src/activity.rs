@@ -43,9 +43,10 @@ impl Store {
                  from (select * from activity
                        union all select * from count_activity($3, 9223372036854775807,
                                                               $4::text::timestamptz, 'infinity')
-                       union all select date_bin('1 hour', created_at, 'epoch'), 'asked', 0, count(distinct call), team
-                                   from approvals join heads using (session_id)
-                                  where status = 'pending' group by 1, team) counts
+                       union all select date_bin('1 hour', created_at, 'epoch'), 'asked', 0, count(*), team
+                               from calls join heads using (session_id)
+                               where approval_ids <> '{}' and not is_tallied and needed_a_person(approval_ids)
+                               group by 1, team) counts
                 where hour >= $1 and ($5::text[] is null or team = any($5)) group by 1, 2, 3 order by bucket"#,
             since, hours, cursor.call_number, cursor.decided_at, scope.teams(),
         };
@@ -67,6 +68,20 @@ impl Store {
              on conflict (hour, team, measure, bucket) do update set count = activity.count + excluded.count"
         );
         sum_up.execute(&self.pool).await?;
+        let tally = query!(
+            "with ended as (
+                 update calls set is_tallied = true
+                 where (session_id, id) in (select session_id, id from calls
+                                            where approval_ids <> '{}' and not is_tallied
+                                              and finished_at < now() - interval '20 seconds'
+                                            for no key update skip locked)
+                 returning session_id, created_at, approval_ids)
+             insert into activity
+             select date_bin('1 hour', created_at, 'epoch'), 'asked', 0, count(*), team
+             from ended join heads using (session_id) where needed_a_person(approval_ids) group by 1, team order by 1, team
+             on conflict (hour, team, measure, bucket) do update set count = activity.count + excluded.count"
+        );
+        tally.execute(&self.pool).await?;
         Ok(())
     }
 }

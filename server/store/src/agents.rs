@@ -33,6 +33,17 @@ impl Store {
         Ok(std::iter::once(first).chain(open_agents(&self.pool, root).await?).collect())
     }
 
+    /// The sub-agent whose session this is, also after it has been closed.
+    pub async fn agent(&self, session: SessionId) -> Result<Option<Agent>> {
+        let agent = query_as!(
+            Agent,
+            r#"select session_id, path, status as "status: Stored<_>", last_task as "last_task: Stored<_>"
+               from agents where session_id = $1"#,
+            session.0
+        );
+        Ok(agent.fetch_optional(&self.pool).await?)
+    }
+
     /// Stores `child` with its first task. `options` are the model's wishes, which only the backend can act on.
     pub async fn spawn_agent(
         &self,

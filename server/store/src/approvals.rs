@@ -28,7 +28,8 @@ macro_rules! select_approvals {
                       call as "call: _", call_id as "call_id: _", a.status as "status: _", reason, key,
                       $1 || '/approvals/' || a.id as "url!", question as "question: Stored<_>", needs_admin, reviewers,
                       votes as "votes: Stored<_>", decision as "answer!: Stored<_>", decided_by, decided_at,
-                      a.created_at, expires_at, s.principal as owner, submitted_by, s.team as "team: _"
+                      a.created_at, expires_at, s.principal as owner, submitted_by, s.team as "team: _",
+                      s.ancestors as "ancestors: _"
                  from approvals a join sessions s on s.id = a.session_id where "# + $condition,
             $($argument)+
         )

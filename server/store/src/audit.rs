@@ -1,8 +1,13 @@
 //! Searches and verifies the event log.
 
+use std::{
+    ops::RangeInclusive,
+    time::{Duration, Instant},
+};
+
 use futures_util::TryStreamExt;
-use sqlx::{PgConnection, query};
-use tollgate_model::{Result, Scope, SessionId, Time};
+use sqlx::{PgConnection, query, query_scalar};
+use tollgate_model::{Error, Result, Scope, SessionId, Time};
 use uuid::Uuid;
 
 use crate::{
@@ -10,12 +15,17 @@ use crate::{
     chain::{Entry, Verification, Verifier},
     documents::as_in_json,
     events::Position,
-    page::cut_to_size,
+    letter_case::folded,
+    page::{PAGE_BYTES, cut_to_size},
     rows::{MOST_IN_A_ROW, Row, row_from},
+    search_index::{Candidates, searched_text},
 };
 
-/// How many rows one search reads at most, so that a rare match costs no more than a common one.
-const SCANNED: i64 = 5000;
+/// After this time a search answers with what it has found, and after the longer one even if that is nothing.
+const PROMPT: Duration = Duration::from_millis(100);
+const LONGEST: Duration = Duration::from_secs(5);
+/// How many rows a search reads between two looks at the clock.
+const SCANNED: i64 = 1000;
 /// How many rows are unpacked at a time.
 const UNPACKED: usize = 200;
 
@@ -24,7 +34,7 @@ pub struct AuditFilter {
     pub session: Option<SessionId>,
     /// A whole type, or the part before its dot.
     pub kind: Option<String>,
-    /// Text that the event's data must contain, in upper or lower case.
+    /// Text that the event's data or its session's name must contain, in upper or lower case.
     pub text: Option<String>,
     pub since: Option<Time>,
     pub before: Option<Time>,
@@ -44,41 +54,113 @@ pub struct Matches {
 }
 
 impl AuditFilter {
-    /// Whether an event is wanted, given that its row may be. `text` is the filter's, as JSON spells it, in lower case.
-    fn admits(&self, entry: &Entry, text: Option<&str>) -> bool {
-        let family = entry.kind.split('.').next();
-        self.kind.as_deref().is_none_or(|kind| kind == entry.kind || Some(kind) == family)
-            && text.is_none_or(|text| entry.data.get().to_lowercase().contains(text))
+    /// Whether it may leave out some events of a chain, and not only whole chains.
+    fn is_selection(&self) -> bool {
+        self.kind.is_some() || self.text.is_some() || self.since.is_some() || self.before.is_some()
+    }
+
+    /// The positions at which its events can be, from `after` on.
+    async fn positions(
+        &self,
+        sql: &mut PgConnection,
+        order: Order,
+        after: Option<Position>,
+    ) -> Result<RangeInclusive<i64>> {
+        let bounds = query! {
+            "select case when $1::timestamptz is not null then position_at($1 - interval '1 minute') end as low,
+                    case when $2::timestamptz is not null then position_at($2 + interval '1 minute') - 1 end as high",
+            self.since, self.before,
+        };
+        let bounds = bounds.fetch_one(sql).await?;
+        let (low, high) = (bounds.low.unwrap_or(i64::MIN), bounds.high.unwrap_or(i64::MAX));
+        Ok(match (after, order) {
+            (Some(after), Order::OldestFirst) => low.max(after.position)..=high,
+            (Some(after), Order::NewestFirst) => low..=high.min(after.position),
+            (None, _) => low..=high,
+        })
     }
 }
 
-/// The rows with these keys, in this order, each with the hash before it if it has several events.
-async fn rows(sql: &mut PgConnection, keys: Vec<(Uuid, i64)>) -> Result<Vec<(Row, Vec<u8>)>> {
-    let (sessions, seqs): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
-    let rows = query! {
-        "select e.session_id, e.seq, position, at, type as kinds, data, content, hash,
-                case when events_in(type) > 1 then hash_before(e.session_id, e.seq, type) end as previous
-           from unnest($1::uuid[], $2::bigint[]) with ordinality keys (session_id, seq, place)
-           join events e using (session_id, seq) order by place",
-        &sessions, &seqs,
-    };
-    Ok(rows.map(|found| (row_from!(found), found.previous.unwrap_or_default())).fetch_all(sql).await?)
+/// One page of a search, while it is being filled.
+struct Search<'a> {
+    scope: &'a Scope,
+    filter: &'a AuditFilter,
+    /// The filter's text, as JSON spells it, folded.
+    text: Option<String>,
+    order: Order,
+    limit: usize,
+    entries: Vec<Entry>,
+    started: Instant,
 }
 
-impl Store {
-    /// Searches the events that follow `after` in this order.
-    pub async fn audit(
-        &self,
-        scope: &Scope,
-        filter: &AuditFilter,
-        order: Order,
+impl Search<'_> {
+    fn should_answer(&self) -> bool {
+        let bytes: usize = self.entries.iter().map(|entry| entry.data.get().len()).sum();
+        self.entries.len() == self.limit
+            || bytes as i64 >= PAGE_BYTES / 2
+            || self.started.elapsed() > if self.entries.is_empty() { LONGEST } else { PROMPT }
+    }
+
+    /// Whether an event is wanted, given that its row may be.
+    fn admits(&self, entry: &Entry, session_name: Option<&str>) -> bool {
+        let family = entry.kind.split('.').next();
+        let is_in_name = |text: &str| session_name.is_some_and(|name| folded(&as_in_json(name)).contains(text));
+        self.filter.kind.as_deref().is_none_or(|kind| kind == entry.kind || Some(kind) == family)
+            && self.text.as_deref().is_none_or(|text| folded(entry.data.get()).contains(text) || is_in_name(text))
+    }
+
+    /// Takes the wanted events of these rows. If that fills the page, returns the place of the last.
+    async fn take(
+        &mut self,
+        sql: &mut PgConnection,
+        keys: Vec<(Uuid, i64)>,
         after: Option<Position>,
-        limit: usize,
-    ) -> Result<Matches> {
-        let mut sql = self.snapshot().await?;
+    ) -> Result<Option<Position>> {
+        let (sessions, seqs): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
+        let rows = query! {
+            "select e.session_id, e.seq, position, at, type as kinds, data, content, hash,
+                    (select name from sessions where id = e.session_id) as session_name
+             from unnest($1::uuid[], $2::bigint[]) with ordinality keys (session_id, seq, place)
+             join events e using (session_id, seq) order by place",
+            &sessions, &seqs,
+        };
+        let mut rows = rows.map(|found| (row_from!(found), found.session_name)).fetch_all(&mut *sql).await?;
+        if let Some(text) = &self.text {
+            rows.retain(|(row, name)| searched_text(row, name.as_deref()).contains(text.as_str()));
+        }
+        for ((row, name), previous) in rows.iter().zip(hashes_before(sql, &rows).await?) {
+            let mut in_row = row.entries_for(&previous, self.filter.is_selection());
+            if self.order == Order::NewestFirst {
+                in_row.reverse();
+            }
+            for entry in in_row {
+                let place = Position { position: row.position, session_id: row.session_id, seq: entry.seq };
+                let is_new = after.is_none_or(|after| match self.order {
+                    Order::OldestFirst => place > after,
+                    Order::NewestFirst => place < after,
+                });
+                if is_new && self.admits(&entry, name.as_deref()) {
+                    self.entries.push(entry);
+                }
+                if self.entries.len() == self.limit {
+                    return Ok(Some(place));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reads the next rows at these positions. Returns where to go on, unless there are no more.
+    async fn read(
+        &mut self,
+        sql: &mut PgConnection,
+        within: &RangeInclusive<i64>,
+        after: Option<Position>,
+    ) -> Result<Option<Position>> {
+        let (filter, order) = (self.filter, self.order);
         let besides_calls = filter.kind.as_ref().is_some_and(|kind| kind.split('.').next() != Some("call"));
         // Only this side can look into a packed row, so a search for text does not know how many rows it needs.
-        let most_rows = if filter.text.is_some() { SCANNED as usize } else { limit };
+        let most_rows = if filter.text.is_some() { SCANNED as usize } else { self.limit - self.entries.len() };
         // The innermost query takes the next events that an index can narrow the search to. Its `case`s depend only
         // on arguments, so planning resolves them. Oldest first, it stops short of the oldest running transaction,
         // which may yet add events before later ones and so leave a gap in an export.
@@ -89,16 +171,12 @@ impl Store {
                    select position, session_id, seq, type, coalesce(bytes, octet_length(data)) as bytes,
                           row_number() over () = $11 as is_last,
                           ($9::text is null or $9 = split_part(type, '.', 1) or $9 = any(string_to_array(type, ' ')))
-                              and ($6 is null or at >= $6) and ($7 is null or at < $7)
-                              and ($10::text is null or data is null or strpos(lower(data), lower($10)) > 0) as is_match
+                              and ($6::timestamptz is null or at >= $6) and ($7::timestamptz is null or at < $7) as is_match
                      from (select * from events
                             where case when $1::uuid is not null then session_id = $1
                                        else (not $8 or not starts_with(type, 'call.'))
-                                        and ($6::timestamptz is null
-                                             or position >= (select position_at($6 - interval '1 minute')))
-                                        and ($7::timestamptz is null
-                                             or position < (select position_at($7 + interval '1 minute')))
-                                        and (not $2 or position < (select settled_position())) end
+                                        and position between $10 and $15
+                                             and (not $2 or position < (select settled_position())) end
                               and ($13::text[] is null
                                    or session_id in (select session_id from heads where team = any($13)))
                               and case when $3::bigint is null then true
@@ -114,8 +192,9 @@ impl Store {
                 where is_match or is_last limit $12"#,
             filter.session as _, order == Order::OldestFirst,
             after.map(|at| at.position), after.map(|at| at.session_id.0), after.map(|at| at.seq),
-            filter.since, filter.before, besides_calls, filter.kind, filter.text.as_deref().map(as_in_json),
-            SCANNED, most_rows as i64, scope.teams(), after.map(|at| at.seq.saturating_add(MOST_IN_A_ROW as i64)),
+            filter.since, filter.before, besides_calls, filter.kind, within.start(),
+            SCANNED, most_rows as i64, self.scope.teams(), after.map(|at| at.seq.saturating_add(MOST_IN_A_ROW as i64)),
+            within.end(),
         };
         let mut keys = keys.fetch_all(&mut *sql).await?;
         let is_full = cut_to_size(&mut keys, |key| key.bytes) || keys.len() == most_rows;
@@ -125,30 +204,70 @@ impl Store {
         });
         keys.retain(|key| key.is_match);
 
-        let (text, mut entries) = (filter.text.as_deref().map(|text| as_in_json(text).to_lowercase()), Vec::new());
         for keys in keys.chunks(UNPACKED) {
-            let keys: Vec<_> = keys.iter().map(|key| (key.session_id, key.seq)).collect();
-            for (row, previous) in rows(&mut sql, keys).await? {
-                let mut in_row = row.entries(&previous);
-                if order == Order::NewestFirst {
-                    in_row.reverse();
-                }
-                for entry in in_row {
-                    let place = Position { position: row.position, session_id: row.session_id, seq: entry.seq };
-                    let is_new = after.is_none_or(|after| match order {
-                        Order::OldestFirst => place > after,
-                        Order::NewestFirst => place < after,
-                    });
-                    if is_new && filter.admits(&entry, text.as_deref()) {
-                        entries.push(entry);
-                    }
-                    if entries.len() == limit {
-                        return Ok(Matches { entries, next: Some(place) });
-                    }
-                }
+            let keys = keys.iter().map(|key| (key.session_id, key.seq)).collect();
+            if let Some(last) = self.take(sql, keys, after).await? {
+                return Ok(Some(last));
             }
         }
-        Ok(Matches { entries, next })
+        Ok(next)
+    }
+}
+
+/// The hash before each row.
+async fn hashes_before(sql: &mut PgConnection, rows: &[(Row, Option<String>)]) -> Result<Vec<Vec<u8>>> {
+    if rows.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (sessions, (seqs, kinds)): (Vec<Uuid>, (Vec<i64>, Vec<String>)) =
+        rows.iter().map(|(row, _)| (row.session_id.0, (row.seq, row.kinds.clone()))).unzip();
+    let hashes = query_scalar! {
+        r#"select hash_before(session_id, seq, type) as "hash!"
+           from unnest($1::uuid[], $2::bigint[], $3::text[]) with ordinality keys (session_id, seq, type, place)
+           order by place"#,
+        &sessions, &seqs, &kinds,
+    };
+    Ok(hashes.fetch_all(sql).await?)
+}
+
+impl Store {
+    /// Searches the events that follow `after` in this order.
+    pub async fn audit(
+        &self,
+        scope: &Scope,
+        filter: &AuditFilter,
+        order: Order,
+        mut after: Option<Position>,
+        limit: usize,
+    ) -> Result<Matches> {
+        if filter.text.as_ref().is_some_and(|text| text.contains('\0')) {
+            return Err(Error::Invalid("names and filters must not contain NUL".into()));
+        }
+        let text = filter.text.as_deref().map(|text| folded(&as_in_json(text)));
+        let mut search = Search { scope, filter, text, order, limit, entries: Vec::new(), started: Instant::now() };
+        let mut sql = self.snapshot().await?;
+        // One session's events are read through its own index.
+        let (indexed, within) = match filter.session {
+            Some(_) => (None, i64::MIN..=i64::MAX),
+            None => (search.text.clone(), filter.positions(&mut sql, order, after).await?),
+        };
+        let mut candidates = Candidates::new(&mut sql, indexed.as_deref(), within, order).await?;
+        while let Some(stretch) = candidates.next(&mut sql).await? {
+            if after.is_some() && search.should_answer() {
+                return Ok(Matches { entries: search.entries, next: after });
+            }
+            while let Some(reached) = search.read(&mut sql, &stretch, after).await? {
+                after = Some(reached);
+                if search.should_answer() {
+                    return Ok(Matches { entries: search.entries, next: after });
+                }
+            }
+            after = Some(match order {
+                Order::OldestFirst => Position { position: *stretch.end(), session_id: Uuid::max().into(), seq: 0 },
+                Order::NewestFirst => Position { position: *stretch.start(), ..Position::START },
+            });
+        }
+        Ok(Matches { entries: search.entries, next: None })
     }
 
     /// Checks every chain in scope, or one. It reads the log as a stream, and holds one chain at a time.

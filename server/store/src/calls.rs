@@ -156,18 +156,22 @@ impl Store {
         Ok(any.fetch_optional(&self.pool).await?.is_some())
     }
 
-    /// A page of the session's calls, oldest first.
+    /// A page of the session's calls, in the order of posting.
     pub async fn calls(&self, session: SessionId, page: Page<i64>) -> Result<Rows<Call>> {
         let mut sql = self.snapshot().await?;
         let keys = query! {
             r#"select id, coalesce(result_bytes, octet_length(item) + octet_length(result), 0) as "bytes!" from calls
-                where session_id = $1 and number > 0 and number > $2 order by number limit $3"#,
+                where session_id = $1 and number > 0
+                 and (created_at, number) > (coalesce((select created_at from calls where session_id = $1 and number = $2),
+                                                      '-infinity'), $2)
+               order by created_at, number limit $3"#,
             session.0, page.after.unwrap_or(0), page.limit,
         };
         let mut keys = keys.fetch_all(&mut *sql).await?;
         let is_cut = cut_to_size(&mut keys, |key| key.bytes);
         let ids: Vec<_> = keys.iter().map(|key| key.id).collect();
-        let calls = select_calls!("session_id = $2 and id = any($3) order by number", true, session.0, &ids);
+        let calls =
+            select_calls!("session_id = $2 and id = any($3) order by created_at, number", true, session.0, &ids);
         Ok(Rows { rows: calls.fetch_all(&mut *sql).await?, is_cut })
     }
 
@@ -190,7 +194,7 @@ impl Store {
                        where id = $1 or ($1 is null and lease_until < now() - $2 * interval '1 second'))
                   and ($1 is not null or s.deleted_at is not null or is_refused
                        or (attempt is not null and not is_attempt_finished))
-                order by number"#,
+               order by c.created_at, number"#,
             node as _, age.as_secs_f64(),
         };
         let mut unfinished = Vec::new();

@@ -50,6 +50,9 @@ pub struct Entry {
     /// That digest, once the salt and the content are erased.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
+    /// The session's previous hash. It is given where a filter may have left out the event that has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<String>,
 }
 
 /// Who acted, on what, and how that ended, as far as an event says.
@@ -57,6 +60,21 @@ pub struct Summary {
     pub by: String,
     pub subject: String,
     pub outcome: String,
+}
+
+/// The names of all who approved a request or a call so far, if the event is about one that people approved.
+fn approvers(data: &Value) -> Option<String> {
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let (approval, decider) = (&data["approval"], &data["decided_by"]);
+    let deciders: Vec<Value> = match approval["status"].as_str() {
+        Some("pending" | "approved") => {
+            items(&approval["votes"]).iter().chain([&approval["answer"]]).map(|answer| answer["by"].clone()).collect()
+        }
+        _ => items(&decider["also"]).into_iter().chain([decider.clone()]).collect(),
+    };
+    let people = deciders.iter().filter(|decider| decider["type"] == "reviewer");
+    let names: Vec<&str> = people.filter_map(|person| person["name"].as_str()).collect();
+    (!names.is_empty()).then(|| names.join(" and "))
 }
 
 /// The digest, in hex, that stands for an event's data in its hash.
@@ -68,7 +86,19 @@ impl Entry {
     /// An entry that has no data and no hash yet.
     pub(crate) fn new(session_id: SessionId, seq: i64, at: DateTime<Utc>, kind: String) -> Self {
         let (data, hash) = (Box::default(), String::new());
-        Self { session_id, seq, at, kind, data, hash, erased: false, facts: None, salt: None, digest: None }
+        Self {
+            session_id,
+            seq,
+            at,
+            kind,
+            data,
+            hash,
+            erased: false,
+            facts: None,
+            salt: None,
+            digest: None,
+            previous: None,
+        }
     }
 
     pub fn summary(&self) -> Summary {
@@ -83,7 +113,7 @@ impl Entry {
                 other => other.map(words).unwrap_or_default(),
             }
         };
-        Summary { by: first(WHO), subject: first(WHAT), outcome: first(OUTCOME) }
+        Summary { by: approvers(&data).unwrap_or_else(|| first(WHO)), subject: first(WHAT), outcome: first(OUTCOME) }
     }
 
     pub(crate) fn content_digest(&self) -> String {
@@ -152,6 +182,9 @@ pub struct Verification {
     /// How many of those the first release wrote. Their facts rest on the erasure's record, and not on their own hashes.
     #[serde(default)]
     pub erased_unsealed: u64,
+    /// How many of the events were picked by a filter. Each was checked by itself, so a missing one does not show.
+    #[serde(skip)]
+    pub selected: u64,
     /// The first break of each broken chain, up to 1,000. Empty when all is well.
     pub breaks: Vec<Break>,
 }
@@ -222,6 +255,16 @@ impl Chain {
         }
     }
 
+    /// Checks an event of a selection against the hash that it names, and that against its neighbour if it has one.
+    fn check_selected(&mut self, entry: &Entry, previous: &[u8]) {
+        if entry.seq <= self.seq {
+            self.report(entry.seq, "is out of order");
+        } else if !follows(entry, previous) || (entry.seq == self.seq + 1 && previous != self.hash) {
+            self.report(entry.seq, CHANGED);
+        }
+        (self.seq, self.hash) = (entry.seq, hex::decode(&entry.hash).unwrap_or_default());
+    }
+
     /// Reports what only a later event could have put right.
     fn end(&mut self) {
         if let Some(start) = self.start.take() {
@@ -250,7 +293,13 @@ impl Verifier {
         self.found.events += 1;
         self.found.erased += u64::from(entry.erased);
         self.found.erased_unsealed += u64::from(entry.is_erased_unsealed());
-        self.chain(entry.session_id).check(entry);
+        match &entry.previous {
+            Some(previous) => {
+                self.found.selected += 1;
+                self.chain(entry.session_id).check_selected(entry, &hex::decode(previous).unwrap_or_default());
+            }
+            None => self.chain(entry.session_id).check(entry),
+        }
     }
 
     /// Checks that the session's chain ends where its head says, and forgets it.

@@ -118,6 +118,8 @@ impl Store {
                 id.0
             );
             blank.execute(&mut *tx.sql).await?;
+            // Its name counts as part of each of its events.
+            tx.drop_filters(id, 0..=head.seq).await?;
             tx.log(id, SessionErased { erased }).await?;
             return tx.commit().await;
         }
@@ -214,6 +216,9 @@ impl Transaction<'_> {
             session.0, &seqs, &contents, &sizes, through,
         };
         erase.execute(&mut *self.sql).await?;
+        if let (Some(&first), Some(&last)) = (seqs.first(), seqs.last()) {
+            self.drop_filters(session, first..=last).await?;
+        }
         Ok((record, !seqs.is_empty()))
     }
 }

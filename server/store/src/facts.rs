@@ -12,9 +12,11 @@ fn is_fact(path: &[&str]) -> bool {
     match path {
         ["by" | "principal" | "call" | "session_id" | "message_id" | "tool" | "server" | "kind" | "stream"]
         | ["status" | "attempt" | "outcome" | "exit_code" | "verdict" | "allowed" | "complete" | "force"]
+        | ["asked" | "signal" | "pid" | "total_skipped"]
         | ["bytes" | "bytes_sent" | "bytes_received" | "entries" | "files" | "tools" | "duration_ms"]
         | ["approval_mode" | "setup_pending" | "port"]
         | ["decided_by", "type" | "id" | "name"]
+        | ["decided_by", "also", "type" | "id" | "name"]
         | ["session", "id" | "team" | "principal" | "owner" | "ancestors" | "profile" | "approval_mode"]
         | ["approval", "id" | "call" | "kind" | "status" | "reviewers" | "needs_admin" | "decided_by" | "decided_at"]
         | ["grant", "id" | "kind" | "scope" | "approval_id" | "granted_by"]

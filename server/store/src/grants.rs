@@ -30,6 +30,11 @@ impl Store {
         Ok(grants.fetch_all(&self.pool).await?)
     }
 
+    /// The grants with these ids, also those that have ended.
+    pub async fn grants_among(&self, ids: &[GrantId]) -> Result<Vec<Grant>> {
+        Ok(query_grants!("select * from grants where id = any($1)", ids as _).fetch_all(&self.pool).await?)
+    }
+
     /// The live grants that apply to a session: its own and its parents'.
     pub async fn grants_of(&self, session: &Session) -> Result<Vec<Grant>> {
         self.grants(&[&session.ancestors[..], &[session.id]].concat()).await

@@ -7,6 +7,7 @@ use crate::{Store, documents::Stored};
 
 #[derive(Debug, Default)]
 pub struct InboxFilter {
+    /// A session, with its sub-agents.
     pub session: Option<SessionId>,
     pub kind: Option<ApprovalKind>,
     pub labels: Labels,
@@ -14,7 +15,7 @@ pub struct InboxFilter {
 
 impl InboxFilter {
     pub fn admits(&self, approval: &Approval) -> bool {
-        self.session.is_none_or(|session| session == approval.session_id)
+        self.session.is_none_or(|session| session == approval.session_id || approval.ancestors.contains(&session))
             && self.kind.is_none_or(|kind| kind == approval.question.kind())
             && self.labels.iter().all(|(key, value)| approval.session_labels.get(key) == Some(value))
     }
@@ -50,7 +51,7 @@ impl Store {
         let mut sql = self.snapshot().await?;
         let ids = query_scalar! {
             r#"select a.id as "id: _" from approvals a join sessions s on s.id = session_id
-                where a.status = 'pending' and labels @> $1 and ($2::uuid is null or session_id = $2)
+                where a.status = 'pending' and labels @> $1 and ($2::uuid is null or $2 = any(ancestors || session_id))
                   and ($3::text is null or kind = $3) and ($4::text is null or subject_digest = md5($4))
                   and ($6::text[] is null or team = any($6))
                 order by a.id limit $5"#,

@@ -22,6 +22,7 @@ pub struct Delivery {
 pub struct Backlog {
     pub waiting: i64,
     pub given_up: i64,
+    /// Why the latest attempt failed, if it did.
     pub last_error: Option<String>,
 }
 
@@ -79,19 +80,26 @@ impl Store {
             {
                 return Ok(Some(Delivery { id: row.id, attempts: row.attempts, event }));
             }
-            self.delivered(row.id).await?;
+            query!("delete from outbox where id = $1", row.id).execute(&self.pool).await?;
         }
     }
 
     pub async fn delivered(&self, id: Uuid) -> Result<()> {
-        query!("delete from outbox where id = $1", id).execute(&self.pool).await?;
+        let record = query!(
+            "with sent as (delete from outbox where id = $1 returning webhook)
+             update webhooks set last_error = null where name = (select webhook from sent) and last_error is not null",
+            id
+        );
+        record.execute(&self.pool).await?;
         Ok(())
     }
 
     /// Records a failed attempt. With no `retry_seconds` the delivery is given up.
     pub async fn delivery_failed(&self, id: Uuid, error: &str, retry_seconds: Option<u32>) -> Result<()> {
         let update = query! {
-            "update outbox set error = $2, due_at = now() + $3 * interval '1 second' where id = $1",
+            "with failed as (update outbox set error = $2, due_at = now() + $3 * interval '1 second' where id = $1
+                             returning webhook)
+             update webhooks set last_error = $2 where name = (select webhook from failed)",
             id, storable(error), retry_seconds.map(f64::from),
         };
         update.execute(&self.pool).await?;
@@ -102,12 +110,22 @@ impl Store {
         let backlog = query_as!(
             Backlog,
             r#"select count(due_at) as "waiting!", count(*) - count(due_at) as "given_up!",
-                      (select error from outbox where webhook = $1 and error is not null
-                        order by position desc limit 1) as last_error
+                      (select last_error from webhooks where name = $1) as last_error
                  from outbox where webhook = $1"#,
             name
         );
         Ok(backlog.fetch_one(&self.pool).await?)
+    }
+
+    /// Makes the failed deliveries of the teams in scope due now, with all their retries ahead. Returns how many.
+    pub async fn retry_deliveries(&self, name: &str, scope: &Scope) -> Result<u64> {
+        let retry = query! {
+            "update outbox set due_at = now(), attempts = 0, error = null
+             where webhook = $1 and error is not null
+               and ($2::text[] is null or (select team from heads where session_id = outbox.session_id) = any($2))",
+            name, scope.teams(),
+        };
+        Ok(retry.execute(&self.pool).await?.rows_affected())
     }
 
     pub async fn drop_old_deliveries(&self) -> Result<()> {

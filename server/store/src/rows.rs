@@ -165,6 +165,15 @@ impl Row {
         Ok(entries)
     }
 
+    /// The data of its events, or their facts once it is erased. A row that cannot be read has none.
+    pub fn texts(&self) -> Vec<String> {
+        match self.content.as_deref().map(open) {
+            None => Vec::from_iter(self.data.clone()),
+            Some(Ok((salt, documents))) => documents.into_iter().skip(usize::from(salt.is_none())).step_by(2).collect(),
+            Some(Err(_)) => Vec::new(),
+        }
+    }
+
     pub fn events(&self) -> Result<Vec<Event>> {
         let event = |Entry { kind, session_id, seq, at, data, erased, .. }| Event {
             kind,
@@ -180,10 +189,16 @@ impl Row {
 
     /// Its events as they are exported. `previous` is the hash before them, from which all but the last get theirs.
     pub fn entries(&self, previous: &[u8]) -> Vec<Entry> {
+        self.entries_for(previous, false)
+    }
+
+    /// The same. Events that are picked for a selection each also name the hash before them.
+    pub fn entries_for(&self, previous: &[u8], is_selection: bool) -> Vec<Entry> {
         // A row that cannot be read was tampered with, and must reach the verifier to be reported.
         let mut entries = self.read().unwrap_or_else(|_| self.outline());
         let mut previous = previous.to_vec();
         for entry in &mut entries {
+            entry.previous = is_selection.then(|| hex::encode(&previous));
             previous = if entry.seq == self.seq { self.hash.clone() } else { entry.hash_after(&previous) };
             entry.hash = hex::encode(&previous);
         }

@@ -130,6 +130,7 @@ impl Scrubber<'_> {
                                             + coalesce(pg_column_size(packed_action), pg_column_size(action), 0)
                                             + coalesce(pg_column_size(packed_result), 2 * pg_column_size(result), 0)), 0)
                           from calls)
+                     + (select coalesce(sum(length(filter)), 0) from search_index)
                      + (select coalesce(sum(1000 + pg_column_size(question)), 0) from approvals))::bigint as "held!""#
         );
         let needed = 2 * held.fetch_one(&mut *sql).await? + SPARE_BYTES;

@@ -14,13 +14,17 @@ use super::{
     approvals::Unanswered,
     bus::Hint,
     documents::{Mode, Stored, encode, if_readable},
+    letter_case::{capitals_of, folded},
     rows::new_row,
     storable,
 };
 
-/// Selects sessions that have not been deleted.
+/// Selects sessions that have not been deleted or, after `where`, any that meet the condition.
 macro_rules! select_sessions {
     ($condition:literal, $($argument:tt)+) => {
+        select_sessions!(where "deleted_at is null and " $condition, $($argument)+)
+    };
+    (where $($condition:literal)+, $($argument:tt)+) => {
         sqlx::query_as!(
             Session,
             r#"select id, name, labels::text as "labels!: Stored<_>", status as "status: _", failure as reason, cwd,
@@ -29,8 +33,8 @@ macro_rules! select_sessions {
                       (select report from nodes where id = node_id) as "enforced!: Stored<_>",
                       array(select s.name from session_secrets s
                              where s.session_id = coalesce(sessions.ancestors[1], sessions.id)) as "supplied_secrets!",
-                      created_at, active_at, setup_pending, version as "version!", sessions.team as "team: _"
-                 from sessions join heads on session_id = id where deleted_at is null and "# + $condition,
+                      created_at, active_at, setup_pending, coalesce(version, 0) as "version!", sessions.team as "team: _"
+                 from sessions join heads on session_id = id where "# $(+ $condition)+,
             $($argument)+
         )
     };
@@ -113,6 +117,15 @@ impl Store {
         readable_sessions(&mut *self.pool.acquire().await?, ids).await
     }
 
+    /// The sessions in scope with these ids, also those that have been deleted, unless they have been erased.
+    pub async fn sessions_on_record(&self, scope: &Scope, ids: &[SessionId]) -> Result<Vec<Session>> {
+        let sessions = select_sessions! {
+            where "id = any($1) and erased_at is null and ($2::text[] is null or sessions.team = any($2))",
+            ids as _, scope.teams()
+        };
+        Ok(sessions.fetch_all(&self.pool).await?)
+    }
+
     /// The session, if this principal may see it. To anyone else it does not exist.
     pub async fn session_seen_by(&self, id: SessionId, principal: &Principal) -> Result<Session> {
         Some(self.session(id).await?)
@@ -147,18 +160,20 @@ impl Store {
         mut page: Page<SessionId>,
     ) -> Result<Vec<Session>> {
         let (mut sql, mut sessions) = (self.snapshot().await?, Vec::new());
+        let search = filter.search.map(folded);
+        let (capitals, small) = capitals_of(search.as_deref().unwrap_or_default());
         // This goes round again only to make up for sessions that cannot be read.
         loop {
             let ids = query_scalar! {
                 r#"select id as "id: SessionId" from sessions
                     where deleted_at is null and ($1::text is null or principal = $1)
                       and ($2::text is null or status = $2) and ($3::jsonb = '{}' or labels @> $3)
-                      and ($4::text is null or strpos(lower(name), lower($4)) > 0)
+                      and ($4::text is null or strpos(translate(lower(name), $9, $10), $4) > 0)
                       and ($5::uuid is null or (ancestors <> '{}' and ancestors @> array[$5]))
                       and ($6::uuid is null or id < $6) and ($8::text[] is null or team = any($8))
                     order by id desc limit $7"#,
-                scope.owner(), filter.status as _, Json(&filter.labels) as _, filter.search, filter.ancestor as _,
-                page.after as _, page.limit - sessions.len() as i64, scope.teams(),
+                scope.owner(), filter.status as _, Json(&filter.labels) as _, search, filter.ancestor as _,
+                page.after as _, page.limit - sessions.len() as i64, scope.teams(), capitals, small,
             };
             let ids = ids.fetch_all(&mut *sql).await?;
             let found = readable_sessions(&mut sql, &ids).await?;

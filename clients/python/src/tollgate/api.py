@@ -39,6 +39,8 @@ DeciderKind: TypeAlias = Literal["known_safe", "mode", "rule", "grant", "policy"
 
 class Decider(TypedDict):
     """Who or what made a decision, and why."""
+    also: NotRequired[list[Decider]]
+    """All else that the decision rests on: other parts' rules and grants, a first reviewer, hooks, granted paths."""
     id: NotRequired[str | None]
     """Of the principal, rule or grant."""
     name: str
@@ -443,6 +445,8 @@ class Entry(TypedDict):
     """What erasure will leave of `data`. With these, the hash covers them and a digest of `salt` and `data`."""
     hash: str
     """SHA-256, in hex, of the session's previous hash and this event."""
+    previous: NotRequired[str | None]
+    """The session's previous hash. It is given where a filter may have left out the event that has it."""
     salt: NotRequired[str | None]
     seq: int
     session_id: SessionId
@@ -914,11 +918,18 @@ class Report(TypedDict):
 Reported: TypeAlias = Literal["running", "interrupted", "completed", "errored"]
 
 
+class Retried(TypedDict):
+    deliveries: int
+    """How many deliveries are due again."""
+
+
 class RuleBody(TypedDict):
     kind: Literal["command", "host"]
     rule: NotRequired[dict[str, Any]]
     action: NotRequired[HostAction]
     hosts: NotRequired[list[str]]
+    justification: NotRequired[str | None]
+    """For reviewers, and for the model when the rule refuses."""
 
 
 RuleId: TypeAlias = str
@@ -1130,6 +1141,8 @@ class TeamRule(TypedDict):
     rule: NotRequired[dict[str, Any]]
     action: NotRequired[HostAction]
     hosts: NotRequired[list[str]]
+    justification: NotRequired[str | None]
+    """For reviewers, and for the model when the rule refuses."""
     created_at: str
     created_by: str
     id: RuleId

@@ -1,8 +1,11 @@
 //! A session's grants, indexed for deciding, and the verdict that they and the rules give a command.
 
-use tollgate_model::{CommandAction, Covers, Grant, Rights};
+use std::collections::HashMap;
+
+use tollgate_model::{CommandAction, Covers, Decider, DeciderKind, Grant, Rights};
 use tollgate_policy::{
-    AskForApproval, Basis, CommandGrants, Context, ExecApprovalRequirement, RuleSet, Script, Verdict, check,
+    AskForApproval, Basis, CommandGrants, Context, ExecApprovalRequirement, PartStatus, PartVerdict, RuleSet, Script,
+    Verdict, check,
 };
 
 #[derive(Default)]
@@ -14,6 +17,8 @@ pub struct GrantSet {
     pub rights: Rights,
     /// Every grant that is not for a plain command.
     pub others: Vec<Grant>,
+    /// Who gave each grant, by its id.
+    givers: HashMap<String, String>,
 }
 
 impl FromIterator<Grant> for GrantSet {
@@ -21,6 +26,7 @@ impl FromIterator<Grant> for GrantSet {
         let mut set = Self::default();
         for grant in grants {
             let id = grant.id.to_string();
+            set.givers.insert(id.clone(), grant.granted_by.clone());
             match &grant.covers {
                 Covers::Command { command } => {
                     set.commands.insert(id, command.clone());
@@ -41,7 +47,47 @@ impl FromIterator<Grant> for GrantSet {
     }
 }
 
+pub fn by_grant(grant: &Grant) -> Decider {
+    granted(grant.id.to_string(), &grant.granted_by)
+}
+
+fn granted(id: String, giver: &str) -> Decider {
+    Decider { id: Some(id), ..Decider::new(DeciderKind::Grant, format!("granted by {giver}")) }
+}
+
 impl GrantSet {
+    /// All that a verdict rests on.
+    pub fn decider(&self, verdict: &Verdict) -> Decider {
+        let is_refused = matches!(verdict.requirement, ExecApprovalRequirement::Forbidden { .. });
+        let counts = |part: &&PartVerdict| !is_refused || part.status != PartStatus::Covered;
+        let by = self.named(&verdict.decided_by).and(self.deciders_of(verdict.parts.iter().filter(counts)));
+        let is_forbidden = verdict.parts.iter().any(|part| part.status == PartStatus::Forbidden);
+        if is_refused && !is_forbidden && by.kind == DeciderKind::Rule {
+            return by.and([Decider::new(DeciderKind::Mode, "the approval mode, under which nobody is asked")]);
+        }
+        by
+    }
+
+    /// The rules and grants that speak of these parts of a script.
+    pub fn deciders_of<'a>(&self, parts: impl Iterator<Item = &'a PartVerdict>) -> impl Iterator<Item = Decider> {
+        let bases = parts.filter_map(|part| part.basis.as_ref());
+        bases.filter(|basis| **basis != Basis::KnownSafe).map(|basis| self.named(basis))
+    }
+
+    /// The grants whose paths every command has.
+    pub fn path_deciders(&self) -> impl Iterator<Item = Decider> {
+        self.others.iter().filter(|grant| matches!(grant.covers, Covers::Paths { .. })).map(by_grant)
+    }
+
+    fn named(&self, basis: &Basis) -> Decider {
+        if let Basis::Grant { id } = basis
+            && let Some(giver) = self.givers.get(id)
+        {
+            return granted(id.clone(), giver);
+        }
+        basis.into()
+    }
+
     pub fn find(&self, covers: impl Fn(&Covers) -> bool) -> Option<&Grant> {
         self.others.iter().find(|grant| covers(&grant.covers))
     }

@@ -8,6 +8,7 @@ pub mod headline;
 mod remember;
 pub mod team;
 pub mod terms;
+pub mod trial;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

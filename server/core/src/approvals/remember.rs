@@ -32,7 +32,7 @@ pub fn remembered(approval: &Approval, decision: &Decision) -> Result<Remembered
         ReviewDecision::NetworkPolicyAmendment => {
             let hosts = terms.hosts.ok_or_else(|| does_not_apply(question, decision))?.to_vec();
             let action = decision.action.ok_or_else(|| Error::Invalid("action must be allow or deny".into()))?;
-            rule(RuleBody::Host { hosts, action })
+            rule(RuleBody::Host { hosts, action, justification: None })
         }
     }
 }

@@ -19,11 +19,32 @@ const MOST_RULES: usize = 5000;
 pub struct TeamRules {
     pub version: i64,
     pub commands: RuleSet,
-    pub hosts: Vec<(RuleId, Vec<HostPattern>, HostAction)>,
+    pub hosts: Vec<HostRule>,
     generation: u64,
 }
 
+pub struct HostRule {
+    pub id: RuleId,
+    pub hosts: Vec<HostPattern>,
+    pub action: HostAction,
+    pub justification: Option<String>,
+}
+
 impl TeamRules {
+    /// Indexes rules. They count as older than any that are stored.
+    pub fn of(rules: impl IntoIterator<Item = (RuleId, RuleBody)>) -> Self {
+        let (mut commands, mut host_rules) = (Vec::new(), Vec::new());
+        for (id, rule) in rules {
+            match rule {
+                RuleBody::Command { rule } => commands.push((id.to_string(), rule)),
+                RuleBody::Host { hosts, action, justification } => {
+                    host_rules.push(HostRule { id, hosts, action, justification })
+                }
+            }
+        }
+        Self { version: 0, commands: RuleSet::new(Origin::Team, commands), hosts: host_rules, generation: 0 }
+    }
+
     /// All the rules for commands, given those of a session's profile.
     pub fn beneath<'a>(&'a self, config: &'a Config, profile: &'a RuleSet) -> [&'a RuleSet; 3] {
         [&config.rule_set, profile, &self.commands]
@@ -49,7 +70,7 @@ impl Approvals {
                 RuleBody::Host { hosts, .. } if hosts.is_empty() => {
                     return Err(Error::Invalid("hosts is empty".into()));
                 }
-                RuleBody::Host { hosts, action: HostAction::Allow } => {
+                RuleBody::Host { hosts, action: HostAction::Allow, .. } => {
                     let check = |host: &HostPattern| config.network.check_allowable(&HostEntry::Pattern(host.clone()));
                     hosts.iter().try_for_each(check).map_err(Error::Invalid)?;
                 }
@@ -67,14 +88,8 @@ impl Approvals {
             return Ok(team.clone());
         }
         let (version, rules) = self.store.rules(&Scope::of_teams([name])).await?;
-        let (mut commands, mut hosts) = (Vec::new(), Vec::new());
-        for stored in rules {
-            match stored.rule {
-                RuleBody::Command { rule } => commands.push((stored.id.to_string(), rule)),
-                RuleBody::Host { hosts: patterns, action } => hosts.push((stored.id, patterns, action)),
-            }
-        }
-        let team = Arc::new(TeamRules { version, commands: RuleSet::new(Origin::Team, commands), hosts, generation });
+        let rules = TeamRules::of(rules.into_iter().map(|stored| (stored.id, stored.rule)));
+        let team = Arc::new(TeamRules { version, generation, ..rules });
         copies.insert(name.clone(), team.clone());
         Ok(team)
     }

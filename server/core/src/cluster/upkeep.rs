@@ -9,6 +9,7 @@ use tollgate_store::{Store, quotas::NodeUse};
 use crate::{approvals::Approvals, orchestrator::end_abandoned_calls, worker::Worker};
 
 const QUOTA_PERIOD: Duration = Duration::from_secs(1);
+const INDEX_PERIOD: Duration = Duration::from_secs(3);
 
 /// Renews the lease once. Returns false if another process has taken this node's identity.
 pub async fn renew(worker: &Worker) -> Result<bool> {
@@ -120,6 +121,7 @@ pub async fn sweep_console(store: Store) {
         sleep(Duration::from_secs(10)).await;
         let sweep = async {
             store.sum_up_activity().await?;
+            store.lose_processes(None).await?;
             store.drop_expired_sign_ins().await?;
             store.drop_expired_links().await?;
             store.drop_old_deliveries().await
@@ -127,5 +129,20 @@ pub async fn sweep_console(store: Store) {
         if let Err(error) = sweep.await {
             tracing::warn!(%error, "the console's housekeeping failed");
         }
+    }
+}
+
+/// Keeps the index of the audit search up to date. While the log is being written, that gets a tenth of one core.
+pub async fn index_log(store: Store) {
+    let step = || async {
+        let (started, end) = (Instant::now(), store.end_of_log().await?);
+        if !store.index_a_stretch().await? {
+            return Ok(INDEX_PERIOD);
+        }
+        Ok::<_, Error>(if store.end_of_log().await? == end { Duration::ZERO } else { started.elapsed() * 9 })
+    };
+    loop {
+        let pause = step().await.inspect_err(|error| tracing::warn!(%error, "cannot index the log"));
+        sleep(pause.unwrap_or(INDEX_PERIOD)).await;
     }
 }

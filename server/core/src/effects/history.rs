@@ -100,8 +100,15 @@ async fn carry_out(session: &Arc<LiveSession>, job: Undo, by: &str) -> Result<Re
         }
         Undone::Done { changes, skipped } => {
             let turn_id = (changes.total > 0).then_some(undo_turn);
-            let undone =
-                TurnUndone { turn_id: &turn, undo_turn_id: turn_id.as_deref(), files: changes.total, force, by };
+            let undone = TurnUndone {
+                turn_id: &turn,
+                undo_turn_id: turn_id.as_deref(),
+                files: changes.total,
+                force,
+                by,
+                skipped: &skipped.listed,
+                total_skipped: skipped.total,
+            };
             session.worker.store.append(session.id, &[NewEvent::new(&undone)]).await?;
             Ok(Ok(UndoResult {
                 turn_id,

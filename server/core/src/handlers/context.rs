@@ -9,7 +9,7 @@ use tollgate_files::Located;
 use tollgate_model::{CallId, CommandAction, Confinement, Environment, Result, Rights, SessionId, config::Config};
 use tollgate_sandbox::{CellPaths, Io, View};
 use tollgate_store::retry_while_unavailable;
-use tollgate_tools::{ToolOutput, ToolRegistryPlan, build_tool_registry_plan};
+use tollgate_tools::{Outcome, ToolOutput, ToolRegistryPlan, build_tool_registry_plan};
 
 use super::{
     agents::Family,
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     code_mode::Scripts,
-    worker::{LiveSession, Origin, PolicySnapshot, SessionPolicy, SpawnedCommand, Spool},
+    worker::{LiveCall, LiveSession, Origin, PolicySnapshot, Progress, SessionPolicy, SpawnedCommand, Spool},
 };
 
 /// What the tools keep for one session, until it is suspended or deleted. Nothing here may keep the session in use.
@@ -138,6 +138,20 @@ impl SessionContext {
     /// A token that is cancelled when the agent is told to stop, for work that outlives its call.
     pub(super) fn until_interrupted(&self) -> CancellationToken {
         self.live.until_interrupted()
+    }
+
+    /// Records the `end` of a process that `call` leaves running, once both have ended. It keeps no session in use.
+    pub(super) fn record_end_of(&self, call: &LiveCall, end: impl Future<Output = Option<Outcome>> + Send + 'static) {
+        let (store, session, id) = (self.live.worker.store.clone(), self.id(), call.id);
+        let mut progress = call.progress.subscribe();
+        tokio::spawn(async move {
+            drop(progress.wait_for(Progress::has_ended).await);
+            drop(progress);
+            let Some(outcome) = end.await else { return };
+            if let Err(error) = retry_while_unavailable(|| store.end_process(session, id, outcome)).await {
+                tracing::debug!(%error, %session, "cannot record the end of a process");
+            }
+        });
     }
 
     /// Waits for the backend to post the result of a call.

@@ -1,6 +1,6 @@
-//! Operations on tokens, sign-ins and people. Each reaches only the teams that the caller administers.
+//! Operations on tokens, sign-ins, people and webhooks. Each reaches only the teams that the caller administers.
 
-use tollgate_model::{Permission::Administer, Removal, Result, SignIn, TeamName, Token, TokenId};
+use tollgate_model::{Error, Permission::Administer, Removal, Result, Scope, SignIn, TeamName, Token, TokenId};
 use uuid::Uuid;
 
 use super::Ops;
@@ -28,6 +28,25 @@ impl Ops {
     /// Makes a one-time console link for a named person, and returns it with its URL.
     pub async fn invite(&self, invitation: Invitation) -> Result<(SignIn, String)> {
         self.perform(Administer, async move |ops| browser::invite(&ops.node.auth, &ops.caller, invitation).await).await
+    }
+
+    /// Sends again, now, the deliveries of a webhook that have failed. Returns how many.
+    pub async fn retry_deliveries(&self, webhook: String) -> Result<u64> {
+        let scope = self.caller.scope_for(Administer)?;
+        if !self.webhooks(&scope).contains(&webhook) {
+            return Err(Error::no_such("webhook", webhook));
+        }
+        self.perform(Administer, async move |ops| ops.node.store.retry_deliveries(&webhook, &scope).await).await
+    }
+
+    /// The names of the webhooks that get events of the teams in scope.
+    pub fn webhooks(&self, scope: &Scope) -> Vec<String> {
+        let config = self.node.config.get();
+        let is_in_scope = |name: &&String| {
+            let gets_events = |team: &TeamName| scope.has(team) && config.audience(name).has(team);
+            scope.teams().is_none() || config.team_names().iter().any(gets_events)
+        };
+        config.console.webhooks.keys().filter(is_in_scope).cloned().collect()
     }
 
     /// Withdraws a link, or takes one role from a browser.

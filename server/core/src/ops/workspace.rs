@@ -1,22 +1,37 @@
 //! Operations on what a session holds: its files, its processes, their output and its secrets.
 
+use std::time::Duration;
+
 use serde_json::Value;
-use tollgate_files::{Pack, ReadFile, Unpacked, Written};
+use tollgate_files::{Browsed, ListFolder, Pack, ReadFile, Unpacked, Written};
 use tollgate_model::{
-    Error, OutputStream,
+    Error, NewEvent, OutputStream,
     Permission::{Intervene, Submit},
     Result, ToolCallId, TurnId,
     effect::UndoResult,
+    events::ProcessKilled,
 };
+use tollgate_store::retry_while_unavailable;
 use tollgate_workspace::Force;
 
-use super::SessionOps;
+use super::{Ops, SessionOps};
 use crate::{
     effects::{self, UndoRefused},
-    worker::{Download, FoundCall, Slice, TransferLog, Upload},
+    worker::{Download, FoundCall, Slice, TransferLog, Upload, jobs},
 };
 
+/// How long a request that has killed a process waits for that to be logged.
+const LOG_TIMEOUT: Duration = Duration::from_secs(1);
+
 impl SessionOps {
+    /// Lists `limit` entries of a folder of the workspace, after the first `skip`.
+    pub async fn list_folder(&self, path: String, skip: usize, limit: usize) -> Result<Browsed> {
+        let session = self.live()?;
+        session.cloned().await?;
+        let job = ListFolder { workspace: session.workspace.paths.workspace.clone(), path, skip, limit };
+        jobs::run(&*session.workspace.service_view().await?, job, Vec::new()).await
+    }
+
     /// Streams a file or, with no path, the workspace as a tar archive. The log records who took what.
     pub async fn download(&self, path: Option<String>) -> Result<Download> {
         let session = self.live()?;
@@ -54,9 +69,18 @@ impl SessionOps {
         effects::undo(&self.authorize(Intervene)?, turn, force, &self.ops.caller.name).await
     }
 
-    /// Kills a process and its descendants. It needs no database.
+    /// Kills a process and its descendants. It needs no database, and is logged once that answers.
     pub async fn kill_process(&self, pid: i32) -> Result<()> {
-        self.perform(Intervene, async move |_, session| session.kill(pid).await).await
+        self.perform(Intervene, async move |Ops { node, caller }, session| {
+            let found = session.processes().await?.into_iter().find(|process| process.pid == pid);
+            session.kill(pid).await?;
+            let (id, command) = (session.id, found.map(|process| process.command).unwrap_or_default());
+            let killed = [NewEvent::new(&ProcessKilled { pid, command: &command, by: &caller.name })];
+            let logged = tokio::spawn(async move { retry_while_unavailable(|| node.store.append(id, &killed)).await });
+            drop(tokio::time::timeout(LOG_TIMEOUT, logged).await);
+            Ok(())
+        })
+        .await
     }
 
     /// Gives a new value to a secret that was supplied with the session.

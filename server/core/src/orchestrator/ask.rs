@@ -5,8 +5,9 @@ use std::sync::Arc;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tollgate_model::{
-    Approval, ApprovalStatus, CallId, Decider, Question, config::quota::Pool, effect::EffectQuestion, to_json,
+    Action, Approval, ApprovalStatus, CallId, Decider, Question, config::quota::Pool, effect::EffectQuestion, to_json,
 };
+use tollgate_policy::AskForApproval;
 use tollgate_store::steps::Versions;
 
 use super::{
@@ -123,6 +124,7 @@ impl CallRunner {
                 _ => return Ok(Event::NeedsAnswer(ask, versions)),
             },
         };
+        let by = with_all_grounds(by, &snapshot, self.call.mode(), task, approval.as_deref());
         Ok(Event::Allowed(Clearance { confinement, by, approval, versions }, self.circumstances()?))
     }
 
@@ -185,6 +187,24 @@ impl CallRunner {
         }
         Ok(())
     }
+}
+
+/// Adds to a decision the earlier reviewers, the rules that spoke of the question, and the paths that were granted.
+fn with_all_grounds(
+    by: Decider,
+    snapshot: &PolicySnapshot,
+    mode: AskForApproval,
+    task: &Task,
+    approval: Option<&Approval>,
+) -> Decider {
+    let grants = &snapshot.policy.grants;
+    let mut by = by.and(approval.iter().flat_map(|approval| &approval.votes).map(|vote| vote.by.clone()));
+    let Action::Command(action) = &task.action else { return by };
+    if approval.is_some() {
+        let (verdict, _) = snapshot.check_command(mode, action);
+        by = by.and(grants.deciders_of(verdict.parts.iter()));
+    }
+    by.and(grants.path_deciders())
 }
 
 /// Who approved a question that is no longer open, or else how the call ends.

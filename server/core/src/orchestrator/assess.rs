@@ -1,8 +1,8 @@
 //! Whether an action may run unasked, must be asked about, or is forbidden. No I/O.
 
 use tollgate_model::{
-    Action, CommandAction, CommandQuestion, Confinement, Covers, Decider, DeciderKind, Grant, PatchAction,
-    PatchQuestion, PermissionsAction, Question, TYPED_INPUT, ToolAction, ToolQuestion, effect::EffectQuestion,
+    Action, CommandAction, CommandQuestion, Confinement, Covers, Decider, DeciderKind, PatchAction, PatchQuestion,
+    PermissionsAction, Question, TYPED_INPUT, ToolAction, ToolQuestion, effect::EffectQuestion,
 };
 use tollgate_policy::{AskForApproval, ExecApprovalRequirement, Verdict};
 
@@ -10,8 +10,8 @@ use super::{
     machine::{Goal, Task},
     widening,
 };
-pub use crate::worker::asking::Ask;
 use crate::worker::{PolicySnapshot, SessionPolicy};
+pub use crate::{approvals::grants::by_grant, worker::asking::Ask};
 
 /// What policy says of a task.
 pub enum Assessment {
@@ -49,7 +49,7 @@ fn command(snapshot: &PolicySnapshot, mode: AskForApproval, task: &Task, action:
         Goal::Run | Goal::Apply(_) => None,
     };
     let (verdict, granted) = snapshot.check_command(mode, action);
-    let by = Decider::from(&verdict.decided_by);
+    let by = policy.grants.decider(&verdict);
     if let ExecApprovalRequirement::Forbidden { reason } = verdict.requirement {
         return Assessment::Forbidden(reason, by);
     }
@@ -57,7 +57,7 @@ fn command(snapshot: &PolicySnapshot, mode: AskForApproval, task: &Task, action:
         if first.is_some() {
             return Assessment::Skip(Confinement::Normal, widening::by_paths(policy, &action.rights));
         }
-        return within_own_rights(task, action, verdict);
+        return within_own_rights(task, action, verdict, by);
     }
     let refusal = widening::refusal(policy, mode, granted.unwrap_or(&action.rights), "exec command rejected");
     refusal.unwrap_or_else(|| match granted {
@@ -67,10 +67,10 @@ fn command(snapshot: &PolicySnapshot, mode: AskForApproval, task: &Task, action:
 }
 
 /// Assesses a command that no rule forbids, and that needs no more than its session's rights.
-fn within_own_rights(task: &Task, action: &CommandAction, verdict: Verdict) -> Assessment {
+fn within_own_rights(task: &Task, action: &CommandAction, verdict: Verdict, by: Decider) -> Assessment {
     let ExecApprovalRequirement::NeedsApproval { mut reason } = verdict.requirement else {
         let confinement = if verdict.known_safe { Confinement::ReadOnly } else { Confinement::Normal };
-        return Assessment::Skip(confinement, Decider::from(&verdict.decided_by));
+        return Assessment::Skip(confinement, by);
     };
     let not_rehearsed = task.findings.not_rehearsed.clone();
     match &task.goal {
@@ -137,7 +137,9 @@ fn patch(policy: &SessionPolicy, mode: AskForApproval, action: &PatchAction) -> 
             let grant_for =
                 |path| policy.grants.find(|covers| matches!(covers, Covers::Patch { path: known } if known == path));
             match action.paths.iter().map(grant_for).collect::<Option<Vec<_>>>().as_deref() {
-                Some([grant, ..]) => Assessment::Skip(Confinement::Normal, by_grant(grant)),
+                Some([first, rest @ ..]) => {
+                    Assessment::Skip(Confinement::Normal, by_grant(first).and(rest.iter().copied().map(by_grant)))
+                }
                 _ => ask(Confinement::Normal, "it changes files".into()),
             }
         }
@@ -185,11 +187,6 @@ fn tool(policy: &SessionPolicy, mode: AskForApproval, action: &ToolAction) -> As
             Assessment::Ask(Confinement::Normal, Box::new(Ask { reviewers, ..*Ask::new(question, reason) }))
         }
     }
-}
-
-pub fn by_grant(grant: &Grant) -> Decider {
-    let why = format!("granted by {}", grant.granted_by);
-    Decider { id: Some(grant.id.to_string()), ..Decider::new(DeciderKind::Grant, why) }
 }
 
 pub fn by_mode(mode: AskForApproval, what: &str) -> Assessment {

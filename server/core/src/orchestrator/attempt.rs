@@ -35,7 +35,7 @@ async fn check_disk_space(session: &LiveSession, action: &Action, footprint: Foo
 
 impl CallRunner {
     pub async fn carry_out(&mut self, task: &Task, clearance: &Clearance, launch: Launch) -> Result<Event, Stop> {
-        self.journal.set_decider(Some(clearance.by.clone()));
+        self.journal.set_allowed_by(clearance.by.clone());
         check_disk_space(&self.session, &task.action, launch.footprint).await?;
         let output = match &task.goal {
             Goal::Run => self.handle(&task.action, clearance, launch).await?,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tollgate_model::{CallStatus, Question};
+use tollgate_model::{CallStatus, Decider, DeciderKind, Question};
 use tollgate_tools::{FunctionCallError, Outcome, OutputBody, ToolOutput};
 
 use super::{
@@ -21,8 +21,12 @@ impl CallRunner {
             Ending::Failed(_) if self.session.ended.is_cancelled() => Ending::Cancelled,
             other => other,
         };
-        if let Ending::Refused(refusal) = &ending {
-            self.journal.set_decider(Some(refusal.by.clone()));
+        match &ending {
+            Ending::Refused(refusal) => self.journal.set_decider(Some(refusal.by.clone())),
+            Ending::Failed(FunctionCallError::Rejected(why)) => {
+                self.journal.set_decider(Some(Decider::new(DeciderKind::Policy, why)))
+            }
+            _ => {}
         }
         let has_output = matches!(ending, Ending::Output(_));
         let (status, mut output) = outcome(ending, self.started.elapsed());

@@ -37,6 +37,8 @@ pub(super) struct Journal {
     attempts: i32,
     open: Option<OpenAttempt>,
     printed: Printed,
+    /// The pre hooks that have let the call pass.
+    pub passed_hooks: Vec<Decider>,
 }
 
 /// An attempt whose end is not stored yet.
@@ -70,6 +72,7 @@ impl Journal {
             attempts: 0,
             open: None,
             printed: Printed::default(),
+            passed_hooks: Vec::new(),
         }
     }
 
@@ -86,6 +89,7 @@ impl Journal {
             attempts,
             open: None,
             printed: Printed::default(),
+            passed_hooks: Vec::new(),
         }
     }
 
@@ -104,6 +108,16 @@ impl Journal {
 
     pub fn set_decider(&mut self, by: Option<Decider>) {
         self.record.decided_by = by;
+    }
+
+    /// Notes that the call may run, in the name of `by` and of the hooks that have let it pass.
+    pub fn set_allowed_by(&mut self, by: Decider) {
+        self.record.decided_by = Some(by.and(self.passed_hooks.iter().cloned()));
+    }
+
+    /// Names one more who had a say.
+    pub fn add_decider(&mut self, other: Decider) {
+        self.record.decided_by = self.record.decided_by.take().map(|by| by.and([other]));
     }
 
     /// Makes sure that the store has the call, and the start of an attempt that began before its commit.

@@ -40,6 +40,7 @@ impl ToolOrchestrator {
     pub(super) async fn recover(self: &Arc<Self>) -> Result<()> {
         let (store, node) = (&self.worker.store, self.worker.lease.holder.id);
         store.fail_provisioning(node).await?;
+        store.lose_processes(Some(node)).await?;
         crate::effects::settle_after_restart(&self.worker).await;
         for unfinished in store.unfinished_calls(node).await? {
             let recovered = read(store, &unfinished).await?;

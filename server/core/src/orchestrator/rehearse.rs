@@ -23,7 +23,7 @@ impl CallRunner {
         let (orchestrator, invocation) = (self.orchestrator.clone(), self.invocation()?);
         let (handler, session, call) =
             (Self::handler(&orchestrator, &invocation), &self.session.clone(), &invocation.call);
-        self.journal.set_decider(Some(by_rehearsal()));
+        self.journal.set_allowed_by(by_rehearsal());
         let cleared = Cleared {
             action: task.action.clone(),
             confinement: Confinement::Normal,

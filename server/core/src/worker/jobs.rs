@@ -39,6 +39,7 @@ pub const FILE_JOBS: &[(&str, Server)] = &[
     entry::<tollgate_files::Grep>(),
     entry::<tollgate_files::Inspect>(),
     entry::<tollgate_files::ListDir>(),
+    entry::<tollgate_files::ListFolder>(),
     entry::<tollgate_files::Locate>(),
     entry::<tollgate_files::Pack>(),
     entry::<tollgate_files::ReadFile>(),

@@ -59,7 +59,7 @@ impl LiveSession {
         let previews =
             snapshot.policy.config.previews.url.as_ref().and_then(|url| format!("*.{}", url.parent).parse().ok());
         let own: Vec<HostPattern> = console.into_iter().chain(previews).collect();
-        let (lists, mut sources) = (HostLists { snapshot: &snapshot }, String::new());
+        let (lists, mut sources) = (HostLists::of(&snapshot), String::new());
         for pattern in lists.wholly_allowed().into_iter().filter(|it| own.iter().all(|own| !own.shares_a_host_with(it)))
         {
             let more = pattern.browser_sources().iter().fold(String::new(), |all, source| all + " " + source);

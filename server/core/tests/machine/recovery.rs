@@ -40,6 +40,7 @@ fn approval(question: &Question, status: ApprovalStatus) -> Arc<Approval> {
         Pending | Expired | Withdrawn => None,
     };
     Arc::new(Approval {
+        ancestors: Vec::new(),
         id: ApprovalId::generate(),
         session_id: SessionId::generate(),
         session_name: None,

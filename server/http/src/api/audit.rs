@@ -32,7 +32,7 @@ pub(super) struct Filter {
     /// A type such as `approval.resolved`, or a family such as `approval`.
     #[serde(rename = "type")]
     kind: Option<String>,
-    /// Text in the event's data, in any case.
+    /// Text in the event's data or in its session's name, in any case.
     q: Option<String>,
     #[param(value_type = Option<String>, format = DateTime)]
     since: Option<Time>,
@@ -55,7 +55,7 @@ impl TryFrom<Filter> for AuditFilter {
 
 /// Search the log
 ///
-/// Each request reads a bounded stretch of it, so a page may be short or empty and still have a `next`.
+/// A request answers within a bounded time, so a page may be short or empty and still have a `next`.
 #[utoipa::path(get, path = "/v1/audit", operation_id = "search_audit", params(Filter, InTeam, Paging),
     responses((status = 200, description = "Newest first", body = List<Entry>)))]
 pub(super) async fn search(

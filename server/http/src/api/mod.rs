@@ -9,7 +9,7 @@ mod effects;
 mod events;
 mod extensions;
 pub mod extract;
-mod files;
+pub(crate) mod files;
 mod health;
 mod list;
 mod mcp;
@@ -33,6 +33,7 @@ mod strict;
 mod teams;
 mod telemetry;
 mod tokens;
+mod webhooks;
 
 use std::sync::Arc;
 

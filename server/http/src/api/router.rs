@@ -84,6 +84,7 @@ fn any_node() -> OpenApiRouter<App> {
         .routes(routes!(audit::search))
         .routes(routes!(audit::export))
         .routes(routes!(audit::verify))
+        .routes(routes!(super::webhooks::retry))
         .routes(routes!(reload::reload))
         .routes(routes!(telemetry::serve_metrics))
 }

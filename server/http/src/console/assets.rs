@@ -18,7 +18,7 @@ macro_rules! asset {
 }
 
 const ASSETS: &[(&str, &str)] = &[
-    asset!("console.css": "base.css", "frame.css", "inbox.css", "diff.css", "pages.css"),
+    asset!("console.css": "base.css", "frame.css", "inbox.css", "diff.css", "pages.css", "code.css"),
     asset!("logo.svg"),
     asset!("icons.svg"),
     asset!("console.js"),
@@ -29,6 +29,7 @@ const ASSETS: &[(&str, &str)] = &[
     asset!("inbox.js"),
     asset!("card.js"),
     asset!("diff.js"),
+    asset!("parts.js"),
     asset!("session.js"),
 ];
 

@@ -1,11 +1,9 @@
 //! The audit page: the event log, newest first.
 
-use std::time::{Duration, Instant};
-
 use askama::Template;
 use chrono::{Days, NaiveDate, NaiveTime};
 use serde_json::Value;
-use tollgate_model::{Result, Scope, SessionId, Time, events};
+use tollgate_model::{Error, Result, SessionId, Time, events};
 use tollgate_store::{
     audit::{AuditFilter, Matches, Order},
     chain::{Entry, Summary},
@@ -13,6 +11,7 @@ use tollgate_store::{
 };
 
 use super::{
+    action::refusing,
     page::{Fields, Frame, Page, Viewer, render},
     text,
 };
@@ -20,8 +19,7 @@ use crate::api::App;
 
 const FILTERS: &[&str] = &["team", "session", "type", "q", "from", "to"];
 
-/// How long one request may search for older events.
-const SEARCH_TIMEOUT: Duration = Duration::from_secs(10);
+const LISTED: usize = 50;
 /// How much of an event is shown. The export has all of it.
 const SHOWN_BYTES: usize = 8192;
 
@@ -45,6 +43,7 @@ struct AuditPage {
     next: Option<Position>,
     /// The session that the page is narrowed to, if the viewer may erase it.
     erasable: Option<SessionId>,
+    mistake: Option<Error>,
 }
 
 fn filter(query: &Fields) -> Result<AuditFilter> {
@@ -68,22 +67,25 @@ fn export(query: &Fields, filter: &AuditFilter) -> Fields {
     given.fold(query.only(&["team", "type", "q"]), |fields, (name, value)| fields.with(name, value))
 }
 
-/// Reads one page. The first has only what the newest stretch holds; a later one looks until it finds something.
-async fn search(app: &App, scope: &Scope, filter: &AuditFilter, mut after: Option<Position>) -> Result<Matches> {
-    let deadline = Instant::now() + if after.is_some() { SEARCH_TIMEOUT } else { Duration::ZERO };
-    loop {
-        let found = app.store.audit(scope, filter, Order::NewestFirst, after, 50).await?;
-        after = found.next;
-        if !found.entries.is_empty() || after.is_none() || Instant::now() >= deadline {
-            return Ok(found);
+pub async fn show(app: App, viewer: Viewer, query: Fields) -> Page {
+    let (scope, after) = (viewer.scope(&query)?, query.parsed("after")?);
+    let search = async {
+        let filter = filter(&query)?;
+        app.store.audit(&scope, &filter, Order::NewestFirst, after, LISTED).await.map(|found| (filter, found))
+    };
+    let (frame, searched) = tokio::join!(Frame::new(&app, viewer, "audit"), search);
+    let (frame, query) = (frame?, query.only(FILTERS));
+    match searched {
+        Ok((filter, found)) => results(&app, frame, query, &filter, found).await,
+        Err(error) => {
+            let (export, mistake) = (Fields::default(), Some(error.clone()));
+            let page = AuditPage { frame, query, export, lines: Vec::new(), next: None, erasable: None, mistake };
+            refusing(error, async { render(page) }).await
         }
     }
 }
 
-pub async fn show(app: App, viewer: Viewer, query: Fields) -> Page {
-    let (scope, filter) = (viewer.scope(&query)?, filter(&query)?);
-    let search = search(&app, &scope, &filter, query.parsed("after")?);
-    let (frame, found) = tokio::try_join!(Frame::new(&app, viewer, "audit"), search)?;
+async fn results(app: &App, frame: Frame, query: Fields, filter: &AuditFilter, found: Matches) -> Page {
     let ids: Vec<SessionId> = found.entries.iter().map(|entry| entry.session_id).collect();
     let mut names = app.store.session_names(&ids).await?;
     for team in app.config.get().team_names() {
@@ -102,17 +104,10 @@ pub async fn show(app: App, viewer: Viewer, query: Fields) -> Page {
         }
     };
     let lines = found.entries.into_iter().map(line).collect();
-    let ops = frame.viewer.ops(&app);
+    let ops = frame.viewer.ops(app);
     let erasable = match filter.session {
         Some(id) if ops.erasable(id).await.is_ok() => Some(id),
         _ => None,
     };
-    render(AuditPage {
-        frame,
-        erasable,
-        export: export(&query, &filter),
-        query: query.only(FILTERS),
-        lines,
-        next: found.next,
-    })
+    render(AuditPage { frame, erasable, export: export(&query, filter), query, lines, next: found.next, mistake: None })
 }

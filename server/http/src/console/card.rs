@@ -9,7 +9,7 @@ use tollgate_model::{
     Approval, ApprovalStatus, CommandAction, Permission, Question, Result, SessionSettings, effect::Preview, to_json,
 };
 use tollgate_policy::{PartStatus, PartVerdict};
-use tollgate_store::{Page, history::CallLine};
+use tollgate_store::{Page, timeline::CallLine};
 
 use super::{
     decide, diff, headline,

@@ -2,9 +2,10 @@
 
 use askama::Template;
 use axum::extract::Path;
-use tollgate_model::{Erasure, Error, SessionId};
+use tollgate_model::{Error, SessionId};
 
 use super::{
+    action,
     page::{Frame, Page, Posted, Viewer, render},
     sessions, text,
 };
@@ -19,13 +20,13 @@ struct ErasePage {
     frame: Frame,
     session: SessionId,
     name: String,
-    /// `None` until it is confirmed.
-    erasure: Option<Erasure>,
+    /// What was typed in place of the confirmation, and the complaint about it.
+    mistake: Option<(String, Error)>,
 }
 
-async fn page(app: &App, viewer: Viewer, session: SessionId, erasure: Option<Erasure>) -> Page {
+async fn page(app: &App, viewer: Viewer, session: SessionId, mistake: Option<(String, Error)>) -> Page {
     let name = text::session_name(&app.store.session_names(&[session]).await?.remove(&session), &session);
-    render(ErasePage { frame: Frame::new(app, viewer, "sessions").await?, session, name, erasure })
+    render(ErasePage { frame: Frame::new(app, viewer, "sessions").await?, session, name, mistake })
 }
 
 pub async fn ask(app: App, viewer: Viewer, Path(session): Path<String>) -> Page {
@@ -38,8 +39,12 @@ pub async fn confirm(app: App, Path(session): Path<String>, Posted(viewer, form)
     let (session, ops) = (sessions::id(&session)?, viewer.ops(&app));
     ops.erasable(session).await?;
     if !form.is("confirmation", CONFIRMATION) {
-        return Err(Error::Invalid(format!("type {CONFIRMATION:?} to confirm; nothing was erased")).into());
+        let error = Error::Invalid(format!("type {CONFIRMATION:?} to confirm; nothing was erased"));
+        let mistake = (form.text("confirmation").to_owned(), error.clone());
+        return action::refusing(error, page(&app, viewer, session, Some(mistake))).await;
     }
-    let erasure = ops.erase_session(session, true).await?;
-    page(&app, viewer, session, Some(erasure)).await
+    let remarks: String =
+        ops.erase_session(session, true).await?.remarks.iter().map(|it| format!(" Note: {it}")).collect();
+    let text = format!("The session is erased. Its audit log still says who did and decided what.{remarks}");
+    action::done(&app, &viewer, &format!("/audit?session={session}"), text)
 }

@@ -12,7 +12,7 @@ use tollgate_model::{Approval, ApprovalId, ApprovalStatus, Permission, Principal
 use tollgate_store::{bus::ApprovalFeed, inbox::InboxFilter};
 
 use super::{
-    follow::{Follower, SessionUpdate},
+    follow::Follower,
     headline,
     inbox::{self, FILTERS, LISTED, Row},
     page::{Fields, Page, html, teams_to_tell_apart},
@@ -44,7 +44,7 @@ enum Update {
         row: Option<String>,
     },
     /// The session that the page shows has new events.
-    Session(SessionUpdate),
+    Session,
     Heartbeat,
 }
 
@@ -89,7 +89,7 @@ impl Console {
         let mut feed = bus.approvals();
         let mut heartbeat = tokio::time::interval_at(tokio::time::Instant::now() + HEARTBEAT, HEARTBEAT);
         let store = &self.app.store;
-        let mut follower = OptionFuture::from(self.session.map(|id| Follower::new(store, id))).await.transpose()?;
+        let mut follower = self.session.map(|id| Follower::new(store, id));
         // One future for the socket's whole life, so that no update cuts its check of the sign-in short.
         let mut ended = std::pin::pin!(permit.ended());
         let mut update = self.snapshot().await?;
@@ -104,7 +104,7 @@ impl Console {
                         self.snapshot().await?
                     }
                 },
-                Some(events) = OptionFuture::from(follower.as_mut().map(|it| it.next(store))) => Update::Session(events?),
+                Some(grown) = OptionFuture::from(follower.as_mut().map(|it| it.next(store))) => grown.map(|()| Update::Session)?,
                 _ = heartbeat.tick() => Update::Heartbeat,
                 () = &mut ended => return Ok(()),
                 message = socket.recv() => match message {

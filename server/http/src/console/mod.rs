@@ -1,28 +1,39 @@
 //! The browser console: pages that work as plain forms, and a socket that keeps them current.
 
+mod action;
 mod approval_diff;
 mod assets;
 mod audit;
+mod call;
 mod card;
 mod chart;
 mod confirm;
+mod connections;
 mod decide;
 mod diff;
 mod erase;
+mod files;
 mod follow;
+mod happening;
 mod headline;
 mod inbox;
 mod live;
+mod output;
 mod overview;
 mod page;
+mod pattern;
 mod preview;
 mod reload;
 mod replay;
 mod rules;
 mod sessions;
 mod sign_in;
+mod suggestions;
+mod syntax;
 mod team;
 mod text;
+mod timeline;
+mod why;
 mod workspace;
 
 use axum::{
@@ -53,6 +64,8 @@ pub fn routes(app: &App) -> Router<App> {
         .route("/sessions/{id}/grants/{grant}/revoke", post(workspace::revoke))
         .route("/sessions/{id}/workspace", get(workspace::show))
         .route("/sessions/{id}/diff", get(workspace::diff))
+        .route("/sessions/{id}/files", get(files::show))
+        .route("/sessions/{id}/output", get(output::show))
         .route("/sessions/{id}/undo", post(workspace::undo))
         .route_layer(from_fn_with_state(app.clone(), page::to_worker));
     let stops = Router::new()
@@ -72,7 +85,8 @@ pub fn routes(app: &App) -> Router<App> {
         .route("/live/check", get(async |_: page::Viewer| StatusCode::NO_CONTENT))
         .route("/sessions", get(sessions::list))
         .route("/sessions/{id}", get(sessions::show))
-        .route("/sessions/{id}/call", get(sessions::call))
+        .route("/sessions/{id}/call", get(call::show))
+        .route("/sessions/{id}/index", get(timeline::index))
         .route("/sessions/{id}/erase", get(erase::ask).post(erase::confirm))
         .route("/sessions/{id}/ports/{port}/preview", post(preview::open))
         .route("/rules", get(rules::show).post(rules::save))
@@ -85,6 +99,7 @@ pub fn routes(app: &App) -> Router<App> {
         .route("/team/people/remove", post(team::remove_person))
         .route("/team/tokens", post(team::make_token))
         .route("/team/tokens/{id}/revoke", post(team::revoke_token))
+        .route("/team/webhooks/retry", post(team::retry_webhook))
         .route("/team/reload", post(reload::reload))
         .route("/sign-in", get(sign_in::show).post(sign_in::with_token))
         .route("/sign-in/oidc", get(sign_in::begin_oidc))
@@ -94,6 +109,7 @@ pub fn routes(app: &App) -> Router<App> {
         .route("/assets/{version}/{name}", get(assets::serve))
         .merge(on_the_worker)
         .merge(stops)
+        .layer(from_fn_with_state(app.clone(), action::forget_notice))
         .layer(DefaultBodyLimit::max(256 << 10));
     HEADERS.into_iter().fold(router, |router, (name, value)| {
         router.layer(SetResponseHeaderLayer::if_not_present(name, HeaderValue::from_static(value)))

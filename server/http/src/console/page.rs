@@ -12,7 +12,7 @@ use axum::{
 };
 use serde::de::{DeserializeOwned, value::StrDeserializer};
 use tollgate_core::{
-    auth::browser::{Browser, CSRF_HEADER},
+    auth::browser::{Browser, CSRF_HEADER, notice::Notice},
     ops::Ops,
 };
 use tollgate_model::{Error, Membership, Permission, Principal, Result, Scope, TeamName};
@@ -65,13 +65,17 @@ impl IntoResponse for Problem {
 }
 
 /// The person who is signed in. Anyone else is sent to the sign-in page.
-pub struct Viewer(Browser);
+pub struct Viewer {
+    browser: Browser,
+    /// What their last form did, unless a page has said so already.
+    pub notice: Option<Notice>,
+}
 
 impl std::ops::Deref for Viewer {
     type Target = Browser;
 
     fn deref(&self) -> &Browser {
-        &self.0
+        &self.browser
     }
 }
 
@@ -94,7 +98,8 @@ impl FromRequestParts<App> for Viewer {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Response> {
-        signed_in(app, parts).await.map(Self).map_err(|error| turn_away(parts, error))
+        let browser = signed_in(app, parts).await.map_err(|error| turn_away(parts, error))?;
+        Ok(Self { notice: Notice::read(&app.auth, &browser, &parts.headers), browser })
     }
 }
 
@@ -234,7 +239,7 @@ impl FromRequest<App> for Posted {
         let fields = Fields::from_body(Request::from_parts(parts.clone(), body)).await;
         let (browser, fields) = (signed_in(app, &mut parts).await?, fields?);
         browser.check_csrf(&app.auth, &parts.headers, fields.text("csrf"))?;
-        Ok(Self(Viewer(browser), fields))
+        Ok(Self(Viewer { browser, notice: None }, fields))
     }
 }
 

@@ -3,37 +3,32 @@
 use askama::Template;
 use axum::extract::Path;
 use tollgate_model::{Error, NewRule, Permission, Result, RuleBody, RuleId, TeamName, TeamRule, network::HostAction};
-use tollgate_policy::{Decision, Rule, RuleSet, Token, hosts::HostPattern};
+use tollgate_policy::{Decision, Rule, RuleSet, hosts::HostPattern};
 
 use super::{
-    decide::split_words,
+    action::{self, Destroy, refusing},
     page::{Fields, Frame, Page, Posted, Viewer, parse, redirect, render},
-    replay::{self, Replay, Suggestion},
+    pattern,
+    replay::{self, Replay},
+    suggestions::{Suggestion, suggestions},
     text,
 };
 use crate::api::App;
 
 /// A rule as its row shows it and its form holds it.
-struct ShownRule {
+pub struct ShownRule {
     kind: &'static str,
-    pattern: String,
+    pub pattern: String,
     decision: &'static str,
     justification: String,
     exact: bool,
 }
 
 impl ShownRule {
-    fn command(rule: &Rule) -> Self {
-        let word = |token: &Token| match token {
-            Token::Word(word) => word.clone(),
-            Token::AnyOf(words) => words.join("|"),
-        };
-        let words = rule.prefix.iter().map(word);
-        let quoted =
-            words.map(|word| if word.contains('|') && !word.contains(' ') { word } else { text::words(&[word]) });
+    pub fn command(rule: &Rule) -> Self {
         Self {
             kind: "command",
-            pattern: quoted.collect::<Vec<_>>().join(" "),
+            pattern: pattern::write(&rule.prefix),
             decision: match rule.decision {
                 Decision::Allow => "allow",
                 Decision::Prompt if rule.reviewers > 1 => "two",
@@ -48,11 +43,11 @@ impl ShownRule {
     fn of(body: &RuleBody) -> Self {
         match body {
             RuleBody::Command { rule } => Self::command(rule),
-            RuleBody::Host { hosts, action } => Self {
+            RuleBody::Host { hosts, action, justification } => Self {
                 kind: "host",
                 pattern: hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),
                 decision: if *action == HostAction::Allow { "allow" } else { "forbidden" },
-                justification: String::new(),
+                justification: justification.clone().unwrap_or_default(),
                 exact: false,
             },
         }
@@ -69,7 +64,7 @@ impl ShownRule {
         fields.with("decision", self.decision).with("justification", &self.justification).with("exact", exact)
     }
 
-    fn decision_label(&self) -> &str {
+    pub fn decision_label(&self) -> &str {
         DECISIONS.iter().find(|(id, _)| *id == self.decision).map_or("", |(_, label)| label)
     }
 }
@@ -89,14 +84,15 @@ fn rule_from(form: &Fields, replaced: Option<&TeamRule>) -> Result<RuleBody> {
         };
         let hosts = form.text("pattern").split([' ', ',']).filter(|host| !host.is_empty());
         let hosts: Result<Vec<HostPattern>> = hosts.map(|host| parse("host", host)).collect();
-        return Ok(RuleBody::Host { hosts: hosts?, action });
+        return Ok(RuleBody::Host {
+            hosts: hosts?,
+            action,
+            justification: form.get("justification").map(str::to_owned),
+        });
     }
-    let token = |word: String| {
-        if word.contains('|') { Token::AnyOf(word.split('|').map(str::to_owned).collect()) } else { Token::Word(word) }
-    };
     let two = form.is("decision", "two");
     let mut rule = serde_json::json!({
-        "prefix": split_words("pattern", form.text("pattern"))?.into_iter().map(token).collect::<Vec<_>>(),
+        "prefix": pattern::read(form.text("pattern"))?,
         "decision": if two { "prompt" } else { form.text("decision") },
         "reviewers": if two { 2 } else { 1 },
         "exact": form.get("exact").is_some(),
@@ -125,7 +121,7 @@ struct RulesPage<'a> {
     configured: Vec<ShownRule>,
     built_in: Vec<ShownRule>,
     /// What the form's rule would have done, or what is wrong with it.
-    trial: Option<Result<Replay>>,
+    trial: Option<Result<Vec<Replay>>>,
     suggestions: Vec<Suggestion>,
 }
 
@@ -152,25 +148,32 @@ fn target(frame: &Frame, form: &Fields) -> Result<Option<TeamName>> {
     Ok(Some(administered.or(principal.teams().next()).cloned().unwrap_or_default()))
 }
 
-pub async fn show(app: App, viewer: Viewer, form: Fields) -> Page {
+/// The page with a rule in its form. That is tried, unless saving it has just met a `refusal`.
+async fn page(app: &App, viewer: Viewer, form: Fields, refusal: Option<Error>) -> Page {
     let seen = viewer.principal.scope();
-    let (frame, (_, rules)) = tokio::try_join!(Frame::new(&app, viewer, "rules"), app.store.rules(&seen))?;
+    let (frame, (_, rules)) = tokio::try_join!(Frame::new(app, viewer, "rules"), app.store.rules(&seen))?;
+    if let Some(id) = form.parsed::<RuleId>("show")?
+        && !rules.iter().any(|rule| rule.id == id)
+    {
+        // It has been edited or deleted, and the log has it as it was.
+        return redirect(&format!("/audit?type=rule&q={id}"));
+    }
     let target = target(&frame, &form)?;
     let form = match &target {
         Some(team) if !frame.teams.is_empty() => form.with("team", team),
         _ => form,
     };
     let scope = seen.only(target.as_ref())?;
-    let binding: Vec<_> = rules.iter().filter(|rule| rule.team.is_none() || rule.team == target).cloned().collect();
     let trial = async {
         let replaced = replaced(&form, &rules)?;
-        replay::replay(&app, &scope, &binding, replaced.map(|rule| rule.id), rule_from(&form, replaced)?).await
+        replay::replay(app, &scope, &rules, replaced, &rule_from(&form, replaced)?).await
     };
-    let (trial, suggestions) = match (form.get("pattern"), &target) {
-        (Some(_), _) => (Some(trial.await), Vec::new()),
-        (None, Some(_)) => (None, replay::suggestions(&app, &scope, &binding).await?),
+    let (trial, suggestions) = match (refusal, form.get("pattern"), &target) {
+        (Some(refusal), ..) => (Some(Err(refusal)), Vec::new()),
+        (None, Some(_), _) => (Some(trial.await), Vec::new()),
+        (None, None, Some(team)) => (None, suggestions(app, &scope, replay::rules_of(team, &rules, None)).await?),
         // What one team keeps approving is no reason to allow it to all.
-        (None, None) => (None, Vec::new()),
+        (None, None, None) => (None, Vec::new()),
     };
     render(RulesPage {
         frame,
@@ -184,16 +187,25 @@ pub async fn show(app: App, viewer: Viewer, form: Fields) -> Page {
     })
 }
 
-pub async fn save(app: App, Posted(viewer, form): Posted) -> Page {
-    let (_, rules) = app.store.rules(&viewer.principal.scope()).await?;
-    let replaced = replaced(&form, &rules)?;
-    let remove = Vec::from_iter(replaced.map(|rule| rule.id));
-    let new = NewRule { team: form.parsed("team")?, rule: rule_from(&form, replaced)? };
-    viewer.ops(&app).change_rules(remove, vec![new]).await?;
-    redirect("/rules")
+pub async fn show(app: App, viewer: Viewer, form: Fields) -> Page {
+    page(&app, viewer, form, None).await
 }
 
-pub async fn delete(app: App, Path(id): Path<String>, Posted(viewer, _): Posted) -> Page {
+pub async fn save(app: App, Posted(viewer, form): Posted) -> Page {
+    let save = async {
+        let (_, rules) = app.store.rules(&viewer.principal.scope()).await?;
+        let replaced = replaced(&form, &rules)?;
+        let remove = Vec::from_iter(replaced.map(|rule| rule.id));
+        let new = NewRule { team: form.parsed("team")?, rule: rule_from(&form, replaced)? };
+        viewer.ops(&app).change_rules(remove, vec![new]).await
+    };
+    match save.await {
+        Ok(_) => action::done(&app, &viewer, "/rules", format!("Saved the rule {}.", form.text("pattern"))),
+        Err(error) => refusing(error.clone(), page(&app, viewer, form, Some(error))).await,
+    }
+}
+
+pub async fn delete(app: App, Path(id): Path<String>, Posted(viewer, form): Posted) -> Page {
     viewer.ops(&app).change_rules(vec![parse("the rule's id", &id)?], Vec::new()).await?;
-    redirect("/rules")
+    action::destroyed(&app, &viewer, "/rules", "Deleted", &form)
 }

@@ -1,62 +1,52 @@
-//! The list of sessions, and one session's timeline with what it holds.
+//! The list of sessions, and one session's page.
 
 use askama::Template;
 use axum::extract::Path;
-use serde_json::Value;
 use tollgate_model::{
-    Approval, Call, CallStatus, Covers, Grant, Permission, Result, Session, SessionId, ToolCallId,
-    events::{NetworkConnection, PlanUpdated},
+    Agent, AgentStatus, Covers, Error, Grant, Permission, Result, Session, SessionId, events::PlanUpdated,
 };
-use tollgate_policy::CommandGrant;
-use tollgate_store::history::{CallLine, SessionLine, SessionSearch};
+use tollgate_policy::{CommandGrant, hosts::HostEntry};
+use tollgate_store::history::{SessionLine, SessionSearch};
 use tollgate_tools::args::StepStatus;
 
 use super::{
+    action::{Destroy, refusing},
+    connections::Connections,
     headline,
     page::{Fields, Frame, Page, Viewer, parse, render},
+    rules::ShownRule,
     text,
+    timeline::Timeline,
 };
 use crate::api::App;
 
 const LISTED: usize = 50;
-const CONNECTIONS: i64 = 200;
-const RESULT_BYTES: usize = 100_000;
+const MOST_SUB_AGENTS: i64 = 500;
 
 pub fn id(text: &str) -> Result<SessionId> {
     parse("the session's id", text)
 }
 
-fn page<C>(after: Option<C>) -> tollgate_store::Page<C> {
-    tollgate_store::Page { after, limit: LISTED as i64 }
-}
-
-/// How a command that ran did not succeed.
-fn failure(call: &CallLine) -> Option<String> {
-    match (call.outcome.as_deref()?, call.exit_code) {
-        ("running" | "cancelled", _) | (_, Some(0)) => None,
-        (_, Some(code)) => Some(format!("exit {code}")),
-        (outcome, None) => Some(outcome.replace('_', " ")),
-    }
-}
-
-/// The label of a call in a list.
-pub(super) fn call_state(call: &CallLine) -> String {
-    failure(call).unwrap_or_else(|| call.status.as_str().replace('_', " "))
-}
-
-/// The status whose colour a call has in a list.
-pub(super) fn call_tone(call: &CallLine) -> CallStatus {
-    failure(call).map_or(call.status, |_| CallStatus::Failed)
+/// A session that the viewer may see, also after it has been closed.
+pub async fn on_record(app: &App, viewer: &Viewer, session: &str) -> Result<Session> {
+    let found = app.store.sessions_on_record(&viewer.principal.scope(), &[id(session)?]).await?.pop();
+    found.ok_or_else(|| Error::no_such("session", session))
 }
 
 /// The colour and the label of a session in a list.
 fn session_state(session: &SessionLine) -> (&str, String) {
-    match (session.pending, session.busy, session.status.as_str()) {
-        (1.., ..) => ("pending", format!("{} waiting", session.pending)),
-        (_, true, "ready") => ("running", "working".into()),
-        (_, false, "ready") => ("plain", "idle".into()),
-        (.., status) => (status, status.into()),
-    }
+    let (tone, label) = match (&session.agent, session.status.as_str()) {
+        _ if session.pending > 0 => return ("pending", format!("{} waiting", session.pending)),
+        (Some(AgentStatus::Errored(_)), _) if session.is_deleted => ("failed", "failed, closed"),
+        _ if session.is_deleted => ("plain", "closed"),
+        (_, "ready") if session.busy => ("running", "working"),
+        (Some(AgentStatus::Errored(_)), _) => ("failed", "failed"),
+        (Some(AgentStatus::Interrupted), _) => ("pending", "interrupted"),
+        (Some(AgentStatus::Completed(_)), _) => ("completed", "finished"),
+        (_, "ready") => ("plain", "idle"),
+        (_, status) => (status, status),
+    };
+    (tone, label.into())
 }
 
 #[derive(Template)]
@@ -65,30 +55,63 @@ struct ListPage {
     frame: Frame,
     query: Fields,
     sessions: Vec<SessionLine>,
+    /// The session after which the next page begins.
+    older: Option<SessionId>,
+    mistake: Option<Error>,
 }
 
 pub async fn list(app: App, viewer: Viewer, query: Fields) -> Page {
-    let search = SessionSearch { text: query.get("q"), ancestor: None };
-    let scope = viewer.scope(&query)?;
-    let sessions = app.store.session_lines(&scope, &search, page(query.parsed("after")?));
-    let (frame, sessions) = tokio::try_join!(Frame::new(&app, viewer, "sessions"), sessions)?;
-    render(ListPage { frame, query, sessions })
+    let typed = query.text("q");
+    // A lone quote is more likely an apostrophe than a mistake.
+    let terms = shlex::split(&typed.replace('#', "\\#"));
+    let terms = terms.unwrap_or_else(|| typed.split_whitespace().map(str::to_owned).collect());
+    let (scope, search) = (viewer.scope(&query)?, SessionSearch::Terms(&terms));
+    let page = tollgate_store::Page { after: query.parsed("after")?, limit: LISTED as i64 + 1 };
+    let (frame, found) =
+        tokio::join!(Frame::new(&app, viewer, "sessions"), app.store.session_lines(&scope, &search, page));
+    let (mistake, mut sessions) = (found.as_ref().err().cloned(), found.unwrap_or_default());
+    let older = sessions.get(LISTED).map(|_| sessions[LISTED - 1].id);
+    sessions.truncate(LISTED);
+    let page = render(ListPage { frame: frame?, query, sessions, older, mistake: mistake.clone() });
+    match mistake {
+        Some(error) => refusing(error, async { page }).await,
+        None => page,
+    }
 }
 
-/// The latest connections, added up by host and verdict.
-async fn connections(app: &App, session: SessionId) -> Result<Vec<(NetworkConnection, usize)>> {
-    let mut sums: Vec<(NetworkConnection, usize)> = Vec::new();
-    for one in app.store.latest_events::<NetworkConnection>(session, CONNECTIONS).await? {
-        match sums.iter_mut().find(|(sum, _)| sum.host_key == one.host_key && sum.allowed == one.allowed) {
-            Some((sum, count)) => {
-                sum.bytes_sent += one.bytes_sent;
-                sum.bytes_received += one.bytes_received;
-                *count += 1;
-            }
-            None => sums.push((one, 1)),
+/// What decides in a session besides people, grants and the team's rules.
+#[derive(Template)]
+#[template(path = "session/settings.html")]
+struct Settings {
+    mode: &'static str,
+    profile: Option<String>,
+    rules: Vec<ShownRule>,
+    /// Lists of hooks or hosts, each after its heading.
+    lists: Vec<(&'static str, Vec<String>)>,
+}
+
+impl Settings {
+    fn of(app: &App, session: &Session) -> Self {
+        let (config, profile, network) =
+            (app.config.get(), session.settings.profile.clone(), &session.settings.network);
+        let rules = config.profile(profile.as_deref()).map(|profile| profile.rules).unwrap_or_default();
+        let hosts =
+            |servers: &[HostEntry], own: &[HostEntry]| servers.iter().chain(own).map(ToString::to_string).collect();
+        let hooks = config.hooks.named(true).chain(config.hooks.named(false)).map(|(name, _)| name);
+        let mut lists: Vec<(_, Vec<String>)> = vec![
+            ("Network", vec![network.mode.to_string()]),
+            ("Allowed hosts", hosts(&config.network.allow, &network.allow)),
+            ("Denied hosts", hosts(&config.network.deny, &network.deny)),
+            ("Hooks", hooks.collect()),
+        ];
+        lists.retain(|(_, list)| !list.is_empty());
+        Self {
+            mode: session.approval_mode.label(),
+            profile,
+            rules: rules.iter().map(ShownRule::command).collect(),
+            lists,
         }
     }
-    Ok(sums)
 }
 
 #[derive(Template)]
@@ -96,18 +119,21 @@ async fn connections(app: &App, session: SessionId) -> Result<Vec<(NetworkConnec
 struct SessionPage {
     frame: Frame,
     session: Session,
-    calls: Vec<CallLine>,
+    /// How it stands, as its list says.
+    own: SessionLine,
+    agent: Option<Agent>,
+    intervenes: bool,
+    /// Whether the timeline begins in the past.
+    is_earlier: bool,
+    timeline: Timeline,
     plan: Option<PlanUpdated>,
     children: Vec<SessionLine>,
     grants: Vec<Grant>,
-    connections: Vec<(NetworkConnection, usize)>,
+    connections: Connections,
+    settings: Settings,
 }
 
 impl SessionPage {
-    fn starts_turn(&self, index: usize) -> bool {
-        index.checked_sub(1).is_none_or(|newer| self.calls[newer].turn_id != self.calls[index].turn_id)
-    }
-
     fn exact_command(grant: &Grant) -> Option<&str> {
         match &grant.covers {
             Covers::Command { command: CommandGrant::Exact { command, .. } }
@@ -115,65 +141,63 @@ impl SessionPage {
             _ => None,
         }
     }
+
+    fn stop(&self) -> Destroy {
+        let (action, name) =
+            (format!("/sessions/{}/stop", self.session.id), text::session_name(&self.own.name, &self.own.id));
+        Destroy::new(
+            action,
+            self.frame.csrf(),
+            "Stop",
+            name,
+            "This cancels its calls and ends its processes. Its files stay.",
+        )
+    }
+
+    fn revoke(&self, grant: &Grant) -> Destroy {
+        let action = format!("/sessions/{}/grants/{}/revoke", grant.session_id, grant.id);
+        let exact = Self::exact_command(grant).map(|command| format!(" ({command})")).unwrap_or_default();
+        let target = format!("the grant of {}{exact}", headline::covers(&grant.covers));
+        Destroy::new(action, self.frame.csrf(), "Revoke", target, "What it covered asks again, in sub-agents too.")
+    }
 }
 
 pub async fn show(app: App, viewer: Viewer, Path(session): Path<String>, query: Fields) -> Page {
-    let (store, ids) = (&app.store, [id(&session)?]);
-    let children = SessionSearch { text: None, ancestor: Some(ids[0]) };
-    let (session, scope) = (store.session_seen_by(ids[0], &viewer.principal).await?, viewer.principal.scope());
-    let (frame, calls, plans, children, grants, connections) = tokio::try_join!(
-        Frame::new(&app, viewer, "sessions"),
-        store.call_lines(session.id, page(query.parsed("before")?)),
-        store.latest_events(session.id, 1),
-        store.session_lines(&scope, &children, page(None)),
-        store.grants(&ids),
-        connections(&app, session.id),
-    )?;
-    let plan = plans.into_iter().next();
-    render(SessionPage { frame, session, calls, plan, children, grants, connections })
-}
-
-#[derive(Template)]
-#[template(path = "session/call.html")]
-struct CallPage {
-    frame: Frame,
-    call: Call,
-    /// The whole command, or else the request.
-    asked: String,
-    /// What the call printed or returned, each part with its heading.
-    outputs: Vec<(&'static str, String)>,
-    approvals: Vec<Approval>,
-}
-
-fn outputs(call: &Call) -> Vec<(&'static str, String)> {
-    let Some(result) = call.result.as_ref().and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok()) else {
-        return Vec::new();
+    let (store, session, at) = (&app.store, on_record(&app, &viewer, &session).await?, query.parsed("at")?);
+    let (scope, family) = (viewer.principal.scope(), SessionSearch::Family(session.id));
+    // Ids sort by age, so that a page which begins just after its own has it first.
+    let itself = tollgate_store::Page {
+        after: Some(uuid::Uuid::from_u128(session.id.0.as_u128().saturating_add(1)).into()),
+        limit: 1,
     };
-    let known = [("Output", "stdout"), ("Errors", "stderr"), ("Error", "error"), ("Result", "text")];
-    let mut texts: Vec<_> =
-        known.into_iter().filter_map(|(heading, key)| Some((heading, result[key].as_str()?.to_owned()))).collect();
-    if texts.is_empty() {
-        texts.push(("Result", format!("{result:#}")));
-    } else if let Some(notes) = result["notes"].as_array() {
-        texts.push(("Notes", notes.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("\n")));
-    }
-    let shown = texts.into_iter().filter(|(_, text)| !text.is_empty());
-    shown.map(|(heading, text)| (heading, text::shortened(&text, RESULT_BYTES))).collect()
-}
-
-pub async fn call(app: App, viewer: Viewer, Path(session): Path<String>, query: Fields) -> Page {
-    let (session, principal) = (id(&session)?, viewer.principal.clone());
-    // A deleted session's calls can still be read.
-    app.store.check_in_scope(&principal.scope(), session).await?;
-    let call = app.store.call_named(session, &ToolCallId::try_from(query.text("id").to_owned())?).await?;
-    let (frame, call, asked) = tokio::try_join!(
+    let own = store.session_lines(&scope, &family, itself).await?.pop();
+    let own = own.ok_or_else(|| Error::no_such("session", session.id))?;
+    let intervenes = !own.is_deleted && viewer.principal.may_in(&session.team, Permission::Intervene);
+    let csrf = intervenes.then(|| viewer.csrf.clone());
+    let (frame, timeline, plans, mut children, agent, mut grants, connections) = tokio::try_join!(
         Frame::new(&app, viewer, "sessions"),
-        app.store.call(session, call),
-        app.store.call_in_words(session, call),
+        Timeline::new(&app, session.id, at, csrf),
+        store.latest_events(session.id, 1),
+        store.session_lines(&scope, &family, tollgate_store::Page { after: None, limit: MOST_SUB_AGENTS }),
+        store.agent(session.id),
+        store.grants_of(&session),
+        Connections::of(&app, session.id, None, &[]),
     )?;
-    let mut approvals = Vec::new();
-    for &approval in call.approval_ids.iter().take(LISTED) {
-        approvals.push(app.store.approval_seen_by(approval, &principal).await?);
-    }
-    render(CallPage { frame, outputs: outputs(&call), call, asked: text::shortened(&asked, RESULT_BYTES), approvals })
+    children.retain(|child| child.id != session.id);
+    grants.retain(|_| !own.is_deleted);
+    let (plan, settings, is_earlier) = (plans.into_iter().next(), Settings::of(&app, &session), at.is_some());
+    render(SessionPage {
+        frame,
+        session,
+        own,
+        agent,
+        intervenes,
+        is_earlier,
+        timeline,
+        plan,
+        children,
+        grants,
+        connections,
+        settings,
+    })
 }

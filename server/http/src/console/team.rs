@@ -4,14 +4,15 @@ use askama::Template;
 use axum::{extract::Path, http::HeaderMap};
 use tollgate_core::auth::{
     TokenRequest,
-    browser::{self, Invitation},
+    browser::{self, Invitation, notice::Notice},
 };
 use tollgate_model::{Error, Permission, Role, SignIn, TeamName, Token, TokenId};
 use tollgate_store::outbox::Backlog;
 
 use super::{
+    action::{self, Destroy},
     confirm::{Confirmation, is_confirmed},
-    page::{Fields, Frame, Page, Posted, Viewer, parse, redirect, render, teams_to_tell_apart},
+    page::{Fields, Frame, Page, Posted, Viewer, parse, render, teams_to_tell_apart},
     text,
 };
 use crate::api::App;
@@ -29,7 +30,7 @@ const LIFETIMES: [(&str, &str); 5] = [
 
 #[derive(Template)]
 #[template(path = "team.html")]
-struct TeamPage<'a> {
+struct TeamPage {
     frame: Frame,
     /// The filter, which is a team or nothing.
     query: Fields,
@@ -39,12 +40,24 @@ struct TeamPage<'a> {
     /// Those of the viewer's own browser.
     own: Vec<SignIn>,
     tokens: Vec<Token>,
-    webhooks: Vec<(&'a str, Backlog)>,
-    /// What was just made, and its secret.
-    made: Option<(String, String)>,
+    webhooks: Vec<(String, Backlog)>,
+    mistake: Option<Mistake>,
 }
 
-impl TeamPage<'_> {
+/// A form that was refused, by the id of its section.
+struct Mistake {
+    section: &'static str,
+    form: Fields,
+    error: Error,
+}
+
+impl TeamPage {
+    /// What a section's form holds: what was refused, or else the page's team and the usual role.
+    fn form(&self, section: &str, role: &str) -> Fields {
+        let refused = self.mistake.as_ref().filter(|mistake| mistake.section == section);
+        refused.map_or_else(|| self.query.with("role", role), |mistake| mistake.form.clone())
+    }
+
     /// The one team that the viewer administers, if it is worth naming.
     fn only_team(&self) -> Option<&TeamName> {
         let principal = &self.frame.viewer.principal;
@@ -62,7 +75,7 @@ impl TeamPage<'_> {
     }
 }
 
-async fn page(app: &App, viewer: Viewer, headers: &HeaderMap, query: &Fields, made: Option<(String, String)>) -> Page {
+async fn page(app: &App, viewer: Viewer, headers: &HeaderMap, query: &Fields, mistake: Option<Mistake>) -> Page {
     let scope = viewer.principal.scope_for(Permission::Administer)?.only(query.parsed("team")?.as_ref())?;
     let (limit, teams) = (LISTED as i64, teams_to_tell_apart(app, &viewer.principal, Permission::Administer));
     let (frame, sign_ins, own, tokens) = tokio::try_join!(
@@ -71,14 +84,12 @@ async fn page(app: &App, viewer: Viewer, headers: &HeaderMap, query: &Fields, ma
         browser::sign_ins(&app.auth, headers),
         app.store.tokens(&scope, tollgate_store::Page { after: query.parsed("tokens_after")?, limit }),
     )?;
-    let (config, mut webhooks) = (app.config.get(), Vec::new());
-    for name in config.console.webhooks.keys() {
-        let gets_events = |team: &TeamName| scope.has(team) && config.audience(name).has(team);
-        if scope.teams().is_none() || config.team_names().iter().any(gets_events) {
-            webhooks.push((name.as_str(), app.store.backlog(name).await?));
-        }
+    let mut webhooks = Vec::new();
+    for name in frame.viewer.ops(app).webhooks(&scope) {
+        let backlog = app.store.backlog(&name).await?;
+        webhooks.push((name, backlog));
     }
-    render(TeamPage { frame, query: query.only(&["team"]), teams, sign_ins, own, tokens, webhooks, made })
+    render(TeamPage { frame, query: query.only(&["team"]), teams, sign_ins, own, tokens, webhooks, mistake })
 }
 
 pub async fn show(app: App, viewer: Viewer, headers: HeaderMap, query: Fields) -> Page {
@@ -94,34 +105,68 @@ fn membership(app: &App, viewer: &Viewer, form: &Fields) -> Result<(Role, Option
     Ok((role, team))
 }
 
+/// Shows what a section's form has `made`, with its secret, or else the form again with its mistake.
+async fn answer(
+    app: &App,
+    headers: &HeaderMap,
+    Posted(viewer, form): Posted,
+    section: &'static str,
+    made: Result<(String, String), Error>,
+) -> Page {
+    match made {
+        Ok((about, secret)) => {
+            let notice = Notice { text: format!("{about} It is shown only now."), secret: Some(secret) };
+            action::leading_to(app, &viewer, "/team", notice)
+        }
+        Err(error) => {
+            let mistake = Mistake { section, form, error: error.clone() };
+            action::refusing(error, page(app, viewer, headers, &Fields::default(), Some(mistake))).await
+        }
+    }
+}
+
 pub async fn make_link(app: App, headers: HeaderMap, Posted(viewer, form): Posted) -> Page {
-    let (role, team) = membership(&app, &viewer, &form)?;
-    let (link, url) = viewer.ops(&app).invite(Invitation { name: form.text("name").into(), role, team }).await?;
-    let made = (format!("Send this one-time link to {}.", link.name), url);
-    page(&app, viewer, &headers, &Fields::default(), Some(made)).await
+    let make = async {
+        let (role, team) = membership(&app, &viewer, &form)?;
+        let (link, url) = viewer.ops(&app).invite(Invitation { name: form.text("name").into(), role, team }).await?;
+        Ok((format!("Send this one-time link to {}.", link.name), url))
+    };
+    let made = make.await;
+    answer(&app, &headers, Posted(viewer, form), "people", made).await
 }
 
 pub async fn make_token(app: App, headers: HeaderMap, Posted(viewer, form): Posted) -> Page {
-    let ((role, team), expires_in_seconds) = (membership(&app, &viewer, &form)?, form.parsed("expires_in_seconds")?);
-    let request = TokenRequest { team, expires_in_seconds, ..TokenRequest::new(form.text("name"), role) };
-    let (token, secret) = viewer.ops(&app).create_token(request).await?;
-    let made = (format!("This is the token of {}.", token.name), secret);
-    page(&app, viewer, &headers, &Fields::default(), Some(made)).await
+    let make = async {
+        let (role, team) = membership(&app, &viewer, &form)?;
+        let expires_in_seconds = form.parsed("expires_in_seconds")?;
+        let request = TokenRequest { team, expires_in_seconds, ..TokenRequest::new(form.text("name"), role) };
+        let (token, secret) = viewer.ops(&app).create_token(request).await?;
+        Ok((format!("This is the token of {}.", token.name), secret))
+    };
+    let made = make.await;
+    answer(&app, &headers, Posted(viewer, form), "tokens", made).await
 }
 
-pub async fn end_sign_in(app: App, Path(id): Path<String>, Posted(viewer, _): Posted) -> Page {
+pub async fn end_sign_in(app: App, Path(id): Path<String>, Posted(viewer, form): Posted) -> Page {
     viewer.ops(&app).end_sign_in(parse("the sign-in's id", &id)?).await?;
-    redirect("/team")
+    action::destroyed(&app, &viewer, "/team", "Ended", &form)
+}
+
+pub async fn retry_webhook(app: App, Posted(viewer, form): Posted) -> Page {
+    let name = form.text("webhook");
+    let count = viewer.ops(&app).retry_deliveries(name.to_owned()).await?;
+    action::done(&app, &viewer, "/team", format!("Sending {} to {name} again.", text::counted(count, "event")))
 }
 
 pub async fn remove_person(app: App, query: Fields, Posted(viewer, form): Posted) -> Page {
     let (principal, team) = (query.text("principal"), query.parsed("team")?);
-    if is_confirmed(&form) {
-        viewer.ops(&app).remove_person(principal.to_owned(), team.as_ref()).await?;
-        return redirect(&format!("/team{}", query.only(&["team"])));
-    }
     let scope = viewer.principal.scope_for(Permission::Administer)?.only(team.as_ref())?;
     let person = app.store.person(&scope, principal).await?;
+    if is_confirmed(&form) {
+        viewer.ops(&app).remove_person(principal.to_owned(), team.as_ref()).await?;
+        let back = format!("/team{}", query.only(&["team"]));
+        return action::done(&app, &viewer, &back, format!("Removed {}.", person.name));
+    }
     let mut consequence = format!(
         "This ends {}, {} and {}, with the unused links that they made. It takes back their approvals of requests that \
          wait for a second reviewer.",
@@ -166,5 +211,5 @@ pub async fn revoke_token(app: App, Path(id): Path<String>, Posted(viewer, form)
         return render(Confirmation { frame, question, consequence: LAST_TOKEN, action: "Revoke it", back: "/team" });
     }
     viewer.ops(&app).revoke_token(id).await?;
-    redirect("/team")
+    action::destroyed(&app, &viewer, "/team", "Revoked", &form)
 }

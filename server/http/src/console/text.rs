@@ -13,6 +13,10 @@ use tollgate_model::Time;
 
 static GAP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:[ \t]*\n){5,}|[ \t]{200,}").expect("a valid pattern"));
 
+/// A quotation starts and ends with a word, so that a command's own backticks within it seldom end it.
+static QUOTED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?s)(?:^|[ (])`(.+?)`(?:$|[ ,.:;)])").expect("a valid pattern"));
+
 static COLOURS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*[mK]").expect("a valid pattern"));
 
 fn escaped<W: Write>(out: &mut W, text: &str) -> fmt::Result {
@@ -61,12 +65,14 @@ pub fn output(text: impl AsRef<str>) -> Safe<Code<String>> {
     code(COLOURS.replace_all(text.as_ref(), "").replace("\r\n", "\n"))
 }
 
-/// A message in pieces, each with whether it stood in backticks. With several pairs, one may be a command's own.
-pub fn backticked(message: &str) -> Vec<(&str, bool)> {
-    match message.splitn(4, '`').collect::<Vec<_>>()[..] {
-        [before, quoted, after] => vec![(before, false), (quoted, true), (after, false)],
-        _ => vec![(message, false)],
+/// A message whose parts in backticks are shown as code.
+pub fn prose(message: impl AsRef<str>) -> Safe<String> {
+    let (message, mut out, mut done) = (message.as_ref(), String::new(), 0);
+    for quoted in QUOTED.captures_iter(message).filter_map(|found| found.get(1)) {
+        out += &format!("{}<code>{}</code>", Code(&message[done..quoted.start() - 1]), Code(quoted.as_str()));
+        done = quoted.end() + 1;
     }
+    Safe(format!("{out}{}", Code(&message[done..])))
 }
 
 /// Words, as a shell would read them back.

@@ -8,16 +8,19 @@ use tollgate_core::{
 };
 use tollgate_model::{Error, Permission, Result, SessionId, TurnId};
 use tollgate_sandbox::{ListeningPort, ProcessInfo};
-use tollgate_workspace::{Conflict, Force, TurnSummary};
+use tollgate_workspace::{Force, TurnSummary};
 
 use super::{
+    action::{self, Destroy},
     diff,
-    page::{Fields, Frame, Page, Posted, Viewer, parse, redirect, render},
+    happening::{is_undo, turn_name},
+    page::{Fields, Frame, Page, Posted, Viewer, parse, render},
     text,
 };
 use crate::api::App;
 
-const TURNS: usize = 20;
+/// How many turns are in sight. The others are folded away.
+const TURNS: usize = 10;
 
 #[derive(Template)]
 #[template(path = "session/workspace.html")]
@@ -26,14 +29,43 @@ struct WorkspacePage {
     session: SessionId,
     intervenes: bool,
     turns: Result<Vec<TurnSummary>>,
-    processes: Result<Vec<ProcessInfo>>,
+    processes: Result<Vec<Process>>,
     ports: Vec<ListeningPort>,
     opens_ports: bool,
 }
 
+/// A process, with the agent that started it if that is another than the page's.
+struct Process {
+    pid: i32,
+    command: String,
+    owner: Option<(SessionId, String)>,
+}
+
+impl WorkspacePage {
+    fn end(&self, process: &Process) -> Destroy {
+        let action = format!("/sessions/{}/processes/{}/kill", self.session, process.pid);
+        let target = format!("the process {}", process.command);
+        Destroy::new(action, self.frame.csrf(), "End", target, "It is killed, with all that it started.")
+    }
+}
+
+async fn processes(app: &App, session: &SessionOps) -> Result<Vec<Process>> {
+    let live = session.live()?;
+    let found = live.processes().await?;
+    let owner =
+        |process: &ProcessInfo| Some(live.workspace.origin(process.tag)?.session_id).filter(|id| *id != session.id);
+    let names = app.store.session_names(&found.iter().filter_map(owner).collect::<Vec<_>>()).await?;
+    let described = |process: &ProcessInfo| Process {
+        pid: process.pid,
+        command: text::shortened(&process.command.join(" "), 300),
+        owner: owner(process).map(|id| (id, text::session_name(&names.get(&id).cloned(), &id))),
+    };
+    Ok(found.iter().map(described).collect())
+}
+
 pub async fn show(app: App, viewer: Viewer, session: SessionOps) -> Page {
     let (turns, processes) = match session.live() {
-        Ok(live) => tokio::join!(effects::turns(live), live.processes()),
+        Ok(live) => tokio::join!(effects::turns(live), processes(&app, &session)),
         Err(away) => (Err(away.clone()), Err(away)),
     };
     let ports = async { session.live()?.ports().await };
@@ -61,15 +93,22 @@ struct DiffPage<'a> {
     undo: UndoOutcome,
 }
 
-/// What a page tells of an undo: either a refusal, or what was left as it is.
+/// Why an undo was refused, if one was.
 #[derive(Default)]
 struct UndoOutcome {
-    /// Why it was refused.
     detail: Option<String>,
     /// Given if force would overcome the refusal.
     conflicts_id: Option<String>,
-    skipped: Vec<Conflict>,
-    total_skipped: u64,
+}
+
+impl DiffPage<'_> {
+    fn undo(&self, turn: &str) -> Destroy {
+        let action = format!("/sessions/{}/undo{}", self.session, Fields::default().with("turn", turn));
+        let (verb, target) =
+            if is_undo(turn) { ("Redo", "what this undo took back".into()) } else { ("Undo", turn_name(turn)) };
+        let consequence = "The changes on this page are taken back. If a file has changed since, you are asked first.";
+        Destroy::new(action, self.frame.csrf(), verb, target, consequence)
+    }
 }
 
 async fn diff_page(app: &App, viewer: Viewer, session: &SessionOps, turn: Option<TurnId>, undo: UndoOutcome) -> Page {
@@ -109,35 +148,50 @@ pub async fn undo(app: App, session: SessionOps, query: Fields, Posted(viewer, f
     let turn = turn(&query)?.ok_or_else(|| Error::Invalid("turn is missing".into()))?;
     // Force reaches only as far as the conflicts that the page showed.
     let force = form.get("force").map_or(Force::No, |shown| Force::Shown(shown.to_owned()));
-    let mut outcome = UndoOutcome::default();
-    match session.undo(&turn, force).await {
-        Ok(Ok(done)) if done.total_skipped == 0 => return back_to(&session),
-        Ok(Ok(done)) => (outcome.skipped, outcome.total_skipped) = (done.skipped, done.total_skipped),
-        Ok(Err(refused)) => {
-            (outcome.detail, outcome.conflicts_id) = (Some(refused.message), Some(refused.conflicts_id))
+    let refusal = match session.undo(&turn, force).await {
+        Ok(Ok(done)) => {
+            let mut said =
+                format!("Took back {}: {}.", turn_name(turn.as_str()), text::counted(done.changes.total, "file"));
+            if done.total_skipped > 0 {
+                said += &format!(
+                    " The timeline names {} that it could not restore.",
+                    text::counted(done.total_skipped, "path")
+                );
+            }
+            return action::done(&app, &viewer, &page_of(&session), said);
         }
-        Err(Error::Conflict(why)) => outcome.detail = Some(why),
+        Ok(Err(refused)) => UndoOutcome { detail: Some(refused.message), conflicts_id: Some(refused.conflicts_id) },
+        Err(Error::Conflict(why)) => UndoOutcome { detail: Some(why), conflicts_id: None },
         Err(error) => return Err(error.into()),
-    }
-    let status = if outcome.detail.is_some() { StatusCode::CONFLICT } else { StatusCode::OK };
-    Ok((status, diff_page(&app, viewer, &session, Some(turn), outcome).await?).into_response())
+    };
+    Ok((StatusCode::CONFLICT, diff_page(&app, viewer, &session, Some(turn), refusal).await?).into_response())
 }
 
-fn back_to(session: &SessionOps) -> Page {
-    redirect(&format!("/sessions/{}", session.id))
+fn page_of(session: &SessionOps) -> String {
+    format!("/sessions/{}", session.id)
 }
 
-pub async fn stop(session: SessionOps, _: Posted) -> Page {
+pub async fn stop(app: App, session: SessionOps, Posted(viewer, form): Posted) -> Page {
     session.stop().await?;
-    back_to(&session)
+    action::destroyed(&app, &viewer, &page_of(&session), "Stopped", &form)
 }
 
-pub async fn kill(session: SessionOps, Path((_, pid)): Path<(String, String)>, _: Posted) -> Page {
+pub async fn kill(
+    app: App,
+    session: SessionOps,
+    Path((_, pid)): Path<(String, String)>,
+    Posted(viewer, form): Posted,
+) -> Page {
     session.kill_process(parse("pid", &pid)?).await?;
-    back_to(&session)
+    action::destroyed(&app, &viewer, &page_of(&session), "Ended", &form)
 }
 
-pub async fn revoke(session: SessionOps, Path((_, grant)): Path<(String, String)>, _: Posted) -> Page {
+pub async fn revoke(
+    app: App,
+    session: SessionOps,
+    Path((_, grant)): Path<(String, String)>,
+    Posted(viewer, form): Posted,
+) -> Page {
     session.revoke_grant(parse("grant", &grant)?).await?;
-    back_to(&session)
+    action::destroyed(&app, &viewer, &page_of(&session), "Revoked", &form)
 }

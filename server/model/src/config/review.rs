@@ -98,6 +98,28 @@ pub enum HookTarget {
     Http(Endpoint),
 }
 
+impl HooksConfig {
+    /// The hooks of one event, each with its name for people, such as "PreToolUse hook 2 (check.py)".
+    /// A name has no argument and no path of a URL, since those may be secret.
+    pub fn named(&self, is_pre: bool) -> impl Iterator<Item = (String, &Hook)> {
+        let (event, hooks) =
+            if is_pre { ("PreToolUse", &self.pre_tool_use) } else { ("PostToolUse", &self.post_tool_use) };
+        hooks
+            .iter()
+            .zip(1..)
+            .map(move |(hook, number)| (format!("{event} hook {number} ({})", hook.target.name()), hook))
+    }
+}
+
+impl HookTarget {
+    fn name(&self) -> &str {
+        match self {
+            Self::Command { program, .. } => program.rsplit('/').next().unwrap_or(program),
+            Self::Http(endpoint) => endpoint.url.host_str().unwrap_or_default(),
+        }
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct HookTable {

@@ -1,6 +1,7 @@
 //! Browser sessions: the cookie, and the checks that keep other sites from using it.
 
 mod claims;
+pub mod notice;
 pub mod oidc;
 mod provider;
 mod sign_in;

@@ -157,6 +157,9 @@ impl BuiltInHandler for ExecCommand {
         }
         // A rehearsal's process is ended with its cell.
         let session_id = if running.has_ended() || session.is_rehearsal() { 0 } else { table.add(running.clone()) };
+        if session_id != 0 {
+            session.record_end_of(call, running.clone().end());
+        }
         Ok(running.report(call, Outcome::Running { session_id }, started))
     }
 }

@@ -177,6 +177,12 @@ impl Running {
         self.ended.run_until_cancelled(has_output).await;
     }
 
+    /// Waits for its end, and says how that came.
+    pub async fn end(self: Arc<Self>) -> Option<Outcome> {
+        self.ended.cancelled().await;
+        self.state.lock().outcome
+    }
+
     pub async fn ends_by(&self, deadline: tokio::time::Instant) {
         let _ = tokio::time::timeout_at(deadline, self.ended.cancelled()).await;
     }

@@ -37,16 +37,23 @@ pub(super) async fn before(journal: &mut Journal, invocation: &ToolInvocation) -
     }
     journal.store().await?;
     let payload = payload(PRE, invocation);
-    let replies = join_all(hooks.iter().map(|hook| consult(hook, PRE, &payload, &invocation.call))).await;
+    let replies = join_all(hooks.iter().map(|(_, hook)| consult(hook, PRE, &payload, &invocation.call))).await;
     let replies = replies.into_iter().collect::<Result<Vec<_>, _>>()?;
-    let Some(reason) = replies.iter().find_map(|reply| reply.block.clone()) else {
+    let mut objections = hooks.iter().zip(&replies).filter_map(|((name, _), reply)| Some((name, reply.block.clone()?)));
+    let Some((name, reason)) = objections.next() else {
+        journal.passed_hooks = hooks.iter().map(|(name, _)| decider(name, None)).collect();
         return Ok(replies.into_iter().filter_map(|reply| reply.context).collect());
     };
     let text = match command_line(invocation) {
         Some(command) => format!("Command blocked by {PRE} hook: {reason}. Command: {}", shorten(&command)),
         None => format!("Tool call blocked by {PRE} hook: {reason}. Tool: {}", invocation.tool.name),
     };
-    Err(Stop::refused(text, Decider::new(DeciderKind::Hook, reason)))
+    let others = objections.map(|(name, reason)| decider(name, Some(reason)));
+    Err(Stop::refused(text, decider(name, Some(reason)).and(others)))
+}
+
+fn decider(name: &str, why: Option<String>) -> Decider {
+    Decider { kind: DeciderKind::Hook, id: Some(name.to_owned()), name: name.to_owned(), why, also: Vec::new() }
 }
 
 /// Runs the post hooks on an attempt's output, and returns what may be shown of it, or `None` if there are none.
@@ -71,9 +78,13 @@ pub(super) async fn after(
     let is_cut = matches!(&output.body, OutputBody::Commands(runs)
         if runs.iter().any(|run| run.stdout.omitted_bytes + run.stderr.omitted_bytes > 0));
     let (mut block, mut context, mut is_replaced) = (None, Vec::new(), false);
-    for hook in hooks {
+    for (name, hook) in hooks {
         payload["tool_response"] = json!(output.plain_text());
         let reply = consult(hook, POST, &payload, call).await?;
+        if reply.block.is_some() || reply.replacement.is_some() {
+            let what = if reply.block.is_some() { "it withheld the output" } else { "it replaced the output" };
+            journal.add_decider(decider(&name, Some(what.into())));
+        }
         block = block.or(reply.block);
         context.extend(reply.context);
         if let Some(replacement) = reply.replacement {
@@ -110,9 +121,8 @@ async fn consult(hook: &Hook, event: &str, payload: &Value, call: &LiveCall) -> 
     Ok(reply)
 }
 
-fn matching<'a>(event: &str, invocation: &'a ToolInvocation) -> Vec<&'a Hook> {
-    let config = &invocation.session.config().hooks;
-    let hooks = if event == PRE { &config.pre_tool_use } else { &config.post_tool_use };
+/// The hooks of an event that see this call, each with its name.
+fn matching<'a>(event: &str, invocation: &'a ToolInvocation) -> Vec<(String, &'a Hook)> {
     let alias = match invocation.tool.kind {
         ToolHandlerKind::TextEditor if invocation.arguments["command"] != "view" => "apply_patch",
         ToolHandlerKind::Write | ToolHandlerKind::Edit => "apply_patch",
@@ -121,8 +131,8 @@ fn matching<'a>(event: &str, invocation: &'a ToolInvocation) -> Vec<&'a Hook> {
         _ => hook_name(invocation),
     };
     let names = [invocation.tool.name.as_str(), alias];
-    let matches = |hook: &&Hook| hook.matcher.as_ref().is_none_or(|it| names.iter().any(|name| it.is_match(name)));
-    hooks.iter().filter(matches).collect()
+    let matches = |hook: &Hook| hook.matcher.as_ref().is_none_or(|it| names.iter().any(|name| it.is_match(name)));
+    invocation.session.config().hooks.named(event == PRE).filter(|(_, hook)| matches(hook)).collect()
 }
 
 fn hook_name(invocation: &ToolInvocation) -> &str {

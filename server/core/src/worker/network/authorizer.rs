@@ -1,7 +1,10 @@
 //! Decides on one connection for the gate, and tells the call behind it what happened.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -11,8 +14,8 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tollgate_gate::{Basis, ConnectionAuthorizer, ConnectionRecord, HostVerdict, Refusal, RefusalKind, Secret};
-use tollgate_model::{CallRef, Result, config::quota::Pool};
-use tollgate_policy::hosts::HostApprovalKey;
+use tollgate_model::{CallRef, Decider, DeciderKind, Result, config::quota::Pool};
+use tollgate_policy::{AskForApproval, hosts::HostApprovalKey};
 
 use super::{host_approvals, lists::HostLists, log};
 use crate::{
@@ -43,6 +46,7 @@ pub struct SessionAuthorizer {
     undecided: Mutex<Option<watch::Receiver<()>>>,
     /// Its place among the connections of its token and of its workspace, or why it has none.
     place: Result<(Permit, TaskTrackerToken), String>,
+    has_asked: AtomicBool,
 }
 
 impl SessionAuthorizer {
@@ -61,7 +65,14 @@ impl SessionAuthorizer {
         let place = take_place(&session);
         Some(async move {
             session.worker.network.vault.keyring(&session).await?;
-            Ok(Self { snapshot: Mutex::new(session.policy_snapshot().await?), session, origin, undecided, place })
+            Ok(Self {
+                snapshot: Mutex::new(session.policy_snapshot().await?),
+                session,
+                origin,
+                undecided,
+                place,
+                has_asked: false.into(),
+            })
         })
     }
 
@@ -84,13 +95,35 @@ impl SessionAuthorizer {
         }
     }
 
+    fn mode(&self) -> AskForApproval {
+        self.origin.call().map_or_else(|| self.snapshot.lock().policy.session.approval_mode, |call| call.mode())
+    }
+
+    /// Who or what gave a connection the verdict that it ended with. The gate's own refusals have only a reason.
+    fn decider(&self, record: &ConnectionRecord) -> Option<Decider> {
+        let verdict = match (&record.refusal, record.basis) {
+            (Some(Refusal { kind: RefusalKind::Denied, reason }), _) => HostVerdict::Deny(reason.clone()),
+            (_, Some(Basis::Workspace)) => {
+                return Some(Decider::new(DeciderKind::Policy, "the workspace comes from this repository"));
+            }
+            (_, basis) => HostVerdict::Allow(basis?),
+        };
+        let listed = HostLists::of(&self.snapshot.lock()).ruling(&record.key);
+        let mode = self.mode();
+        if listed.is_none() && record.basis.is_none() && !mode.can_ask() && self.place.is_ok() {
+            return Some(Decider::from(&tollgate_policy::Basis::Mode { mode }));
+        }
+        let listed = listed.filter(|(given, _)| *given == verdict).map(|(_, by)| by);
+        listed.or_else(|| host_approvals::who_answered(&self.origin, &record.key, &verdict))
+    }
+
     async fn ask_if_allowed(&self, key: &HostApprovalKey) -> Result<HostVerdict> {
-        let mode =
-            self.origin.call().map_or_else(|| self.snapshot.lock().policy.session.approval_mode, |call| call.mode());
-        let gap = HostLists { snapshot: &self.snapshot.lock() }.gap(key);
+        let mode = self.mode();
+        let gap = HostLists::of(&self.snapshot.lock()).gap(key);
         if !mode.can_ask() {
             return Ok(HostVerdict::Deny(format!("{gap}, and under approval_mode {} nobody is asked", mode.as_str())));
         }
+        self.has_asked.store(true, Ordering::Relaxed);
         // This denial stays in the result if the call ends first.
         let (fact, text) =
             denial(key, "pending", "its approval is still pending; try again once a reviewer has answered");
@@ -120,7 +153,8 @@ impl ConnectionAuthorizer for SessionAuthorizer {
         if !self.session.worker.lease.is_held() {
             return Some(HostVerdict::Deny(LEASE_LOST.into()));
         }
-        let lists = HostLists { snapshot: &self.snapshot.lock() };
+        let snapshot = self.snapshot.lock();
+        let lists = HostLists::of(&snapshot);
         if clone::is_clone(&self.origin) {
             return Some(self.for_clone(&lists, key));
         }
@@ -169,7 +203,8 @@ impl ConnectionAuthorizer for SessionAuthorizer {
     }
 
     fn closed(&self, record: ConnectionRecord) {
-        log::record(&self.session, &self.origin.reference, &record);
+        let has_asked = self.has_asked.load(Ordering::Relaxed);
+        log::record(&self.session, &self.origin.reference, &record, self.decider(&record), has_asked);
     }
 }
 

@@ -27,6 +27,8 @@ use crate::worker::{
 pub struct HostAnswer {
     hosts: Vec<HostPattern>,
     verdict: HostVerdict,
+    /// Nobody, if the question expired or was withdrawn.
+    by: Option<Decider>,
     /// Whether it was given to what a finished call left running, and so does not end with the call.
     to_leftovers: bool,
 }
@@ -36,6 +38,12 @@ pub fn answer_for(origin: &Origin, key: &HostApprovalKey) -> Option<HostVerdict>
     let holds =
         |given: &&HostAnswer| (given.to_leftovers || is_current(origin)) && given.hosts.iter().any(|it| it.allows(key));
     origin.host_answers.lock().iter().rfind(holds).map(|given| given.verdict.clone())
+}
+
+/// Who last gave this verdict on the host for the call.
+pub fn who_answered(origin: &Origin, key: &HostApprovalKey, verdict: &HostVerdict) -> Option<Decider> {
+    let fits = |given: &&HostAnswer| given.verdict == *verdict && given.hosts.iter().any(|it| it.allows(key));
+    origin.host_answers.lock().iter().rfind(fits)?.by.clone()
 }
 
 /// Whether a call or its command still goes on. One that `exec_command` started does so after its call has returned.
@@ -160,7 +168,8 @@ impl HostQuestion {
                     && waiter.is_interested()
                 {
                     let (hosts, to_leftovers) = (self.question.hosts.clone(), !is_current(&waiter.origin));
-                    waiter.origin.host_answers.lock().push(HostAnswer { hosts, verdict, to_leftovers });
+                    let by = approval.answer.as_ref().map(|answer| answer.by.clone());
+                    waiter.origin.host_answers.lock().push(HostAnswer { hosts, verdict, by, to_leftovers });
                 }
             }
         }
@@ -232,17 +241,14 @@ impl HostQuestion {
         self.stage.send_replace(Stage::Pending(approval.id));
         match self.asker.wait(&approval, |snapshot| self.listed(snapshot)).await? {
             Waited::Settled(settled) => Ok(settled),
-            Waited::Overtaken(HostVerdict::Allow(basis)) => {
-                let kind = if basis == Basis::Grant { DeciderKind::Grant } else { DeciderKind::Rule };
-                self.asker.release(&approval, Decider::new(kind, "it now covers this host")).await
-            }
-            Waited::Overtaken(HostVerdict::Deny(reason)) => self.asker.withdraw(&approval, &reason).await,
+            Waited::Overtaken((HostVerdict::Allow(_), by)) => self.asker.release(&approval, by).await,
+            Waited::Overtaken((HostVerdict::Deny(reason), _)) => self.asker.withdraw(&approval, &reason).await,
         }
     }
 
     /// What the lists, the rules and the grants say about the host.
-    fn listed(&self, snapshot: &PolicySnapshot) -> Option<HostVerdict> {
-        HostLists { snapshot }.verdict(&self.question.host_key)
+    fn listed(&self, snapshot: &PolicySnapshot) -> Option<(HostVerdict, Decider)> {
+        HostLists::of(snapshot).ruling(&self.question.host_key)
     }
 
     async fn is_listed(&self) -> Result<bool> {

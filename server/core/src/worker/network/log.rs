@@ -6,7 +6,7 @@ use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use parking_lot::Mutex;
 use tollgate_gate::{ConnectionRecord, RefusalKind};
 use tollgate_model::{
-    CallRef, NewEvent,
+    CallRef, Decider, NewEvent,
     events::{NetworkConnection, NetworkTotals},
     network::{ConnectionResult, ConnectionTotal},
 };
@@ -49,7 +49,13 @@ pub fn result_of(kind: RefusalKind) -> ConnectionResult {
     }
 }
 
-pub fn record(session: &LiveSession, call: &CallRef, record: &ConnectionRecord) {
+pub fn record(
+    session: &LiveSession,
+    call: &CallRef,
+    record: &ConnectionRecord,
+    decided_by: Option<Decider>,
+    asked: bool,
+) {
     let verdict = match (&record.refusal, record.basis) {
         (Some(refusal), _) => result_of(refusal.kind),
         (None, Some(_)) => ConnectionResult::Allowed,
@@ -78,6 +84,8 @@ pub fn record(session: &LiveSession, call: &CallRef, record: &ConnectionRecord) 
         bytes_sent: record.bytes_sent,
         bytes_received: record.bytes_received,
         duration_ms: record.duration.as_millis() as u64,
+        decided_by,
+        asked,
     }));
     if events.len() == 1 {
         write_later(session, log, GATHERING, |log| std::mem::take(&mut log.events.lock()));

@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 
 pub use authorizer::await_verdicts;
 pub(super) use host_approvals::{HostAnswer, PendingHostApprovals};
-pub(super) use lists::HostLists;
+pub(crate) use lists::HostLists;
 pub(super) use log::ConnectionLog;
 pub use sealing::Sealer;
 pub(super) use secrets::Keyring;

@@ -2,6 +2,7 @@
 //!
 //! A page holds only so many lines. The other files load one by one, as the reader comes to them.
 
+mod paint;
 mod parse;
 
 use askama::Template;
