@@ -18,8 +18,10 @@ services:
       TOLLGATE_CLUSTER_KEY: ${TOLLGATE_CLUSTER_KEY:-}
       TOLLGATE_PREVIOUS_CLUSTER_KEY: ${TOLLGATE_PREVIOUS_CLUSTER_KEY:-}
       TOLLGATE_CONFIG: /etc/tollgate/tollgate.toml
+      TOLLGATE_PREVIEW_LISTEN: 0.0.0.0:7080
     ports:
       - 127.0.0.1:7070:7070
+      - 127.0.0.1:7080:7080
     volumes:
       - workspaces:/var/lib/tollgate
       - ./deploy/tollgate.toml:/etc/tollgate/tollgate.toml:ro

@@ -213,3 +213,14 @@ async fn forward_carries_plain_connections_through_any_node() {
     let log = front.export("type=port").await;
     assert_eq!(log.matches("\"forward\"").count(), 2, "{log}");
 }
+
+#[tokio::test]
+async fn an_app_may_listen_on_port_80() {
+    for builder in [TestApp::builder(), TestApp::builder().ordinary_user()] {
+        let app = builder.start().await;
+        let session = app.unasked_session().await;
+        session.write("page", "served").await;
+        session.serve("python3 -m http.server 80", 80).await;
+        assert_eq!(Preview::new(&app, &session.preview(80).await).get("/page").await.text(), "served");
+    }
+}

@@ -82,13 +82,10 @@ const POM: &str = "<project><modelVersion>4.0.0</modelVersion>
 #[tokio::test]
 #[ignore = "slow: run scripts/test-long"]
 async fn maven_fetches_its_compiler_and_builds() {
-    let repository = std::path::Path::new("/usr/share/maven-repo");
-    let version = on_host(repository, "ls org/apache/maven/plugins/maven-compiler-plugin | head -n1").await;
-    let central = files(repository.into()).await;
+    let central = files("/usr/share/maven-repo".into()).await;
     let (_app, session) = session_using(&central).await;
     session.write("pom.xml", POM).await;
     let source = "class App { public static void main(String[] words) { System.out.println(\"hello\"); } }";
     session.write("src/main/java/App.java", source).await;
-    let goal = format!("org.apache.maven.plugins:maven-compiler-plugin:{}:compile", version.trim());
-    assert_eq!(session.stdout(&format!("mvn -B {goal} >&2 && java -cp target/classes App")).await, "hello\n");
+    assert_eq!(session.stdout("mvn -B -q compile >&2 && java -cp target/classes App").await, "hello\n");
 }

@@ -46,6 +46,8 @@ spec:
       env:
         - name: TOLLGATE_LOG_FORMAT
           value: json
+        - name: TOLLGATE_PREVIEW_LISTEN
+          value: 0.0.0.0:7080
         {{- if eq $role "worker" }}
         - name: POD_NAME
           valueFrom:
@@ -61,6 +63,8 @@ spec:
       ports:
         - name: http
           containerPort: 7070
+        - name: previews
+          containerPort: 7080
       startupProbe:
         httpGet: { path: /healthz, port: http }
         periodSeconds: 2

@@ -20,3 +20,4 @@ spec:
     {{- include "tollgate.labels" $api | nindent 4 }}
   ports:
     - { name: http, port: 7070, targetPort: http }
+    - { name: previews, port: 7080, targetPort: previews }

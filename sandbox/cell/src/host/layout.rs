@@ -155,6 +155,10 @@ impl Layout {
             let folder = if self.backend.has_mounts() { "/etc".into() } else { self.bin() };
             variables.insert("GIT_CONFIG_SYSTEM".into(), text(&folder.join(GIT_CONFIG)));
         }
+        if !spec.writable_system {
+            // Else gems go among the system's, and Bundler asks for `sudo`.
+            variables.insert("GEM_HOME".into(), text(&paths.home.join(".gem")));
+        }
         if let Some(toolchains) = toolchains {
             variables.extend(toolchains.variables.clone());
         }

@@ -167,5 +167,7 @@ fn build(mut cell: CellPlan, trees: Option<Vec<OwnedFd>>, host: &[Mount]) -> Rep
     system_root::assemble(&cell, &[])?;
     sethostname(HOST_NAME).step("set the host name")?;
     crate::sys::raise_loopback().step("bring up loopback")?;
+    // The network is the cell's own, so a web server may have port 80. A container may refuse this setting.
+    let _ = fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     Ok(cell)
 }

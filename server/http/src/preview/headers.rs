@@ -60,7 +60,7 @@ impl Origins {
     /// The rest of a URL that starts with the origin that the app takes for its own.
     fn after_local<'a>(&self, url: &'a str) -> Option<&'a str> {
         let (authority, rest) = split_url(url)?;
-        let (host, port) = authority.rsplit_once(':')?;
+        let (host, port) = authority.rsplit_once(':').unwrap_or((authority, "80"));
         (["localhost", "127.0.0.1", "0.0.0.0", "[::1]"].contains(&host) && port.parse() == Ok(self.port))
             .then_some(rest)
     }
