@@ -127,7 +127,9 @@ detail.addEventListener("submit", async (event) => {
     await request(form.action, { method: "POST", body });
     const denied = /^(deny|abort)/.test(submitter.value);
     // The next card is on show by the time this is read, so it names what was answered.
-    toast(`${denied ? "Denied" : $("#votes", form) ? "Your approval is counted" : "Approved"}: ${form.dataset.subject}`);
+    toast(
+      `${denied ? "Denied" : $("#votes", form) ? "Your approval is counted" : "Approved"}: ${form.dataset.subject}`,
+    );
     const together = body.getAll("like").join(" ");
     if (id === currentId) cards.dispatchEvent(new CustomEvent("answered", { detail: together }));
   } catch (error) {

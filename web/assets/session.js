@@ -59,11 +59,9 @@ live.addEventListener("session", () => {
   refreshWorkspace();
 });
 
-timeline.addEventListener(
-  "toggle",
-  ({ target }) => target.matches(".call[open]") && expand(target).catch(report),
-  { capture: true },
-);
+timeline.addEventListener("toggle", ({ target }) => target.matches(".call[open]") && expand(target).catch(report), {
+  capture: true,
+});
 
 // The log has only the start of a long output.
 setInterval(() => document.hidden || refreshOutput(), 1000);

@@ -9,9 +9,11 @@ import type {
   Dialect,
   Erasure,
   ModelResponse,
+  PathInfo,
   Port,
   PreviewLink,
   Reload,
+  Session as SessionInfo,
   SessionSettings,
   Team,
 } from "./types.js";
@@ -80,9 +82,17 @@ export class Session {
     this.#path = `sessions/${encodeURIComponent(id)}`;
   }
 
-  /** The tool specs to hand to the model. `Tool` is the provider's type for one. */
-  tools<Tool = Record<string, unknown>>(dialect: Dialect = "responses"): Promise<Tool[]> {
-    return this.#transport.list(`${this.#path}/tools`, { dialect });
+  /** Its settings and state, such as `status` and `cwd`. */
+  async info(): Promise<SessionInfo> {
+    return (await this.#transport.request("GET", this.#path)).json();
+  }
+
+  /**
+   * The tool specs to hand to the model. `Tool` is the provider's type for one.
+   * `more` names tools that are otherwise listed only if enabled.
+   */
+  tools<Tool = Record<string, unknown>>(dialect: Dialect = "responses", more?: string[]): Promise<Tool[]> {
+    return this.#transport.list(`${this.#path}/tools`, { dialect, with: more?.join(",") });
   }
 
   /** Runs the model's tool call and waits for its end, through approvals and restarts. It runs at most once. */
@@ -111,6 +121,21 @@ export class Session {
 
   async writeFile(path: string, body: string | BufferSource | Blob): Promise<void> {
     await this.#transport.request("PUT", `${this.#path}/files/${encodeURIComponent(path)}`, { body });
+  }
+
+  /** A path as commands see it, and what is in it to `depth` levels. */
+  async stat(path: string, depth = 0): Promise<PathInfo> {
+    return (await this.#transport.request("GET", `${this.#path}/sandbox/stat`, { query: { path, depth } })).json();
+  }
+
+  /** A file as commands see it. Unlike `readFile`, it reaches /tmp, and nothing that the policy hides. */
+  readInSandbox(path: string): Promise<Uint8Array> {
+    return this.#bytes(`sandbox/file?path=${encodeURIComponent(path)}`);
+  }
+
+  /** Kills a process that `exec_command` left running, by the `session_id` that it gave. */
+  async killTerminal(terminal: number): Promise<void> {
+    await this.#transport.request("DELETE", `${this.#path}/terminals/${encodeURIComponent(terminal)}`);
   }
 
   /** Unpacks a tar archive into the workspace. */

@@ -4,7 +4,7 @@ import type * as api from "./api.js";
 
 export type * from "./api.js";
 
-export type Dialect = "responses" | "chat" | "anthropic";
+export type Dialect = "responses" | "chat" | "anthropic" | "mcp";
 
 /** The fields of `POST /v1/sessions`. */
 export type SessionSettings = api.SessionRequest & Record<string, unknown>;

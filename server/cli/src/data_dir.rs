@@ -1,4 +1,4 @@
-//! The data directory: where it is, its lock, and the identity that it gives a node.
+//! The data directory: its lock, and the identity that it gives a node.
 
 use std::{
     fs::{self, File, TryLockError},
@@ -10,14 +10,6 @@ use std::{
 
 use anyhow::{Context, bail};
 use tollgate_model::NodeId;
-
-pub fn default_data_dir() -> PathBuf {
-    let set = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    match set("XDG_DATA_HOME").or_else(|| Some(set("HOME")?.join(".local/share"))) {
-        Some(base) if !nix::unistd::geteuid().is_root() => base.join("tollgate"),
-        _ => "/var/lib/tollgate".into(),
-    }
-}
 
 /// The data directory, locked so that only one process has it at a time.
 pub struct DataDir {

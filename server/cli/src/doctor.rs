@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode};
 use tollgate_core::handlers::ToolRegistry;
 use tollgate_model::config::Config;
 
-use super::data_dir::{DataDir, default_data_dir};
+use super::{data_dir::DataDir, default_data_dir};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,11 +9,6 @@ mod first_token;
 mod listen;
 mod node_keys;
 mod postgres;
-mod remote;
-mod remote_approvals;
-mod remote_client;
-mod remote_people;
-mod remote_ports;
 mod rules;
 mod sandbox;
 mod serve;
@@ -22,7 +17,7 @@ mod telemetry;
 use std::{os::fd::OwnedFd, path::Path, process::ExitCode};
 
 use clap::Parser;
-use data_dir::default_data_dir;
+use tollgate_client::remote_client::{self, default_data_dir};
 use tollgate_core::{code_mode, effects, handlers::ToolRegistry, worker::jobs};
 
 /// Runs AI agents' tool calls: checks policy, asks a person where needed, and runs each in a sandbox.
@@ -47,9 +42,7 @@ enum Command {
     /// Work with the audit log
     Audit(audit::Args),
     #[command(flatten)]
-    Remote(remote::Command),
-    #[command(flatten)]
-    Ports(remote_ports::Command),
+    Client(tollgate_client::Command),
 }
 
 fn serve_job(request: &[u8], fds: Vec<OwnedFd>) -> Vec<u8> {
@@ -70,18 +63,7 @@ pub fn main(registry: fn() -> ToolRegistry) -> ExitCode {
     if args.next_if_eq(code_mode::RUNNER_FLAG).is_some() {
         return code_mode::run_script();
     }
-    let command = Command::parse();
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no C++ toolchain or CMake")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let run = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(run(command, registry));
-        runtime.shutdown_background();
-        result
-    });
-    run.unwrap_or_else(|error| {
-        eprintln!("tollgate: {error:#}");
-        ExitCode::FAILURE
-    })
+    tollgate_client::run_to_end(run(Command::parse(), registry))
 }
 
 async fn run(command: Command, registry: fn() -> ToolRegistry) -> anyhow::Result<ExitCode> {
@@ -94,8 +76,7 @@ async fn run(command: Command, registry: fn() -> ToolRegistry) -> anyhow::Result
         Command::Reload(connection) => config::reload(connection).await,
         Command::Rules(args) => rules::run(args).await,
         Command::Audit(args) => audit::run(args).await,
-        Command::Remote(command) => remote::run(command).await,
-        Command::Ports(command) => remote_ports::run(command).await,
+        Command::Client(command) => return tollgate_client::run(command).await,
     }
     .map(|()| ExitCode::SUCCESS)
 }

@@ -18,7 +18,7 @@ use tollgate_sandbox::{
     Workspace,
 };
 
-use super::data_dir::{DataDir, default_data_dir};
+use super::{data_dir::DataDir, default_data_dir};
 
 #[derive(clap::Args)]
 pub struct Args {

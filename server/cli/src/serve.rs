@@ -36,12 +36,8 @@ use tollgate_sandbox::Sandbox;
 use tollgate_store::{Store, nodes::Holder};
 
 use super::{
-    data_dir::{DataDir, default_data_dir},
-    first_token::ensure_admin,
-    listen::Listener,
-    node_keys::NodeKeys,
-    postgres::PrivateCluster,
-    telemetry,
+    data_dir::DataDir, default_data_dir, first_token::ensure_admin, listen::Listener, node_keys::NodeKeys,
+    postgres::PrivateCluster, telemetry,
 };
 
 #[derive(clap::Args)]

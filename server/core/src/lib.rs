@@ -15,7 +15,6 @@ pub mod ops;
 pub mod orchestrator;
 pub mod order;
 pub mod quota;
-pub mod relay;
 pub mod telemetry;
 pub mod text;
 pub mod webhook;

@@ -4,7 +4,6 @@ Leave the SDK's `needs_approval` off: Tollgate asks, and the tool waits. Only th
 comes up in the middle of a command.
 """
 
-import asyncio
 import dataclasses
 import hashlib
 import json
@@ -23,6 +22,7 @@ from agents import (
     Tool,
 )
 
+from .adapting import finished
 from .client import Session
 
 
@@ -66,9 +66,4 @@ class PatchEditor:
 
 
 async def _answer(session: Session, item: dict[str, Any], turn_id: str | None) -> Any:
-    """A cancelled run takes its command, or its question, with it."""
-    try:
-        return (await session.call(item, turn_id=turn_id))["item"]
-    except asyncio.CancelledError:
-        await asyncio.gather(asyncio.wait_for(session.cancel(item["call_id"]), 5), return_exceptions=True)
-        raise
+    return (await finished(session, item, turn_id))["item"]

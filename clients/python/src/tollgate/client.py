@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 from urllib.parse import quote
 
-from .api import Approval, Call, Erasure, Port, PreviewLink, Reload, Team
+from .api import Approval, Call, Erasure, PathInfo, Port, PreviewLink, Reload, Team
+from .api import Session as SessionInfo
 from .transport import WAIT_SECONDS, Transport
 from .types import Decision, Dialect, Item, SdkObject
 
@@ -19,9 +20,15 @@ class Session:
         self._transport = transport
         self._path = f"sessions/{quote(id, safe='')}"
 
-    async def tools(self, dialect: Dialect = "responses") -> list[Any]:
-        """The tool specs to hand to the model."""
-        return await _list(self._transport, f"{self._path}/tools", {"dialect": dialect})
+    async def info(self) -> SessionInfo:
+        """Its settings and state, such as `status` and `cwd`."""
+        return cast(SessionInfo, (await self._transport.request("GET", self._path)).json())
+
+    async def tools(self, dialect: Dialect = "responses", *, more: Iterable[str] = ()) -> list[Any]:
+        """The tool specs to hand to the model. `more` names tools that are otherwise listed only if enabled."""
+        names = ",".join(more)
+        params = {"dialect": dialect, "with": names} if names else {"dialect": dialect}
+        return await _list(self._transport, f"{self._path}/tools", params)
 
     async def call(self, item: Item, *, turn_id: str | None = None, response_id: str | None = None) -> Call:
         """Runs the model's tool call and waits for its end, through approvals and restarts. It runs at most once.
@@ -50,6 +57,21 @@ class Session:
 
     async def write_file(self, path: str, content: bytes | str) -> None:
         await self._transport.request("PUT", self._file(path), content=content)
+
+    async def stat(self, path: str, *, depth: int = 0) -> PathInfo:
+        """A path as commands see it, and what is in it to `depth` levels."""
+        params = {"path": path, "depth": depth}
+        return cast(
+            PathInfo, (await self._transport.request("GET", f"{self._path}/sandbox/stat", params=params)).json()
+        )
+
+    async def read_in_sandbox(self, path: str) -> bytes:
+        """A file as commands see it. Unlike `read_file`, it reaches /tmp, and nothing that the policy hides."""
+        return (await self._transport.request("GET", f"{self._path}/sandbox/file", params={"path": path})).content
+
+    async def kill_terminal(self, terminal: int) -> None:
+        """Kills a process that `exec_command` left running, by the `session_id` that it gave."""
+        await self._transport.request("DELETE", f"{self._path}/terminals/{terminal:d}")
 
     async def upload(self, tar: bytes) -> None:
         """Unpacks a tar archive into the workspace."""

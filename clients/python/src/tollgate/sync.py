@@ -10,7 +10,8 @@ import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 from urllib.parse import quote
-from .api import Approval, Call, Erasure, Port, PreviewLink, Reload, Team
+from .api import Approval, Call, Erasure, PathInfo, Port, PreviewLink, Reload, Team
+from .api import Session as SessionInfo
 from .transport import WAIT_SECONDS, Transport
 from .types import Decision, Dialect, Item, SdkObject
 from . import client
@@ -28,9 +29,13 @@ class Session:
         self._inner = inner
         self.id = inner.id
 
-    def tools(self, dialect: Dialect='responses') -> list[Any]:
-        """The tool specs to hand to the model."""
-        return finish(self._inner.tools(dialect))
+    def info(self) -> SessionInfo:
+        """Its settings and state, such as `status` and `cwd`."""
+        return finish(self._inner.info())
+
+    def tools(self, dialect: Dialect='responses', *, more: Iterable[str]=()) -> list[Any]:
+        """The tool specs to hand to the model. `more` names tools that are otherwise listed only if enabled."""
+        return finish(self._inner.tools(dialect, more=more))
 
     def call(self, item: Item, *, turn_id: str | None=None, response_id: str | None=None) -> Call:
         """Runs the model's tool call and waits for its end, through approvals and restarts. It runs at most once.
@@ -51,6 +56,18 @@ class Session:
 
     def write_file(self, path: str, content: bytes | str) -> None:
         return finish(self._inner.write_file(path, content))
+
+    def stat(self, path: str, *, depth: int=0) -> PathInfo:
+        """A path as commands see it, and what is in it to `depth` levels."""
+        return finish(self._inner.stat(path, depth=depth))
+
+    def read_in_sandbox(self, path: str) -> bytes:
+        """A file as commands see it. Unlike `read_file`, it reaches /tmp, and nothing that the policy hides."""
+        return finish(self._inner.read_in_sandbox(path))
+
+    def kill_terminal(self, terminal: int) -> None:
+        """Kills a process that `exec_command` left running, by the `session_id` that it gave."""
+        return finish(self._inner.kill_terminal(terminal))
 
     def upload(self, tar: bytes) -> None:
         """Unpacks a tar archive into the workspace."""

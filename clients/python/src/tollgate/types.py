@@ -19,7 +19,7 @@ __all__ = [
     "Team",
 ]
 
-Dialect = Literal["responses", "chat", "anthropic"]
+Dialect = Literal["responses", "chat", "anthropic", "mcp"]
 
 
 @runtime_checkable

@@ -15,10 +15,10 @@ use tollgate_core::{
     auth::FORWARDED,
     cluster::accept_tunnel,
     ops::{Ops, PreviewLink},
-    relay,
     worker::PortConnection,
 };
 use tollgate_model::{Error, Result, SessionId};
+use tollgate_relay as relay;
 use utoipa::ToSchema;
 
 use super::{

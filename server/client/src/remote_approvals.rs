@@ -1,7 +1,6 @@
 //! Reviewing from a terminal.
 
 use serde_json::{Value, json};
-use tollgate_model::TeamName;
 use uuid::Uuid;
 
 use super::remote_client::{Remote, in_team, json_object, print_line, text, write_output};
@@ -33,7 +32,7 @@ pub enum Action {
         session: Option<Uuid>,
         /// Only this team's
         #[arg(long)]
-        team: Option<TeamName>,
+        team: Option<String>,
         /// One JSON object a line
         #[arg(long)]
         json: bool,

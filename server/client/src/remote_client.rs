@@ -6,12 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use reqwest::{Method, RequestBuilder, StatusCode};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde_json::{Value, json};
-use tollgate_model::TeamName;
 use url::{Host, Url};
 
+/// How often a patient request is repeated: long enough for the calls of a lost worker to have been ended.
+const PATIENT_RETRIES: u32 = 420;
+/// How often a call that the server has taken is posted again in vain.
 const RETRIES: u32 = 30;
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -28,6 +32,15 @@ pub struct Connection {
     data_dir: Option<PathBuf>,
 }
 
+/// Where a server on this machine keeps its data, unless it is told otherwise.
+pub fn default_data_dir() -> PathBuf {
+    let set = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    match set("XDG_DATA_HOME").or_else(|| Some(set("HOME")?.join(".local/share"))) {
+        Some(base) if !nix::unistd::geteuid().is_root() => base.join("tollgate"),
+        _ => "/var/lib/tollgate".into(),
+    }
+}
+
 impl Connection {
     pub fn open(self) -> anyhow::Result<Remote> {
         let is_local = match self.url.host() {
@@ -42,14 +55,19 @@ impl Connection {
                 anyhow::bail!("{} is on another machine: give --token, or set TOLLGATE_TOKEN", self.url)
             }
             None => {
-                let path = self.data_dir.unwrap_or_else(super::default_data_dir).join("admin-token");
+                let path = self.data_dir.unwrap_or_else(default_data_dir).join("admin-token");
                 let hint = "start a server, or give --token or --data-dir";
                 std::fs::read_to_string(&path).with_context(|| format!("cannot read {}: {hint}", path.display()))?
             }
         };
         let http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10));
         let http = if is_local { http.no_proxy() } else { http }.build()?;
-        Ok(Remote { http, base: self.url.as_str().trim_end_matches('/').into(), token: token.trim().into() })
+        Ok(Remote {
+            http,
+            base: self.url.as_str().trim_end_matches('/').into(),
+            token: token.trim().into(),
+            retries: 0,
+        })
     }
 }
 
@@ -58,6 +76,8 @@ pub struct Remote {
     http: reqwest::Client,
     base: String,
     token: String,
+    /// How often a request is repeated while the server is unreachable or busy.
+    retries: u32,
 }
 
 /// A failure that posting the same call again may get past.
@@ -65,7 +85,25 @@ pub struct Remote {
 #[error("{0}")]
 struct Transient(String);
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct NotFound(String);
+
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    error.is::<NotFound>()
+}
+
 impl Remote {
+    /// The server's URL, with no slash at its end.
+    pub fn base(&self) -> &str {
+        &self.base
+    }
+
+    /// The same connection, for requests that are safe to repeat until a lost server is back.
+    pub fn patient(&self) -> Self {
+        Self { retries: PATIENT_RETRIES, ..self.clone() }
+    }
+
     pub fn with_token(&self, token: &str) -> Self {
         Self { token: token.into(), ..self.clone() }
     }
@@ -80,23 +118,39 @@ impl Remote {
     }
 
     pub async fn bytes(&self, request: RequestBuilder) -> anyhow::Result<Bytes> {
-        let unreachable = |error: reqwest::Error| {
-            anyhow!(error).context(Transient(format!("cannot reach Tollgate at {}", self.base)))
-        };
-        let response = request.send().await.map_err(unreachable)?;
-        let status = response.status();
-        let body = response.bytes().await.map_err(unreachable)?;
-        let problem = || {
-            let problem: Value = serde_json::from_slice(&body).unwrap_or_default();
-            format!("{} ({status})", visible(problem["detail"].as_str().unwrap_or("the server refused")))
-        };
-        match status {
-            _ if status.is_success() => Ok(body),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE => {
-                Err(Transient(problem()).into())
+        let once =
+            |request| async { self.respond(request).await?.bytes().await.map_err(|error| self.unreachable(error)) };
+        for _ in 0..self.retries {
+            let Some(copy) = request.try_clone() else { break };
+            match once(copy).await {
+                Err(error) if error.is::<Transient>() => tokio::time::sleep(RETRY_DELAY).await,
+                answer => return answer,
             }
-            _ => Err(anyhow!(problem())),
         }
+        once(request).await
+    }
+
+    /// Sends a request once, and gives a successful answer before its body has been read.
+    pub async fn respond(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(|error| self.unreachable(error))?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let problem: Value = response.json().await.unwrap_or_default();
+        let problem = format!("{} ({status})", visible(problem["detail"].as_str().unwrap_or("the server refused")));
+        Err(match status {
+            StatusCode::NOT_FOUND => NotFound(problem).into(),
+            StatusCode::TOO_MANY_REQUESTS
+            | StatusCode::BAD_GATEWAY
+            | StatusCode::SERVICE_UNAVAILABLE
+            | StatusCode::GATEWAY_TIMEOUT => Transient(problem).into(),
+            _ => anyhow!(problem),
+        })
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
+        anyhow!(error).context(Transient(format!("cannot reach Tollgate at {}", self.base)))
     }
 
     pub async fn get(&self, path: &str) -> anyhow::Result<Value> {
@@ -125,8 +179,14 @@ impl Remote {
     pub async fn call(&self, session: &str, tool: &str, arguments: Value) -> anyhow::Result<Value> {
         let id = format!("cli-{}", uuid::Uuid::new_v4().simple());
         let item = json!({"type": "function_call", "call_id": id, "name": tool, "arguments": arguments});
+        let announce = |approval: &Value| {
+            eprintln!("Waiting for a reviewer: {}", visible(text(&approval["reason"])));
+            eprintln!("  in the console: {}", visible(text(&approval["url"])));
+            eprintln!("  in a terminal:  tollgate approvals approve {}", text(&approval["id"]));
+        };
+        let path = format!("sessions/{session}/calls?wait=1");
         tokio::select! {
-            call = self.follow(session, &item) => call,
+            call = self.follow(&path, &item, announce) => call,
             _ = tokio::signal::ctrl_c() => {
                 self.post(&format!("sessions/{session}/calls/{id}/cancel"), &json!({})).await?;
                 Err(anyhow!("cancelled"))
@@ -134,36 +194,36 @@ impl Remote {
         }
     }
 
-    async fn follow(&self, session: &str, item: &Value) -> anyhow::Result<Value> {
-        // A server that was never reached is more likely absent than restarting, so that fails at once.
-        let (mut announced, mut retries_left) = (0, 0);
+    /// Posts a call to `path` until it has ended. `announce` is given each of its approvals.
+    pub async fn follow(&self, path: &str, item: &Value, announce: impl Fn(&Value)) -> anyhow::Result<Value> {
+        let (mut remote, mut announced) = (self.clone(), 0);
         loop {
-            let call = match self.post(&format!("sessions/{session}/calls?wait=1"), item).await {
-                Err(error) if retries_left > 0 && error.is::<Transient>() => {
-                    retries_left -= 1;
-                    tokio::time::sleep(RETRY_DELAY).await;
-                    continue;
-                }
-                answer => answer?,
-            };
+            let call = remote.send(remote.request(Method::POST, path).json(item).timeout(CALL_TIMEOUT)).await?;
             if !call["item"].is_null() {
                 return Ok(call);
             }
-            retries_left = RETRIES;
-            for id in call["approval_ids"].as_array().into_iter().flatten().skip(announced).map(text) {
-                let approval = self.get(&format!("approvals/{id}")).await?;
-                eprintln!("Waiting for a reviewer: {}", visible(text(&approval["reason"])));
-                eprintln!("  in the console: {}", visible(text(&approval["url"])));
-                eprintln!("  in a terminal:  tollgate approvals approve {id}");
+            // A server that was never reached is more likely absent than restarting, so only now is it waited for.
+            remote.retries = self.retries.max(RETRIES);
+            while let Some(id) = call["approval_ids"][announced].as_str() {
+                announce(&remote.get(&format!("approvals/{id}")).await?);
                 announced += 1;
             }
         }
     }
 }
 
+/// Asks the person at the terminal. Only a yes counts.
+pub fn confirm(question: &str) -> std::io::Result<bool> {
+    eprint!("{question} [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim(), "y" | "Y" | "yes"))
+}
+
 /// A path, narrowed to one team if one is given.
-pub fn in_team(path: &str, team: Option<TeamName>) -> String {
+pub fn in_team(path: &str, team: Option<String>) -> String {
     let Some(team) = team else { return path.to_owned() };
+    let team = utf8_percent_encode(&team, NON_ALPHANUMERIC);
     format!("{path}{}team={team}", if path.contains('?') { '&' } else { '?' })
 }
 

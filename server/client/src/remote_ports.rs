@@ -12,7 +12,7 @@ use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{self, handshake::client::generate_key, protocol::Role},
 };
-use tollgate_core::relay;
+use tollgate_relay as relay;
 use uuid::Uuid;
 
 use super::remote_client::{Connection, Remote, print_line, text, visible};

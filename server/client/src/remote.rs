@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use anyhow::{Context, bail, ensure};
 use reqwest::Method;
 use serde_json::{Value, json};
-use tollgate_model::{Erasure, TeamName};
 use uuid::Uuid;
 
-use super::remote_client::{Connection, Remote, in_team, json_object, print_line, text, visible, write_output};
+use super::remote_client::{
+    Connection, Remote, confirm, in_team, json_object, print_line, text, visible, write_output,
+};
 use super::{remote_approvals, remote_people};
 
 /// The exit statuses that `timeout` and a shell give for these endings.
@@ -94,7 +95,7 @@ pub enum SessionAction {
     List {
         /// Only this team's
         #[arg(long)]
-        team: Option<TeamName>,
+        team: Option<String>,
     },
     /// Delete a session and its workspace
     Delete { session: Uuid },
@@ -106,7 +107,7 @@ pub struct NewSession {
     name: Option<String>,
     /// Its team [default: yours]
     #[arg(long)]
-    team: Option<TeamName>,
+    team: Option<String>,
     /// on_request, on_escalation, on_change, never (never ask) or always (always reject)
     #[arg(long)]
     approval_mode: Option<String>,
@@ -178,17 +179,16 @@ async fn session(remote: &Remote, action: SessionAction) -> anyhow::Result<()> {
 
 async fn erase(remote: &Remote, session: Uuid, is_confirmed: bool) -> anyhow::Result<()> {
     if !is_confirmed && std::io::stdin().is_terminal() {
-        eprint!("Erase session {session}, with its files and its sub-agents, for good? [y/N] ");
-        let mut answer = String::new();
-        std::io::stdin().read_line(&mut answer)?;
-        ensure!(matches!(answer.trim(), "y" | "Y" | "yes"), "nothing was erased");
+        let question = format!("Erase session {session}, with its files and its sub-agents, for good?");
+        ensure!(confirm(&question)?, "nothing was erased");
     }
     let request = remote.request(Method::POST, &format!("sessions/{session}/erase"));
-    let erasure: Erasure = serde_json::from_value(remote.send(request).await?)?;
-    for remark in &erasure.remarks {
+    let erasure = remote.send(request).await?;
+    let listed = |field: &str| erasure[field].as_array().into_iter().flatten().map(text);
+    for remark in listed("remarks") {
         eprintln!("tollgate: {}", visible(remark));
     }
-    erasure.sessions.iter().try_for_each(|id| print_line(format!("erased {id}")))
+    listed("sessions").try_for_each(|id| print_line(format!("erased {id}")))
 }
 
 /// Prints a command's output as if it had run here, and gives its exit status.

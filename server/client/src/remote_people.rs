@@ -3,7 +3,6 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Method;
 use serde_json::{Value, json};
-use tollgate_model::{TeamName, config::quota::Pool};
 use uuid::Uuid;
 
 use super::remote_client::{Remote, in_team, print_line, text};
@@ -18,7 +17,7 @@ pub enum TokenAction {
         role: String,
         /// Its team [default: yours]
         #[arg(long)]
-        team: Option<TeamName>,
+        team: Option<String>,
         /// The only profile that its sessions may use
         #[arg(long)]
         profile: Option<String>,
@@ -32,7 +31,7 @@ pub enum TokenAction {
     /// List tokens: id, prefix, team, role, state, last use, principal and name
     List {
         #[arg(long)]
-        team: Option<TeamName>,
+        team: Option<String>,
     },
     /// Revoke a token
     Revoke { id: Uuid },
@@ -43,7 +42,7 @@ pub enum PeopleAction {
     /// List people: principal, roles and name
     List {
         #[arg(long)]
-        team: Option<TeamName>,
+        team: Option<String>,
     },
     /// Print a one-time link that signs a person in to the console
     Invite {
@@ -53,7 +52,7 @@ pub enum PeopleAction {
         role: String,
         /// Their team [default: yours]
         #[arg(long)]
-        team: Option<TeamName>,
+        team: Option<String>,
     },
     /// End all of a person's links, browsers and tokens, and take back their votes
     Remove {
@@ -61,7 +60,7 @@ pub enum PeopleAction {
         principal: String,
         /// Only from this team [default: all that you administer]
         #[arg(long)]
-        team: Option<TeamName>,
+        team: Option<String>,
     },
 }
 
@@ -71,7 +70,7 @@ pub async fn teams(remote: &Remote) -> anyhow::Result<()> {
 
 pub async fn quotas(remote: &Remote) -> anyhow::Result<()> {
     let print = |team: &Value| {
-        Pool::ALL.iter().map(|pool| pool.as_str()).try_for_each(|pool| {
+        team["quota"].as_object().into_iter().flat_map(|pools| pools.keys()).try_for_each(|pool| {
             print_line(format!("{}\t{pool}\t{}\t{}", text(&team["name"]), team["usage"][pool], team["quota"][pool]))
         })
     };

@@ -1,0 +1,214 @@
+//! Copies of a folder's files for a diff to change, and the moves that then put them in place, whole or not at all.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    fs::{self, Permissions},
+    io::{self, ErrorKind},
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+
+/// It is in the folder itself, so that a move is one rename. Only one pull at a time can make it.
+const STAGE: &str = ".tollgate-pull";
+
+#[derive(Clone, PartialEq)]
+enum Entry {
+    File { bytes: Vec<u8>, mode: u32 },
+    Link(PathBuf),
+}
+
+pub(super) struct Change {
+    pub name: PathBuf,
+    old: Option<Entry>,
+    new: Option<Entry>,
+}
+
+impl Change {
+    pub fn link_target(&self) -> Option<&Path> {
+        if let Some(Entry::Link(target)) = &self.new { Some(target) } else { None }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let letter = match (&self.old, &self.new) {
+            (None, _) => 'A',
+            (_, None) => 'D',
+            _ => 'M',
+        };
+        write!(out, "{letter} {}", self.name.to_string_lossy().replace('\n', "\\n"))
+    }
+}
+
+/// One thing that was done to the folder.
+enum Step {
+    Moved { from: PathBuf, to: PathBuf },
+    MadeFolder(PathBuf),
+    RemovedFolder(PathBuf, Permissions),
+}
+
+pub(super) struct Stage {
+    folder: PathBuf,
+    root: PathBuf,
+    before: BTreeMap<PathBuf, Option<Entry>>,
+    /// It holds files of the person's that could not be put back.
+    is_kept: bool,
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        if !self.is_kept {
+            let _ = fs::remove_dir_all(&self.root);
+        }
+    }
+}
+
+/// The file or link at a name, reached through no link.
+fn read(root: &Path, name: &Path) -> io::Result<Option<Entry>> {
+    let path = root.join(name);
+    if name.ancestors().skip(1).any(|above| root.join(above).is_symlink()) {
+        return Ok(None);
+    }
+    match path.symlink_metadata() {
+        Ok(found) if found.is_symlink() => Ok(Some(Entry::Link(path.read_link()?))),
+        Ok(found) if found.is_file() => {
+            Ok(Some(Entry::File { bytes: fs::read(path)?, mode: found.permissions().mode() & 0o777 }))
+        }
+        Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Err(error),
+        _ => Ok(None),
+    }
+}
+
+/// Git knows only whether a file is executable, so the rest of its mode is kept.
+fn merged_mode(old: u32, new: u32) -> u32 {
+    match (old & 0o100 != 0, new & 0o100 != 0) {
+        (false, true) => old | (old & 0o444) >> 2,
+        (true, false) => old & !0o111,
+        _ => old,
+    }
+}
+
+impl Stage {
+    pub fn new(folder: &Path, names: &BTreeSet<PathBuf>) -> anyhow::Result<Self> {
+        let root = folder.join(STAGE);
+        ensure!(!names.iter().any(|name| name.starts_with(STAGE)), "the session has a {STAGE} of its own");
+        match fs::create_dir(&root) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(
+                "another pull is running, or one was cut off. Any files that it replaced are in {STAGE}/old: \
+                 take back what you need, and remove {STAGE}"
+            ),
+            made => made.context("cannot write in this folder")?,
+        }
+        let mut stage = Self { folder: folder.into(), root, before: BTreeMap::new(), is_kept: false };
+        fs::set_permissions(&stage.root, Permissions::from_mode(0o700))?;
+        fs::create_dir(stage.copies())?;
+        for name in names {
+            let entry = read(folder, name).with_context(|| format!("cannot read {name:?}"))?;
+            if let Some(entry) = &entry {
+                let copy = stage.copies().join(name);
+                fs::create_dir_all(copy.parent().unwrap_or(folder))?;
+                match entry {
+                    Entry::Link(target) => symlink(target, &copy)?,
+                    Entry::File { bytes, mode } => {
+                        fs::write(&copy, bytes)?;
+                        fs::set_permissions(&copy, Permissions::from_mode(*mode))?;
+                    }
+                }
+            }
+            stage.before.insert(name.clone(), entry);
+        }
+        Ok(stage)
+    }
+
+    pub fn copies(&self) -> PathBuf {
+        self.root.join("new")
+    }
+
+    /// How the copies now differ from the folder's files.
+    pub fn changes(&self) -> io::Result<Vec<Change>> {
+        let mut changes = Vec::new();
+        for (name, old) in &self.before {
+            let mut new = read(&self.copies(), name)?;
+            if let (Some(Entry::File { mode: old_mode, .. }), Some(Entry::File { mode, .. })) = (old, &mut new) {
+                *mode = merged_mode(*old_mode, *mode);
+            }
+            if new != *old {
+                changes.push(Change { name: name.clone(), old: old.clone(), new });
+            }
+        }
+        Ok(changes)
+    }
+
+    /// Puts the copies in place, and lists the changes.
+    pub fn install(mut self) -> anyhow::Result<Vec<String>> {
+        let (changes, mut steps) = (self.changes()?, Vec::new());
+        let Err(error) = self.move_all(&changes, &mut steps) else {
+            return Ok(changes.iter().map(Change::to_string).collect());
+        };
+        for step in steps.into_iter().rev() {
+            let undone = match step {
+                Step::Moved { from, to } => fs::rename(to, from),
+                Step::MadeFolder(path) => fs::remove_dir(path),
+                Step::RemovedFolder(path, mode) => fs::create_dir(&path).and_then(|()| fs::set_permissions(path, mode)),
+            };
+            self.is_kept |= undone.is_err();
+        }
+        if self.is_kept {
+            return Err(error.context(format!("not all could be put back: your files are in {STAGE}/old")));
+        }
+        Err(error.context("nothing was changed"))
+    }
+
+    fn move_all(&self, changes: &[Change], steps: &mut Vec<Step>) -> anyhow::Result<()> {
+        let aside = self.root.join("old");
+        for Change { name, old, .. } in changes.iter().filter(|change| change.old.is_some()) {
+            fs::create_dir_all(aside.join(name.parent().unwrap_or(name)))?;
+            rename(self.folder.join(name), aside.join(name), steps)
+                .with_context(|| format!("cannot replace {name:?}"))?;
+            ensure!(read(&aside, name)? == *old, "{name:?} was edited during the pull");
+        }
+        for Change { name, .. } in changes.iter().filter(|change| change.new.is_none()) {
+            for above in self.folders_above(name) {
+                let Ok(found) = above.symlink_metadata() else { continue };
+                if fs::remove_dir(&above).is_ok() {
+                    steps.push(Step::RemovedFolder(above, found.permissions()));
+                }
+            }
+        }
+        for Change { name, new, .. } in changes.iter().filter(|change| change.new.is_some()) {
+            self.put(name, new.as_ref(), steps).with_context(|| format!("cannot write {name:?}"))?;
+        }
+        Ok(())
+    }
+
+    fn put(&self, name: &Path, new: Option<&Entry>, steps: &mut Vec<Step>) -> anyhow::Result<()> {
+        for above in self.folders_above(name).into_iter().rev() {
+            ensure!(!above.is_symlink(), "{above:?} is a link, which may lead outside this folder");
+            if !above.exists() {
+                fs::create_dir(&above)?;
+                steps.push(Step::MadeFolder(above));
+            }
+        }
+        let (copy, path) = (self.copies().join(name), self.folder.join(name));
+        ensure!(path.symlink_metadata().is_err(), "something of yours has that name");
+        if let Some(Entry::File { mode, .. }) = new {
+            fs::set_permissions(&copy, Permissions::from_mode(*mode))?;
+        }
+        Ok(rename(copy, path, steps)?)
+    }
+
+    /// The folders between a name and the top, the deepest first.
+    fn folders_above(&self, name: &Path) -> Vec<PathBuf> {
+        let inner = name.ancestors().skip(1).filter(|above| !above.as_os_str().is_empty());
+        inner.map(|above| self.folder.join(above)).collect()
+    }
+}
+
+fn rename(from: PathBuf, to: PathBuf, steps: &mut Vec<Step>) -> io::Result<()> {
+    fs::rename(&from, &to)?;
+    steps.push(Step::Moved { from, to });
+    Ok(())
+}

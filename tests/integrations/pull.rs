@@ -1,0 +1,110 @@
+//! `tollgate pull`.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::PathBuf, process::Stdio};
+
+use tokio::process::Command;
+use tollgate_testkit::*;
+
+use crate::project::{outcome, write};
+
+const START: &str = "seq 30 >long; echo a >a; echo b >b; mkdir d; echo c >d/c; chmod 600 a";
+/// Every name, kind, mode and content under the current folder.
+const LISTING: &str =
+    "find . -printf '%p %y %l\\n' -type f -executable -print | sort; find . -type f | sort | xargs -d '\\n' cksum";
+
+/// A session and a folder that start with the same files.
+struct Pair {
+    app: TestApp,
+    session: Session,
+    folder: PathBuf,
+    state: PathBuf,
+}
+
+impl Pair {
+    async fn new() -> Self {
+        let app = TestApp::start().await;
+        let session = app.session(json!({"approval_mode": "never", "setup": START})).await;
+        let pair = Self { app, session, folder: host_dir(), state: host_dir() };
+        pair.here(START).await;
+        pair
+    }
+
+    async fn here(&self, script: &str) -> String {
+        run(Command::new("sh").args(["-ec", script]).current_dir(&self.folder).env("LC_ALL", "C")).await
+    }
+
+    async fn pull(&self, options: &[&str]) -> (bool, String) {
+        let mut command = self.app.command();
+        command.args(["pull", &self.session.id]).args(options).env("XDG_STATE_HOME", &self.state);
+        outcome(command.current_dir(&self.folder).stdin(Stdio::null())).await
+    }
+
+    async fn assert_pulls(&self, expected: &str) {
+        assert_eq!(self.pull(&[]).await, (true, expected.to_owned()));
+    }
+
+    async fn assert_refused(&self, why: &str) {
+        let before = self.here(LISTING).await;
+        let (succeeded, printed) = self.pull(&[]).await;
+        assert!(!succeeded && printed.contains(why) && printed.contains("nothing was changed"), "{printed}");
+        assert_eq!(self.here(LISTING).await, before);
+    }
+}
+
+#[tokio::test]
+async fn every_kind_of_change_arrives_and_a_second_pull_brings_only_what_is_new() {
+    let pair = Pair::new().await;
+    let changes = "echo more >>a; chmod +x a; mv long 'é x'; rm -r d b; echo file >d; mkdir b; printf '\\0\\1' >b/bin; ln -s ../a b/link";
+    pair.session.stdout(changes).await;
+    pair.assert_pulls("M a\nD b\nA b/bin\nA b/link\nA d\nD d/c\nD long\nA é x\n").await;
+    assert_eq!(pair.here(LISTING).await, pair.session.stdout(&format!("export LC_ALL=C; {LISTING}")).await);
+    assert_eq!(fs::metadata(pair.folder.join("a")).unwrap().permissions().mode() & 0o777, 0o700);
+    pair.assert_pulls("There is nothing new to pull.\n").await;
+
+    pair.here("echo mine >d").await;
+    pair.session.stdout("echo again >>a; rm b/link").await;
+    pair.assert_pulls("M a\nD b/link\n").await;
+    assert_eq!(pair.here("cat a d").await, "a\nmore\nagain\nmine\n");
+}
+
+#[tokio::test]
+async fn no_local_edit_is_overwritten() {
+    let pair = Pair::new().await;
+    pair.session.stdout("sed -i 1s/.*/first/ long; echo theirs >a; rm b; echo theirs >new; mkdir e; echo x >e/f").await;
+    for (edit, undo) in [("echo mine >a", "echo a >a"), ("echo mine >>b", "echo b >b"), ("echo mine >new", "rm new")] {
+        pair.here(edit).await;
+        pair.assert_refused("this folder differs").await;
+        pair.here(undo).await;
+    }
+    // These show only while files are being moved, so what has been moved goes back.
+    pair.here("mkdir new").await;
+    pair.assert_refused("something of yours has that name").await;
+    let outside = host_dir();
+    pair.here(&format!("rmdir new; ln -s {} e", outside.display())).await;
+    pair.assert_refused("is a link").await;
+    assert_eq!(fs::read_dir(outside).unwrap().count(), 0);
+
+    pair.here("rm e; echo last >>long").await;
+    pair.assert_pulls("M a\nD b\nA e/f\nM long\nA new\n").await;
+    assert_eq!(pair.here("sed -n '1p;$p' long").await, "first\nlast\n");
+}
+
+#[tokio::test]
+async fn git_and_the_outside_are_refused_and_settings_need_a_yes() {
+    let pair = Pair::new().await;
+    for (change, why) in [
+        ("mkdir -p x/.GIT; echo hook >x/.GIT/config", "in .git"),
+        ("ln -s /etc x", "outside this folder"),
+        ("mkdir x; ln -s ../.. x/up", "outside this folder"),
+        ("ln -s .git/hooks x", "in .git"),
+        ("mkdir -p x/.claude; echo {} >x/.claude/settings.json", "--allow-settings"),
+    ] {
+        pair.session.stdout(&format!("rm -rf x; {change}")).await;
+        pair.assert_refused(why).await;
+    }
+    pair.session.stdout("rm -r x; echo changed >d/c").await;
+    pair.here("ln -s d .codex").await;
+    pair.assert_refused("--allow-settings").await;
+    write(pair.folder.join("mine"), "");
+    assert_eq!(pair.pull(&["--allow-settings"]).await, (true, "M d/c\n".to_owned()));
+}
