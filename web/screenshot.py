@@ -108,7 +108,7 @@ def stage(api: str, admin: str) -> str:
     Agent(api, token, "Add a job queue", "platform").call(
         "request_user_input", questions=[{**question, "options": choices}]
     )
-    Agent(api, token, "Release 2.4", "platform").sh("git push origin release/2.4")
+    Agent(api, token, "Release 2.4", "platform").sh("make release VERSION=2.4")
     return str(first.id)
 
 

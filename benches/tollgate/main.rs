@@ -12,6 +12,7 @@ mod network;
 mod peers;
 mod policy;
 mod previews;
+mod pushes;
 mod sandbox;
 mod scale;
 mod storage;
@@ -23,7 +24,7 @@ use measure::Scale;
 
 type Area = fn(Scale) -> LocalBoxFuture<'static, anyhow::Result<()>>;
 
-const AREAS: [(&str, Area); 14] = [
+const AREAS: [(&str, Area); 15] = [
     ("calls", |scale| Box::pin(calls::run(scale))),
     ("scale", |scale| Box::pin(scale::run(scale))),
     ("storage", |scale| Box::pin(storage::run(scale))),
@@ -32,6 +33,7 @@ const AREAS: [(&str, Area); 14] = [
     ("interfaces", |scale| Box::pin(interfaces::run(scale))),
     ("policy", |scale| Box::pin(policy::run(scale))),
     ("network", |scale| Box::pin(network::run(scale))),
+    ("pushes", |scale| Box::pin(pushes::run(scale))),
     ("sandbox", |scale| Box::pin(sandbox::run(scale))),
     ("images", |scale| Box::pin(images::run(scale))),
     ("previews", |scale| Box::pin(previews::run(scale))),

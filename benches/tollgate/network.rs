@@ -49,7 +49,7 @@ impl Client {
     }
 }
 
-fn resident_mebibytes(app: &TestApp) -> anyhow::Result<f64> {
+pub fn resident_mebibytes(app: &TestApp) -> anyhow::Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{}/status", app.pid()))?;
     let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next());
     Ok(kibibytes.context("no VmRSS")?.parse::<f64>()? / 1024.0)

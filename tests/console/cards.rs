@@ -6,7 +6,7 @@ use tollgate_testkit::*;
 use crate::browser::Browser;
 
 /// Submits the call, and waits for its card, which must be of this kind and accessible.
-async fn card(browser: &Browser, session: &Session, kind: &str, item: Value) -> (Call, Value) {
+pub async fn card(browser: &Browser, session: &Session, kind: &str, item: Value) -> (Call, Value) {
     let (call, approval) = session.ask(item).await;
     assert_eq!(approval["kind"], kind);
     browser.ready(&approval).await;

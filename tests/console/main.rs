@@ -4,6 +4,9 @@
 mod audit;
 mod browser;
 mod cards;
+#[expect(dead_code, reason = "only its forge is used here")]
+#[path = "../network/mocks.rs"]
+mod hosts;
 mod identity_provider;
 mod inbox;
 mod intent;
@@ -12,6 +15,7 @@ mod nodes;
 mod pages;
 mod previews;
 mod providers;
+mod pushes;
 mod reload;
 mod safety;
 mod sign_in;

@@ -189,7 +189,7 @@ async fn a_turns_page_shows_modes_and_what_follows_a_large_file() {
     session.in_turn("1").stdout(script).await;
     let visitor = Visitor::with_token(&app, &app.admin()).await;
     let page = visitor.get(&format!("/sessions/{}/diff?turn=1", session.id)).await.text();
-    for shown in ["2097152 bytes", "Left out", "long", "100600", "the_last"] {
+    for shown in ["2097152 bytes", "Left out", "long", "file with mode 600", "the_last"] {
         assert!(page.contains(shown), "{shown}");
     }
 }

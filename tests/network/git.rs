@@ -5,35 +5,52 @@ use std::path::PathBuf;
 use tollgate_testkit::*;
 
 use crate::mocks::{Authority, Listener, forge, repositories};
-use crate::registries::npm_registry;
 use crate::{deciding, host_key, server};
 
-const TOKEN: &str = "forge-token-0123456789";
+pub const TOKEN: &str = "forge-token-0123456789";
 
 /// A server, and a private repository for which it has the secret `forge`.
-struct Project {
-    app: TestApp,
-    root: PathBuf,
-    url: String,
-    tls: Listener,
-    _forge: Mock,
+pub struct Project {
+    pub app: TestApp,
+    pub root: PathBuf,
+    pub url: String,
+    pub tls: Listener,
+    pub forge: Mock,
 }
 
 impl Project {
-    async fn start() -> Self {
+    pub async fn start() -> Self {
+        Self::with("").await
+    }
+
+    /// `network` is added to the `[network]` table.
+    pub async fn with(network: &str) -> Self {
         let (authority, root) = (Authority::new(), repositories().await);
         let forge = forge(root.clone(), TOKEN).await;
         let tls = authority.front("git.test", forge.port()).await;
         let origin = format!("https://git.test:{}", tls.port);
         let secret = format!("[secrets.forge]\nvalue_env = 'FORGE_TOKEN'\nurls = ['{origin}/']");
-        let network = format!("silence_ms = 60000\n{}", authority.setting);
+        let network = format!("silence_ms = 60000\n{}{network}", authority.setting);
         let app = server(&network).config(secret).env("FORGE_TOKEN", TOKEN).start().await;
-        Self { app, root, url: format!("{origin}/app.git"), tls, _forge: forge }
+        Self { app, root, url: format!("{origin}/app.git"), tls, forge }
     }
 
     async fn clone_at(&self, reference: Option<&str>, secrets: &[&str]) -> Session {
         let workspace = json!({"git": {"url": self.url, "ref": reference}});
         self.app.session(json!({"approval_mode": "on_escalation", "workspace": workspace, "secrets": secrets})).await
+    }
+
+    /// A session with a clone in which it may commit.
+    pub async fn session(&self, mode: &str) -> Session {
+        let workspace = json!({"git": {"url": self.url}});
+        self.app
+            .session(json!({"profile": "coding", "approval_mode": mode, "workspace": workspace, "secrets": ["forge"]}))
+            .await
+    }
+
+    /// What git prints in the remote repository.
+    pub async fn remote(&self, arguments: &str) -> String {
+        on_host(&self.root, &format!("git -C app.git {arguments}")).await.trim_end().to_owned()
     }
 }
 
@@ -50,7 +67,15 @@ async fn a_private_clone_asks_nothing_and_grants_nothing() {
         assert!(session.approvals().await.is_empty() && session.grants().await.is_empty());
     }
     let session = project.clone_at(None, &["forge"]).await;
-    assert_eq!(deciding(&session, "git ls-remote", "denied").await.1, host_key("git.test", "https", project.tls.port));
+    assert!(session.stdout("git ls-remote").await.contains("refs/heads/main"));
+    for other in ["git ls-remote $(git remote get-url origin)/../source", "curl $(git remote get-url origin)/config"] {
+        assert_eq!(deciding(&session, other, "denied").await.1, host_key("git.test", "https", project.tls.port));
+    }
+    for network in [json!({"mode": "none"}), json!({"deny": ["git.test"]})] {
+        let settings = json!({"approval_mode": "never", "workspace": {"git": {"url": project.url}}, "secrets": ["forge"], "network": network});
+        let closed = project.app.session(settings).await;
+        assert!(closed.info["status"] == "failed" || closed.sh("git ls-remote").await.exit_code() == Some(128));
+    }
     assert_eq!(session.sh(&format!("grep -r {TOKEN} . ~ /tmp")).await.exit_code(), Some(1));
 }
 
@@ -72,30 +97,4 @@ async fn a_clone_that_fails_says_why() {
         let reply = project.app.admin().post("/v1/sessions", json!({"workspace": {"git": git}})).await;
         assert!((400..500).contains(&reply.status) && reply.text().contains(reason), "{}", reply.text());
     }
-}
-
-#[tokio::test]
-async fn a_coding_task_from_clone_to_push_costs_two_questions() {
-    let (project, (registry, install)) = (Project::start().await, npm_registry().await);
-    let rule = json!({"kind": "host", "hosts": [format!("pkg.test:{}", registry.port())], "action": "allow"});
-    project.app.admin().post("/v1/rules", rule).await.expect(201);
-    let workspace = json!({"git": {"url": project.url, "ref": "main"}});
-    let session = project.app.session(json!({"profile": "coding", "workspace": workspace, "secrets": ["forge"]})).await;
-
-    session.stdout(&install).await;
-    session.stdout("node -e 'require(\"assert\").equal(require(\"greeting\"), \"hello\")'").await;
-    let patch = "*** Begin Patch\n*** Update File: version\n@@\n-two\n+three\n*** End Patch\n";
-    assert_eq!(session.call(custom_tool_call("apply_patch", patch)).await.status(), "completed");
-    session.stdout("git commit -qam Three").await;
-    let (push, command) = session.ask(sh("git push")).await;
-    session.decide(&command, "approved").await;
-    let host = session.approval_for(&push).await;
-    session.decide(&host, "approved").await;
-    session.finish(&push).await.assert_success();
-
-    assert_eq!(
-        (&command["kind"], &host["kind"], session.approvals().await.len()),
-        (&json!("command"), &json!("network"), 2)
-    );
-    assert_eq!(on_host(&project.root, "git -C app.git show main:version").await, "three\n");
 }

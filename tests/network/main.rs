@@ -3,11 +3,15 @@
 
 mod asking;
 mod clients;
+mod coding;
 mod git;
 mod lists;
 mod mocks;
 mod proxy;
+mod push_rules;
+mod pushes;
 mod registries;
+mod requests;
 mod secrets;
 mod streams;
 

@@ -1,11 +1,12 @@
 //! Servers for the gate to reach: plain sockets, TLS, files and git.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::body::{Body, Bytes};
+use axum::extract::DefaultBodyLimit;
 use axum::http::Response;
 use axum::http::request::Parts;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -116,25 +117,34 @@ pub async fn repositories() -> PathBuf {
     root
 }
 
-/// Serves [`repositories`] to clients that give `password`. Like most forges, it takes only basic authentication.
+/// Serves [`repositories`] to clients that give `password`, if there is one. Like most forges, it takes only basic authentication.
 pub async fn forge(root: PathBuf, password: &'static str) -> Mock {
-    Mock::start(axum::Router::new().fallback(async move |request: Parts, body: Bytes| {
+    let router = axum::Router::new().fallback(async move |request: Parts, body: Bytes| {
         let header = |name: &str| request.headers.get(name).map_or("", |value| value.to_str().unwrap());
         let pair = header("authorization").strip_prefix("Basic ").map(|pair| BASE64_STANDARD.decode(pair).unwrap());
-        if !pair.is_some_and(|pair| pair.ends_with(format!(":{password}").as_bytes())) {
+        if !password.is_empty() && !pair.is_some_and(|pair| pair.ends_with(format!(":{password}").as_bytes())) {
             let challenge = Response::builder().status(401).header("www-authenticate", "Basic realm=\"git\"");
             return challenge.body(Body::empty()).unwrap();
         }
+        if request.uri.path().contains("/info/lfs/") {
+            return lfs(&root, &request, &body);
+        }
         let mut backend = Command::new("git");
-        backend.arg("http-backend").stdin(Stdio::piped()).stdout(Stdio::piped()).env("GIT_PROJECT_ROOT", &root).envs([
-            ("GIT_HTTP_EXPORT_ALL", "1"),
-            ("REQUEST_METHOD", request.method.as_str()),
-            ("PATH_INFO", request.uri.path()),
-            ("QUERY_STRING", request.uri.query().unwrap_or_default()),
-            ("CONTENT_TYPE", header("content-type")),
-            ("HTTP_CONTENT_ENCODING", header("content-encoding")),
-            ("GIT_PROTOCOL", header("git-protocol")),
-        ]);
+        backend
+            .arg("http-backend")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .env("GIT_PROJECT_ROOT", &root)
+            .envs([
+                ("GIT_HTTP_EXPORT_ALL", "1"),
+                ("REQUEST_METHOD", request.method.as_str()),
+                ("PATH_INFO", request.uri.path()),
+                ("QUERY_STRING", request.uri.query().unwrap_or_default()),
+                ("CONTENT_TYPE", header("content-type")),
+                ("HTTP_CONTENT_ENCODING", header("content-encoding")),
+                ("GIT_PROTOCOL", header("git-protocol")),
+            ]);
         let mut backend = backend.spawn().unwrap();
         backend.stdin.take().unwrap().write_all(&body).await.unwrap();
         let output = backend.wait_with_output().await.unwrap().stdout;
@@ -145,6 +155,37 @@ pub async fn forge(root: PathBuf, password: &'static str) -> Mock {
             _ => response.header(name, value),
         });
         response.body(output[end + 4..].to_vec().into()).unwrap()
-    }))
-    .await
+    });
+    Mock::start(router.layer(DefaultBodyLimit::disable())).await
+}
+
+/// An LFS server that keeps its objects in `root/lfs`.
+fn lfs(root: &Path, request: &Parts, body: &[u8]) -> Response<Body> {
+    let (folder, (base, last)) = (root.join("lfs"), request.uri.path().rsplit_once('/').unwrap());
+    let json = |value: Value| {
+        Response::builder().header("content-type", "application/vnd.git-lfs+json").body(value.to_string().into())
+    };
+    match (request.method.as_str(), last) {
+        ("POST", "batch") => {
+            let batch: Value = serde_json::from_slice(body).unwrap();
+            let (operation, host) = (batch["operation"].as_str().unwrap(), request.headers["host"].to_str().unwrap());
+            let offer = |object: &Value| {
+                let (oid, mut offer) = (object["oid"].as_str().unwrap(), object.clone());
+                match (operation, folder.join(oid).exists()) {
+                    ("download", false) => offer["error"] = json!({"code": 404, "message": "not found"}),
+                    ("upload", true) => {}
+                    _ => offer["actions"][operation] = json!({"href": format!("https://{host}{base}/{oid}")}),
+                }
+                offer
+            };
+            json(json!({"objects": batch["objects"].as_array().unwrap().iter().map(offer).collect::<Vec<_>>()}))
+        }
+        ("PUT", oid) => {
+            std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(folder.join(oid), body)).unwrap();
+            json(json!({}))
+        }
+        ("GET", oid) => Response::builder().body(std::fs::read(folder.join(oid)).unwrap().into()),
+        _ => json(json!({"ours": [], "theirs": []})),
+    }
+    .unwrap()
 }

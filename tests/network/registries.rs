@@ -22,7 +22,7 @@ echo "{\"name\": \"greeting\", \"vers\": \"1.0.0\", \"deps\": [], \"features\": 
 "#;
 
 /// Serves what `publish` makes, and returns the URL by which a session reaches it.
-async fn registry(publish: &str) -> (Mock, String) {
+pub async fn registry(publish: &str) -> (Mock, String) {
     let root = host_dir();
     let mock = files(root.clone()).await;
     let url = format!("http://pkg.test:{}", mock.port());
@@ -31,7 +31,7 @@ async fn registry(publish: &str) -> (Mock, String) {
 }
 
 /// An npm registry that has `greeting`, and the command that installs it.
-pub async fn npm_registry() -> (Mock, String) {
+async fn npm_registry() -> (Mock, String) {
     let (mock, url) = registry(TARBALL).await;
     (mock, format!("npm install --registry {url} --no-audit --no-fund --no-update-notifier --silent greeting"))
 }

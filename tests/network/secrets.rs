@@ -131,7 +131,7 @@ async fn a_backends_own_secret_survives_a_kill_and_can_be_renewed() {
 #[tokio::test]
 async fn a_websocket_works_on_a_secrets_host() {
     let (app, mock) = (server("allow = ['a.test:*']").start().await, websocket_echo().await);
-    let secret = json!({"name": "job", "value": VALUE, "urls": [format!("http://a.test:{}/", mock.port)]});
+    let secret = json!({"name": "job", "value": VALUE, "urls": [format!("http://a.test:{}/", mock.port)], "unasked_methods": ["UPGRADE"]});
     assert_eq!(session(&app, json!([secret])).await.stdout(&websocket_client(mock.port, 0)).await, "hi\n");
 }
 

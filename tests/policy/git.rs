@@ -57,6 +57,18 @@ async fn committing_costs_one_question_in_an_uploaded_clone_and_in_a_linked_work
 }
 
 #[tokio::test]
+async fn a_command_that_writes_a_protected_repository_asks_once_for_itself_and_the_right() {
+    let (app, root) = start().await;
+    for mode in ["on_request", "on_change"] {
+        let session = upload(&app, &root, json!({"approval_mode": mode})).await;
+        let (call, approval) = session.call_deciding(sh("git checkout -b x"), answer("approved")).await;
+        assert_eq!(call.assert_success()["approval_ids"], json!([approval["id"]]));
+        assert_eq!(approval["rights"]["write"], json!([format!("{}/.git", session.cwd)]));
+        assert_eq!(session.stdout("git branch --show-current").await, "x\n");
+    }
+}
+
+#[tokio::test]
 async fn a_model_that_escalates_from_the_start_also_costs_one_question() {
     let (app, root) = start().await;
     let session = attach(&app, &root.join("main")).await;
@@ -110,11 +122,10 @@ async fn a_refused_config_write_is_reported_with_a_grant_on_offer_and_leaves_no_
 }
 
 #[tokio::test]
-async fn the_coding_profile_commits_unasked_in_its_own_workspaces_and_asks_before_a_push() {
+async fn the_coding_profile_commits_unasked_in_its_own_workspaces() {
     let (app, root) = start().await;
     let session = upload(&app, &root, json!({"profile": "coding"})).await;
     assert!(!session.sh(COMMIT).await.assert_success().asked());
-    assert_says(&question(&session, "git push").await["reason"], "leaves the workspace");
     let attached = app.session(json!({"profile": "coding", "workspace": {"path": root.join("main")}})).await;
     assert_eq!(question(&attached, COMMIT).await["kind"], "escalation");
 }

@@ -94,14 +94,14 @@ async fn built_in_rules_are_listed_and_a_team_rule_replaces_one() {
     let app = TestApp::start().await;
     let session = in_mode(&app, "on_escalation").await;
     let listed = app.observer().await.list("/v1/policy/rules").await;
-    assert!(listed.iter().any(|it| it["origin"] == "built_in" && it["rule"]["prefix"][1] == "push"), "{listed:?}");
-    check(&session, "git push --force", "needs_approval").await;
-    let rule = json!({"prefix": ["git", "push"], "decision": "allow"});
+    assert!(listed.iter().any(|it| it["origin"] == "built_in" && it["rule"]["prefix"][0] == "rm"), "{listed:?}");
+    check(&session, "rm -rf ~", "needs_approval").await;
+    let rule = json!({"prefix": ["rm", "-rf"], "decision": "allow"});
     assert_eq!(app.reviewer().await.post("/v1/rules", rule.clone()).await.status, 403);
     let saved = app.admin().post("/v1/rules", rule).await.expect(201);
-    assert_eq!(check(&session, "git push --force", "skip").await["decided_by"]["id"], saved["id"]);
+    assert_eq!(check(&session, "rm -rf ~", "skip").await["decided_by"]["id"], saved["id"]);
     app.admin().delete(&format!("/v1/rules/{}", saved["id"].as_str().unwrap())).await.expect(204);
-    check(&session, "git push --force", "needs_approval").await;
+    check(&session, "rm -rf ~", "needs_approval").await;
 }
 
 #[tokio::test]
@@ -204,6 +204,6 @@ async fn the_built_in_rules_hold_for_what_is_typed_into_a_shell() {
     let app = TestApp::start().await;
     let session = in_mode(&app, "on_escalation").await;
     let started = session.tool("exec_command", json!({"cmd": "sh", "tty": true, "yield_time_ms": 250})).await;
-    let input = json!({"session_id": started["result"]["session_id"], "chars": "git push --force\n"});
+    let input = json!({"session_id": started["result"]["session_id"], "chars": "rm -rf ~\n"});
     assert_eq!(session.tool("write_stdin", input).await.status(), "rejected");
 }

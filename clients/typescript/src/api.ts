@@ -67,6 +67,26 @@ export interface Rights {
   write?: string[];
 }
 
+/** A commit, as one line of a list. */
+export interface CommitLine {
+  /** `Name <address>`, as the commit claims. */
+  author: string;
+  id: string;
+  subject: string;
+}
+
+/** A ref that a command made, moved or deleted. */
+export interface RefMove {
+  /** The commits that the command made on it, newest first. At most a hundred. */
+  commits: CommitLine[];
+  new?: string | null;
+  /** An object's id, or the name of another ref. Null if it did not exist. */
+  old?: string | null;
+  ref: string;
+  /** The repository's git folder. */
+  repository: string;
+}
+
 /** A rehearsal that a reviewer asked for. */
 export interface Preview {
   /** The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
@@ -79,8 +99,10 @@ export interface Preview {
   exit_code?: number | null;
   /** The start and the end of what the command printed. */
   output?: string;
-  /** How many changes to scratch paths, `/tmp` and modification times come along. */
+  /** How many changes to scratch paths, `/tmp`, git's bookkeeping and modification times come along. */
   quiet?: number;
+  /** What happened to git's refs. */
+  refs?: RefMove[];
   /** Why a rehearsal would not show the truth. */
   unavailable?: string;
 }
@@ -90,6 +112,43 @@ export interface FirstAttempt {
   blocked: string[];
   exit_code?: number | null;
   output: string;
+}
+
+export type PushFlagKind = "credential" | "workflow" | "hook" | "not_shown";
+
+/** Something in a push that deserves a close look. */
+export interface PushFlag {
+  /** The commit or the tag that has it, if it is a new one. */
+  commit?: string | null;
+  detail: string;
+  kind: PushFlagKind;
+  /** Empty if it is about a message. */
+  path: string;
+}
+
+/** A file that a new commit keeps in git LFS. */
+export interface LfsObject {
+  /** Its SHA-256. */
+  oid: string;
+  path: string;
+  size: number;
+}
+
+/** What a push does to one ref. */
+export interface RefUpdate {
+  created: boolean;
+  /** It is the remote's default branch. */
+  default_branch: boolean;
+  deleted: boolean;
+  /** How many commits a forced update takes off the ref. Null if it is not forced, or the workspace lacks them. */
+  dropped?: number | null;
+  /** The ref moves, and this is no fast-forward. Any move of a tag is forced. */
+  forced: boolean;
+  /** All zeros for a deletion. */
+  new: string;
+  /** All zeros for a ref that is new. */
+  old: string;
+  ref: string;
 }
 
 export type CallId = string;
@@ -134,7 +193,7 @@ export interface Approval {
   prompted?: boolean;
   /** A prefix that would be safe to remember. */
   suggested_prefix?: string[] | null;
-  kind: "command" | "patch" | "tool" | "permissions" | "escalation" | "network" | "effect" | "input";
+  kind: "command" | "patch" | "tool" | "permissions" | "escalation" | "network" | "effect" | "input" | "push" | "request";
   /** Unified. */
   diff?: string;
   paths?: string[];
@@ -162,11 +221,41 @@ export interface Approval {
   exit_code?: number | null;
   /** The start and the end of what the command printed. */
   output?: string;
-  /** How many changes to scratch paths, `/tmp` and modification times come along. */
+  /** How many changes to scratch paths, `/tmp`, git's bookkeeping and modification times come along. */
   quiet?: number;
+  /** What happened to git's refs. */
+  refs?: RefMove[];
   /** Names the rehearsal whose files approving puts in place. */
   layer?: string;
   questions?: Record<string, unknown>[];
+  /** Those that the remote lacks, newest first. */
+  commits?: CommitLine[];
+  /** If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's. */
+  diff_complete?: boolean;
+  /** What deserves a close look, in any of the commits. */
+  flags?: PushFlag[];
+  lfs_objects?: LfsObject[];
+  /** What `git push -o` sent. */
+  options?: string[];
+  /** Its URL. For an unseen push, that of its host. */
+  repository?: string;
+  /** The ids of the annotated tags that it adds. */
+  tags?: string[];
+  /** The gate cannot read the connection, so nothing is known of what the command pushes. */
+  unseen?: boolean;
+  updates?: RefUpdate[];
+  /** The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol. */
+  acts_as?: string | null;
+  /** The start of its body. */
+  body?: string;
+  body_bytes?: number;
+  /** Whether `body` is all of it. */
+  body_complete?: boolean;
+  content_type?: string | null;
+  method?: string;
+  request_url?: string;
+  /** The name of the secret that it would carry. */
+  secret?: string;
   answer?: Answer | null;
   /** The unique `id` of the call that asked. Null if no call did, as when `setup` connects to a host. */
   call?: CallId | null;
@@ -194,7 +283,7 @@ export interface Approval {
   votes: Answer[];
 }
 
-export type ApprovalKind = "command" | "patch" | "tool" | "permissions" | "escalation" | "network" | "effect" | "input";
+export type ApprovalKind = "command" | "patch" | "tool" | "permissions" | "escalation" | "network" | "effect" | "input" | "push" | "request";
 
 export type ApprovalMode = "on_request" | "on_escalation" | "on_change" | "never" | "always";
 
@@ -325,13 +414,18 @@ export interface CommandQuestion {
 }
 
 export interface Covers {
-  kind: "command" | "escalation" | "paths" | "tool" | "patch" | "host";
+  kind: "command" | "escalation" | "paths" | "tool" | "patch" | "host" | "push" | "request";
   rights?: Rights;
   runs?: string | null;
   server?: string | null;
   tool?: string;
   path?: string;
   hosts?: string[];
+  ref?: string;
+  repository?: string;
+  method?: string;
+  secret?: string;
+  url_prefix?: string;
 }
 
 /** Leaves out a webhook's URL and secret. */
@@ -400,8 +494,10 @@ export interface EffectQuestion {
   exit_code?: number | null;
   /** The start and the end of what the command printed. */
   output: string;
-  /** How many changes to scratch paths, `/tmp` and modification times come along. */
+  /** How many changes to scratch paths, `/tmp`, git's bookkeeping and modification times come along. */
   quiet: number;
+  /** What happened to git's refs. */
+  refs?: RefMove[];
   /** Names the rehearsal whose files approving puts in place. */
   layer: string;
 }
@@ -522,13 +618,18 @@ export interface Given {
 export type GrantId = string;
 
 export interface Grant {
-  kind: "command" | "escalation" | "paths" | "tool" | "patch" | "host";
+  kind: "command" | "escalation" | "paths" | "tool" | "patch" | "host" | "push" | "request";
   rights?: Rights;
   runs?: string | null;
   server?: string | null;
   tool?: string;
   path?: string;
   hosts?: string[];
+  ref?: string;
+  repository?: string;
+  method?: string;
+  secret?: string;
+  url_prefix?: string;
   approval_id: ApprovalId;
   created_at: string;
   granted_by: string;
@@ -755,6 +856,36 @@ export interface Process {
   pid: number;
 }
 
+export interface PushQuestion {
+  /** The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
+  files: Record<string, unknown>[];
+  /** How many of them the diff leaves out. */
+  omitted: number;
+  total: number;
+  /** The command that pushes. */
+  command_line?: string | null;
+  /** Those that the remote lacks, newest first. */
+  commits: CommitLine[];
+  /** Unified: what the refs hold after the push that they did not before. */
+  diff: string;
+  /** If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's. */
+  diff_complete: boolean;
+  /** What deserves a close look, in any of the commits. */
+  flags: PushFlag[];
+  lfs_objects: LfsObject[];
+  /** What `git push -o` sent. */
+  options: string[];
+  /** A rule asks, so saving one that allows would change nothing. */
+  prompted: boolean;
+  /** Its URL. For an unseen push, that of its host. */
+  repository: string;
+  /** The ids of the annotated tags that it adds. */
+  tags: string[];
+  /** The gate cannot read the connection, so nothing is known of what the command pushes. */
+  unseen: boolean;
+  updates: RefUpdate[];
+}
+
 export interface Question {
   /** It named no paths, so `rights` are all that can be granted. */
   asks_for_all?: boolean;
@@ -785,7 +916,7 @@ export interface Question {
   prompted?: boolean;
   /** A prefix that would be safe to remember. */
   suggested_prefix?: string[] | null;
-  kind: "command" | "patch" | "tool" | "permissions" | "escalation" | "network" | "effect" | "input";
+  kind: "command" | "patch" | "tool" | "permissions" | "escalation" | "network" | "effect" | "input" | "push" | "request";
   /** Unified. */
   diff?: string;
   paths?: string[];
@@ -813,11 +944,41 @@ export interface Question {
   exit_code?: number | null;
   /** The start and the end of what the command printed. */
   output?: string;
-  /** How many changes to scratch paths, `/tmp` and modification times come along. */
+  /** How many changes to scratch paths, `/tmp`, git's bookkeeping and modification times come along. */
   quiet?: number;
+  /** What happened to git's refs. */
+  refs?: RefMove[];
   /** Names the rehearsal whose files approving puts in place. */
   layer?: string;
   questions?: Record<string, unknown>[];
+  /** Those that the remote lacks, newest first. */
+  commits?: CommitLine[];
+  /** If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's. */
+  diff_complete?: boolean;
+  /** What deserves a close look, in any of the commits. */
+  flags?: PushFlag[];
+  lfs_objects?: LfsObject[];
+  /** What `git push -o` sent. */
+  options?: string[];
+  /** Its URL. For an unseen push, that of its host. */
+  repository?: string;
+  /** The ids of the annotated tags that it adds. */
+  tags?: string[];
+  /** The gate cannot read the connection, so nothing is known of what the command pushes. */
+  unseen?: boolean;
+  updates?: RefUpdate[];
+  /** The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol. */
+  acts_as?: string | null;
+  /** The start of its body. */
+  body?: string;
+  body_bytes?: number;
+  /** Whether `body` is all of it. */
+  body_complete?: boolean;
+  content_type?: string | null;
+  method?: string;
+  request_url?: string;
+  /** The name of the secret that it would carry. */
+  secret?: string;
 }
 
 export interface Reload {
@@ -872,11 +1033,32 @@ export interface Report {
   exit_code?: number | null;
   /** The start and the end of what the command printed. */
   output: string;
-  /** How many changes to scratch paths, `/tmp` and modification times come along. */
+  /** How many changes to scratch paths, `/tmp`, git's bookkeeping and modification times come along. */
   quiet: number;
+  /** What happened to git's refs. */
+  refs?: RefMove[];
 }
 
 export type Reported = "running" | "interrupted" | "completed" | "errored";
+
+export interface RequestQuestion {
+  /** The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol. */
+  acts_as?: string | null;
+  /** The start of its body. */
+  body: string;
+  body_bytes: number;
+  /** Whether `body` is all of it. */
+  body_complete: boolean;
+  /** The command that sends it. */
+  command_line?: string | null;
+  content_type?: string | null;
+  method: string;
+  request_url: string;
+  /** The name of the secret that it would carry. */
+  secret: string;
+  /** Its path, as the only word. A remembered answer covers that and what is below it, unless `prefix` is another. */
+  suggested_prefix: string[];
+}
 
 export interface Retried {
   /** How many deliveries are due again. */
@@ -884,7 +1066,7 @@ export interface Retried {
 }
 
 export interface RuleBody {
-  kind: "command" | "host";
+  kind: "command" | "host" | "push";
   rule?: Record<string, unknown>;
   action?: HostAction;
   hosts?: string[];
@@ -921,6 +1103,8 @@ export interface SuppliedSecret {
   methods?: string[];
   /** In capitals, also the variable in which commands find the placeholder. */
   name: string;
+  /** The methods with which a request may carry it unasked, besides `GET`, `HEAD` and `OPTIONS`. */
+  unasked_methods?: string[];
   /** The URL prefixes that it is for. */
   urls: string[];
   /** Sends the value as this user's password, in HTTP basic authentication. */
@@ -1092,7 +1276,7 @@ export interface Team {
 }
 
 export interface TeamRule {
-  kind: "command" | "host";
+  kind: "command" | "host" | "push";
   rule?: Record<string, unknown>;
   action?: HostAction;
   hosts?: string[];

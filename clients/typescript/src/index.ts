@@ -52,6 +52,12 @@ export class Tollgate {
     return this.#transport.list("approvals", { status: "pending", session_id: sessionId, team });
   }
 
+  /** An approval's whole diff or, of a push, the message and the diff of one commit. */
+  async approvalDiff(approvalId: string, commit?: string): Promise<string> {
+    const path = `approvals/${encodeURIComponent(approvalId)}/diff`;
+    return new TextDecoder().decode((await this.#transport.request("GET", path, { query: { commit } })).bytes);
+  }
+
   /** The token's teams, each with its use of its quotas. */
   teams(): Promise<Team[]> {
     return this.#transport.list("teams", {});

@@ -5,6 +5,7 @@
 mod attribution;
 mod capture;
 mod checkpoint;
+mod commit;
 mod diff;
 mod entry;
 mod layer;
@@ -22,8 +23,9 @@ mod undo;
 mod write;
 
 pub use checkpoint::{Checkpoint, Keep, PresentOwner, Scanned};
-pub use diff::{ChangeKind, FileChange, FileKind, Summary};
-pub use layer::{Applied, ApplyLayer, CompareLayers, DropLayer, Effect, FindSystemChange, ReadLayer, Reading};
+pub use commit::{Commit, CommitLine};
+pub use diff::{ChangeKind, FileChange, FileKind, Summary, hunks, quote};
+pub use layer::{Applied, ApplyLayer, CompareLayers, DropLayer, Effect, FindSystemChange, ReadLayer, Reading, RefMove};
 pub use scope::{IdlePeriod, Limits, Scope};
 pub use scratch::Scratch;
 pub use store::Owner;

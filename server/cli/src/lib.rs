@@ -63,6 +63,9 @@ pub fn main(registry: fn() -> ToolRegistry) -> ExitCode {
     if args.next_if_eq(code_mode::RUNNER_FLAG).is_some() {
         return code_mode::run_script();
     }
+    if args.next_if_eq(tollgate_push::READER_FLAG).is_some() {
+        return tollgate_push::run();
+    }
     tollgate_client::run_to_end(run(Command::parse(), registry))
 }
 

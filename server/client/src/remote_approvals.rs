@@ -1,5 +1,6 @@
 //! Reviewing from a terminal.
 
+use reqwest::Method;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -37,13 +38,21 @@ pub enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// Print an approval's whole diff
+    Diff {
+        id: Uuid,
+        /// For a push: one commit's message and diff, by its full id
+        #[arg(long)]
+        commit: Option<String>,
+    },
     /// Let a call go on
     Approve {
         id: Uuid,
         /// Do not ask again in this session
         #[arg(long)]
         for_session: bool,
-        /// With --for-session: cover every command that starts with these words, such as "cargo test"
+        /// With --for-session: cover every command that starts with these words, such as "cargo test", or every
+        /// request below this path
         #[arg(long, requires = "for_session")]
         prefix: Option<String>,
         /// For a question of kind `input`: each question's id and its answer
@@ -69,6 +78,11 @@ pub async fn run(remote: &Remote, action: Option<Action>) -> anyhow::Result<()> 
             let show = |approval: &Value| if json { print_json(approval) } else { print_line(card(approval)) };
             return remote.each(&in_team(&format!("approvals?status=pending{filter}"), team), show).await;
         }
+        Action::Diff { id, commit } => {
+            let request = remote.request(Method::GET, &format!("approvals/{id}/diff"));
+            let request = request.query(&Vec::from_iter(commit.map(|id| ("commit", id))));
+            return Ok(write_output(std::io::stdout(), remote.bytes(request).await?)?);
+        }
         Action::Approve { id, for_session, prefix, answers } => {
             let decision = if for_session { "approved_for_session" } else { "approved" };
             let words =
@@ -89,6 +103,15 @@ fn print_json(approval: &Value) -> anyhow::Result<()> {
 /// An approval of any kind as text. Later lines of a value are marked, so that it cannot pose as another field.
 fn card(approval: &Value) -> String {
     let mut card = format!("{} {}\n", text(&approval["id"]), text(&approval["kind"]));
+    if approval["diff_complete"] == false && approval["unseen"] == false {
+        card += &format!(
+            "  The diff below is cut short. Read it with: tollgate approvals diff {}\n",
+            text(&approval["id"])
+        );
+    }
+    if approval["body_complete"] == false {
+        card += "  The body below is cut short.\n";
+    }
     for (name, value) in approval.as_object().into_iter().flatten() {
         if !NOT_SHOWN.contains(&name.as_str()) && !is_blank(value) && (name != "team" || value != "default") {
             let shown = value.as_str().map_or_else(|| value.to_string(), str::to_owned);

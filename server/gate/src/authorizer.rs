@@ -7,7 +7,7 @@ use async_trait::async_trait;
 pub use tollgate_model::network::ConnectionBasis as Basis;
 use tollgate_policy::hosts::HostApprovalKey;
 
-use super::Secret;
+use super::{Secret, WriteReviewer};
 
 /// Decides whether one connection may pass, and hears what became of it.
 #[async_trait]
@@ -25,6 +25,8 @@ pub trait ConnectionAuthorizer: Send + Sync {
     async fn revoked(&self, key: &HostApprovalKey, basis: Basis) -> String;
 
     fn secrets(&self) -> Vec<Arc<Secret>>;
+
+    fn reviewer(&self) -> &dyn WriteReviewer;
 
     /// Why the connection is one too many, if it is.
     fn lack_of_room(&self) -> Option<String>;

@@ -13,6 +13,7 @@ use super::client::{self, read_more};
 use super::dial::{dial, proxy_for};
 use super::inspect::Inspection;
 use super::relay::{Flow, Stop, Traffic, both_ways};
+use super::upstream::Upstream;
 use super::{Basis, ConnectionAuthorizer, ConnectionRecord, Gate, HostVerdict, Refusal, opening, requests};
 
 /// How much longer silence must last where the same port is known to speak HTTP or TLS.
@@ -25,6 +26,8 @@ pub struct GatedConnection<'a> {
     key: HostApprovalKey,
     basis: Option<Basis>,
     asked: bool,
+    /// Whether it is plain HTTP that starts with a request of git's.
+    is_for_git: bool,
     refusal: Option<Refusal>,
     traffic: Arc<Traffic>,
     opened: Instant,
@@ -34,7 +37,7 @@ impl<'a> GatedConnection<'a> {
     pub fn new(gate: &'a Gate, authorizer: &'a dyn ConnectionAuthorizer, host: Host, port: u16) -> Self {
         let key = HostApprovalKey { host, protocol: Protocol::Tcp, port };
         let (traffic, opened) = (Arc::default(), Instant::now());
-        Self { gate, authorizer, key, basis: None, asked: false, refusal: None, traffic, opened }
+        Self { gate, authorizer, key, basis: None, asked: false, is_for_git: false, refusal: None, traffic, opened }
     }
 
     pub async fn run(mut self, mut client: TcpStream) {
@@ -43,7 +46,8 @@ impl<'a> GatedConnection<'a> {
         }
         let mut pending = Vec::new();
         let stop = match self.open(&client, &mut pending).await {
-            Ok((server, basis)) => return self.carry(client, server, pending, basis).await,
+            Ok(Some((server, basis))) => return self.carry(client, server, pending, basis).await,
+            Ok(None) => return self.inspect(client, None, pending).await,
             Err(stop) => stop,
         };
         if let Stop::Refused(refusal) = stop {
@@ -57,10 +61,13 @@ impl<'a> GatedConnection<'a> {
     }
 
     /// Recognises, authorizes and dials the connection. No byte of the client's has left when this returns.
-    async fn open(&mut self, client: &TcpStream, pending: &mut Vec<u8>) -> Result<(TcpStream, Basis), Stop> {
+    /// `None` means that its requests must show whether the host needs a question.
+    async fn open(&mut self, client: &TcpStream, pending: &mut Vec<u8>) -> Result<Option<(TcpStream, Basis)>, Stop> {
         let mut dialled = None;
         if !self.speaks_first(client, pending).await? {
-            let basis = self.rule(client).await?;
+            // A port that is open to any protocol may yet turn out to carry a push that the gate can read.
+            let is_unread = self.authorizer.known_verdict(&self.key).is_none();
+            let basis = self.rule(client, is_unread).await?;
             let server = dial(&self.gate.config(), &self.key).await;
             // The client may only be slow. If so, what it says is decided like any other opening.
             let spoke = tokio::select! {
@@ -70,22 +77,42 @@ impl<'a> GatedConnection<'a> {
                 () = greeting(&server, self.gate.silence()) => false,
             };
             if !spoke {
-                return Ok((server?, basis));
+                let basis = if is_unread { basis } else { self.rule(client, true).await? };
+                return Ok(Some((server?, basis)));
             }
             dialled = Some(server);
         }
         self.key.protocol = opening::protocol(client, pending, self.gate.silence()).await;
         match self.key.protocol {
             Protocol::Https => opening::check_hello(client, pending, &self.key.host).await?,
-            Protocol::Http => requests::check_first(client, pending, &self.key.host).await?,
+            Protocol::Http => self.is_for_git = requests::check_first(client, pending, &self.key.host).await?,
             Protocol::Tcp => {}
         }
-        let basis = self.rule(client).await?;
+        if self.basis.is_none() && self.may_be_exempt().await? {
+            return Ok(None);
+        }
+        let basis = self.rule(client, self.key.protocol != Protocol::Http && !self.has_secret()).await?;
         match dialled {
             // A tunnel is of no use to requests that are addressed to the proxy.
-            Some(server) if self.key.protocol != Protocol::Http || !self.is_proxied() => Ok((server?, basis)),
-            _ => Ok((dial(&self.gate.config(), &self.key).await?, basis)),
+            Some(server) if self.key.protocol != Protocol::Http || !self.is_proxied() => Ok(Some((server?, basis))),
+            _ => Ok(Some((dial(&self.gate.config(), &self.key).await?, basis))),
         }
+    }
+
+    /// Whether the host has no verdict, and the requests may be a fetch or a push that needs none.
+    async fn may_be_exempt(&self) -> Result<bool, Stop> {
+        let is_possible = match self.key.protocol {
+            Protocol::Http => {
+                self.is_for_git && (self.has_secret() || self.authorizer.reviewer().is_workspace_host(&self.key))
+            }
+            Protocol::Https | Protocol::Tcp => self.has_secret(),
+        };
+        if !is_possible {
+            return Ok(false);
+        }
+        self.gate.config().check_address(&self.key.host).map_err(Refusal::denied)?;
+        self.authorizer.refresh().await;
+        Ok(self.authorizer.known_verdict(&self.key).is_none())
     }
 
     /// Waits for the client's first bytes, for as long as the known verdicts make that worthwhile.
@@ -112,20 +139,30 @@ impl<'a> GatedConnection<'a> {
     }
 
     /// The verdict on the key as now understood. "Once" holds for the connection, whatever it turns out to speak.
-    async fn rule(&mut self, client: &TcpStream) -> Result<Basis, Stop> {
+    /// If it `is_unread` and its command pushes, the question about that push stands in for the one about the host.
+    async fn rule(&mut self, client: &TcpStream, is_unread: bool) -> Result<Basis, Stop> {
         let earlier = self.basis.take().filter(|basis| self.asked && *basis == Basis::Once).map(HostVerdict::Allow);
         self.gate.config().check_address(&self.key.host).map_err(Refusal::denied)?;
         self.authorizer.refresh().await;
-        let verdict = match self.authorizer.known_verdict(&self.key).or(earlier) {
-            Some(verdict) => verdict,
-            None => {
-                self.asked = true;
-                tokio::select! {
-                    biased;
-                    verdict = self.authorizer.ask(&self.key) => verdict,
-                    () = client::gone(client) => return Err(Stop::SourceEnded),
-                }
+        let (authorizer, key) = (self.authorizer, &self.key);
+        let known = authorizer.known_verdict(key).or(earlier);
+        self.asked |= known.is_none();
+        let verdict = async {
+            if is_unread
+                && !matches!(known, Some(HostVerdict::Deny(_)))
+                && let Some(verdict) = authorizer.reviewer().review_unseen_push(key).await
+            {
+                return verdict;
             }
+            match known {
+                Some(verdict) => verdict,
+                None => authorizer.ask(key).await,
+            }
+        };
+        let verdict = tokio::select! {
+            biased;
+            verdict = verdict => verdict,
+            () = client::gone(client) => return Err(Stop::SourceEnded),
         };
         match verdict {
             HostVerdict::Allow(basis) => Ok(*self.basis.insert(basis)),
@@ -134,23 +171,16 @@ impl<'a> GatedConnection<'a> {
     }
 
     async fn carry(&mut self, client: TcpStream, server: TcpStream, mut pending: Vec<u8>, basis: Basis) {
-        let (key, traffic) = (self.key.clone(), self.traffic.clone());
-        let (authorizer, gate) = (self.authorizer, self.gate);
-        let revoked = async { Refusal::denied(authorizer.revoked(&key, basis).await) };
-        if let Some(inspection) = Inspection::needed(gate, authorizer, &key) {
-            // The sockets outlive the `select`, so that a refusal is reported before they close.
-            let mut inspected = Box::pin(inspection.run(client, pending, server, traffic));
-            self.refusal = tokio::select! {
-                refusal = &mut inspected => refusal,
-                refusal = revoked => Some(inspection.report(refusal)),
-            };
-            return;
+        if self.is_for_git || self.has_secret() || self.key.protocol == Protocol::Http && self.is_proxied() {
+            return self.inspect(client, Some(server), pending).await;
         }
+        let (key, traffic, authorizer) = (self.key.clone(), self.traffic.clone(), self.authorizer);
+        let revoked = async { Refusal::denied(authorizer.revoked(&key, basis).await) };
         // The client's side is loopback, where the pacing of the host's default, such as BBR, only slows a download.
         let _ = setsockopt(&client, sockopt::TcpCongestion, &"reno".into());
         let upload = async {
             match key.protocol {
-                Protocol::Http => requests::forward(&client, &server, pending, &key.host, &traffic.sent).await,
+                Protocol::Http => requests::forward(&client, &server, &mut pending, &key.host, &traffic.sent).await,
                 _ => Flow { from: &client, to: &server, count: &traffic.sent }.pass(&mut pending, u64::MAX).await,
             }
         };
@@ -159,6 +189,10 @@ impl<'a> GatedConnection<'a> {
             ended = both_ways(&client, &server, upload, &traffic.received) => ended,
             refusal = revoked => Err(refusal.into()),
         };
+        if matches!(ended, Err(Stop::NeedsInspection)) {
+            drop(server);
+            return self.inspect(client, None, pending).await;
+        }
         if let Err(stop) = ended {
             // A reset, so that the client does not take what it has for the whole.
             let _ = client.set_zero_linger();
@@ -166,6 +200,18 @@ impl<'a> GatedConnection<'a> {
                 self.refuse(refusal);
             }
         }
+    }
+
+    async fn inspect(&mut self, client: TcpStream, server: Option<TcpStream>, pending: Vec<u8>) {
+        let upstream = Upstream::new(self.gate, self.key.clone(), server, self.traffic.clone());
+        match Inspection::new(self.gate, self.authorizer, &self.key, &client, upstream, self.basis) {
+            Ok(inspection) => (self.basis, self.refusal) = Box::pin(inspection.run(client, pending)).await,
+            Err(error) => tracing::warn!(%error, "cannot inspect a connection"),
+        }
+    }
+
+    fn has_secret(&self) -> bool {
+        self.authorizer.secrets().iter().any(|secret| secret.is_for(&self.key))
     }
 
     fn is_proxied(&self) -> bool {

@@ -1,19 +1,24 @@
 //! The only way from a cell to the network.
 //!
 //! The gate works out what a captured connection is, has a [`ConnectionAuthorizer`] rule on it, and relays it.
+//! Where it can read the requests, a [`WriteReviewer`] rules on pushes and on writes that carry a secret.
 //! It knows nothing of sessions, approvals or the database.
 
 mod authorizer;
 mod client;
 mod connection;
 mod dial;
+mod git;
 mod inspect;
 mod mask;
 mod opening;
 mod relay;
 mod requests;
+mod reviewer;
 mod secret;
+mod spool;
 mod trust;
+mod upstream;
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,6 +28,7 @@ use tollgate_sandbox::net::Connection;
 
 pub use authorizer::{Basis, ConnectionAuthorizer, ConnectionRecord, HostVerdict, Refusal, RefusalKind};
 pub use dial::proxy_for;
+pub use reviewer::{Holdings, IncomingPush, RemoteHistory, WriteReviewer};
 pub use secret::{PLACEHOLDER, Secret};
 pub use trust::Trust;
 

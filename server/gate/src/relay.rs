@@ -31,6 +31,8 @@ pub enum Stop {
     SourceFailed,
     SinkFailed,
     Refused(Refusal),
+    /// The next request is one of git's, which only an inspection may pass.
+    NeedsInspection,
 }
 
 impl From<Refusal> for Stop {

@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicU64;
 use tokio::net::TcpStream;
 use tollgate_policy::hosts::Host;
 
-use super::Refusal;
 use super::opening::{self, LONGEST_OPENING};
 use super::relay::{Flow, Stop, need_more};
+use super::{Refusal, git};
 
 const MOST_HEADERS: usize = 128;
 
@@ -18,24 +18,28 @@ struct Head {
     /// The length of the body, or `None` if it is chunked.
     body: Option<u64>,
     upgrades: bool,
+    is_for_git: bool,
 }
 
-/// Checks the first request, leaving it in `pending`.
-pub async fn check_first(client: &TcpStream, pending: &mut Vec<u8>, host: &Host) -> Result<(), Stop> {
-    read(client, pending, |bytes| head(bytes, host)).await.map(drop)
+/// Checks the first request, leaving it in `pending`. Returns whether it is one of git's.
+pub async fn check_first(client: &TcpStream, pending: &mut Vec<u8>, host: &Host) -> Result<bool, Stop> {
+    Ok(read(client, pending, |bytes| head(bytes, host)).await?.is_for_git)
 }
 
-/// Passes requests on until the client ends, or changes to another protocol.
+/// Passes requests on until the client ends, changes to another protocol, or has one of git's in `pending`.
 pub async fn forward(
     from: &TcpStream,
     to: &TcpStream,
-    mut pending: Vec<u8>,
+    pending: &mut Vec<u8>,
     host: &Host,
     count: &AtomicU64,
 ) -> Result<(), Stop> {
-    let (flow, pending) = (Flow { from, to, count }, &mut pending);
+    let flow = Flow { from, to, count };
     loop {
         let head = read(from, pending, |bytes| head(bytes, host)).await?;
+        if head.is_for_git {
+            return Err(Stop::NeedsInspection);
+        }
         match head.body {
             Some(length) => flow.pass(pending, length.saturating_add(head.length as u64)).await?,
             None => {
@@ -118,7 +122,11 @@ fn head(bytes: &[u8], host: &Host) -> Result<Option<Head>, Refusal> {
             ([], [coding]) if coding.eq_ignore_ascii_case(b"chunked") && request.version == Some(1) => None,
             _ => return Err(malformed("the length of its body is ambiguous")),
         };
-    Ok(Some(Head { length, body, upgrades: values("upgrade").next().is_some() }))
+    let path = request.path.filter(|path| path.starts_with('/')).or(target.path_and_query().map(|path| path.as_str()));
+    let (method, content_type) =
+        (request.method.unwrap_or_default(), values("content-type").collect::<Vec<_>>().concat());
+    let is_for_git = git::recognise(method, path.unwrap_or_default(), &content_type, body != Some(0))?.is_some();
+    Ok(Some(Head { length, body, upgrades: values("upgrade").next().is_some(), is_for_git }))
 }
 
 fn complete<T>(parsed: Result<httparse::Status<T>, impl std::fmt::Display>) -> Result<Option<T>, Refusal> {

@@ -16,7 +16,8 @@ use tollgate_policy::hosts::HostApprovalKey;
 /// What a session sees in place of any value. The URL of a request decides which secret it stands for.
 pub const PLACEHOLDER: &str = "tollgate-placeholder";
 
-const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+pub(super) const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+const READING_METHODS: [&str; 3] = ["GET", "HEAD", "OPTIONS"];
 const LONGEST_VALUE: usize = 16 * 1024;
 
 pub struct Secret {
@@ -52,7 +53,9 @@ impl Secret {
         if config.urls.is_empty() {
             return Err(refuse("it has no urls, so it could never be used"));
         }
-        if let Some(method) = config.methods.iter().find(|method| method.parse::<Method>().is_err()) {
+        if let Some(method) =
+            config.methods.iter().chain(&config.unasked_methods).find(|method| method.parse::<Method>().is_err())
+        {
             return Err(refuse(&format!("{method:?} is not an HTTP method")));
         }
         let header = config.header_name().map_err(|why| refuse(&why))?;
@@ -68,6 +71,18 @@ impl Secret {
     /// The variable of a secret that names none.
     pub fn variable_for(name: &str) -> String {
         name.to_ascii_uppercase().replace('-', "_")
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether a request that gets it must be reviewed. One that `acts_as` something else is a write, whatever that is.
+    pub(super) fn asks_about(&self, method: &str, acts_as: Option<&str>) -> bool {
+        let is_listed =
+            |method: &str| self.config.unasked_methods.iter().any(|listed| listed.eq_ignore_ascii_case(method));
+        let is_unasked = READING_METHODS.contains(&method) || is_listed(method);
+        !is_unasked || acts_as.is_some_and(|names| !names.split(' ').all(is_listed))
     }
 
     pub(super) fn is_for(&self, origin: &HostApprovalKey) -> bool {

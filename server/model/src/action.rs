@@ -96,8 +96,19 @@ pub struct CommandAction {
 }
 
 impl CommandAction {
+    /// The command as rules and grants see it. What a shell has from earlier commands is no part of it, since those
+    /// were allowed to run.
     pub fn script(&self) -> Script {
-        let mut script = Script::parse(&self.command).with_env(&self.env);
+        if self.inherited { self.script_with(&BTreeMap::new()) } else { self.script_with_all_variables() }
+    }
+
+    /// The command as a grant of wider rights sees it. Earlier commands were not allowed those rights.
+    pub fn script_with_all_variables(&self) -> Script {
+        self.script_with(&self.env)
+    }
+
+    fn script_with(&self, env: &BTreeMap<String, String>) -> Script {
+        let mut script = Script::parse(&self.command).with_env(env);
         script.tried_to_write = self.tried_to_write;
         script
     }
@@ -176,6 +187,8 @@ pub enum Footprint {
 #[serde(rename_all = "snake_case")]
 pub enum Confinement {
     ReadOnly,
+    /// It can connect, and can write only repositories and `/tmp`.
+    Repositories,
     Normal,
     Widened(Rights),
 }

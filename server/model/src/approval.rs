@@ -192,7 +192,7 @@ impl From<&Basis> for Decider {
             Basis::Mode { .. } => (DeciderKind::Mode, None),
             Basis::Rule { id, .. } => (DeciderKind::Rule, Some(id.clone())),
             Basis::Grant { id } => (DeciderKind::Grant, Some(id.clone())),
-            Basis::Limit => (DeciderKind::Policy, None),
+            Basis::Limit | Basis::Gate => (DeciderKind::Policy, None),
         };
         Self { id, ..Self::new(kind, basis.to_string()) }
     }
@@ -222,6 +222,8 @@ impl Approval {
         }
         let subject = match &self.question {
             Question::Network(asked) => format!("access to {}", asked.host_key),
+            Question::Push(asked) => format!("the push to {}", asked.repository),
+            Question::Request(asked) => format!("{} {}", asked.method, asked.request_url),
             Question::Command(_)
             | Question::Patch(_)
             | Question::Tool(_)

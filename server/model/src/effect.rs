@@ -1,7 +1,7 @@
 //! What a rehearsal showed, and what an undo did.
 
 use serde::{Deserialize, Serialize};
-use tollgate_workspace::{Conflict, FileChange, Summary};
+use tollgate_workspace::{Conflict, FileChange, RefMove, Summary};
 use utoipa::ToSchema;
 
 use super::CommandAction;
@@ -22,14 +22,24 @@ pub struct Report {
     pub diff: String,
     #[serde(flatten)]
     pub changes: Changes,
-    /// How many changes to scratch paths, `/tmp` and modification times come along.
+    /// What happened to git's refs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refs: Vec<RefMove>,
+    /// How many changes to scratch paths, `/tmp`, git's bookkeeping and modification times come along.
     pub quiet: u64,
     pub exit_code: Option<i32>,
     /// The start and the end of what the command printed.
     pub output: String,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+impl Report {
+    /// Whether it has anything that a reviewer must see.
+    pub fn shows_changes(&self) -> bool {
+        self.changes.total > 0 || !self.refs.is_empty()
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct Changes {
     /// The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary`
     /// and `omitted`.

@@ -17,6 +17,7 @@ use super::{
     NodeId, OutputStream, Session, SessionId, SessionSettings, SessionStatus, SignIn, TeamRule, Token, ToolCallId,
     TurnId,
     network::{ConnectionBasis, ConnectionResult, ConnectionTotal},
+    outgoing::{PushResult, RefUpdate},
 };
 
 /// Declares a struct with public fields for each type of event.
@@ -150,6 +151,11 @@ events! {
     /// The connections that were too many to log one by one.
     #[derive(Deserialize)]
     "network.totals" => NetworkTotals { totals: Vec<ConnectionTotal> }
+    /// The gate has judged a push that it could read. `updates` are the first hundred.
+    "network.push" => NetworkPush<'a> {
+        #[serde(flatten)] call: &'a CallRef, repository: &'a str, updates: &'a [RefUpdate], commits: usize,
+        verdict: PushResult, basis: Option<ConnectionBasis>, reason: Option<&'a str>,
+    }
     "secret.renewed" => SecretRenewed<'a> { name: &'a str }
 
     "tools.changed" => ToolsRegistered<'a> { registered: &'a [String], by: &'a str }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use tollgate_policy::{CommandGrant, Rule, hosts::HostPattern};
+use tollgate_policy::{CommandGrant, PushRule, Rule, hosts::HostPattern};
 use utoipa::ToSchema;
 
 use super::{ApprovalId, GrantId, Rights, RuleId, SessionId, TeamName, TurnId, network::HostAction, text_enum};
@@ -58,6 +58,18 @@ pub enum Covers {
         #[schema(value_type = Vec<String>)]
         hosts: Vec<HostPattern>,
     },
+    /// Lets pushes add to one ref of one repository.
+    Push {
+        repository: String,
+        #[serde(rename = "ref")]
+        name: String,
+    },
+    /// Lets requests with one method carry a secret to a URL, and to what is below it.
+    Request {
+        secret: String,
+        method: String,
+        url_prefix: String,
+    },
 }
 
 #[derive(Debug, Clone, Serialize, ToSchema)]
@@ -85,6 +97,10 @@ pub enum RuleBody {
         /// For reviewers, and for the model when the rule refuses.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         justification: Option<String>,
+    },
+    Push {
+        #[schema(value_type = Object)]
+        rule: PushRule,
     },
 }
 

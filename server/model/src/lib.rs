@@ -13,6 +13,7 @@ mod grant;
 mod id;
 pub mod image;
 pub mod network;
+pub mod outgoing;
 mod principal;
 pub mod problem;
 mod question;

@@ -26,6 +26,8 @@ pub enum ConnectionBasis {
     Once,
     /// It fetches the repository that the backend named.
     Workspace,
+    /// It carries nothing but a push, which is judged by itself.
+    Push,
 }
 
 /// The sum of connections that ended alike. Only those that were allowed are told apart by host.
@@ -114,6 +116,9 @@ pub struct SuppliedSecret {
     /// Every method, if empty.
     #[serde(default)]
     pub methods: Vec<String>,
+    /// The methods with which a request may carry it unasked, besides `GET`, `HEAD` and `OPTIONS`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unasked_methods: Vec<String>,
     /// `Authorization` if left out.
     pub header: Option<String>,
     /// Sends the value as this user's password, in HTTP basic authentication.

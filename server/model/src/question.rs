@@ -11,6 +11,7 @@ use super::{
     CommandAction, InputAction, PermissionsAction, Rights,
     effect::{EffectQuestion, Preview},
     network::NetworkQuestion,
+    outgoing::{PushQuestion, RequestQuestion},
     text_enum, to_json,
 };
 
@@ -23,6 +24,8 @@ text_enum!(ApprovalKind {
     Network = "network",
     Effect = "effect",
     Input = "input",
+    Push = "push",
+    Request = "request",
 });
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -36,6 +39,8 @@ pub enum Question {
     Network(NetworkQuestion),
     Effect(EffectQuestion),
     Input(InputAction),
+    Push(PushQuestion),
+    Request(RequestQuestion),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
@@ -109,13 +114,15 @@ impl Question {
             Self::Network(_) => ApprovalKind::Network,
             Self::Effect(_) => ApprovalKind::Effect,
             Self::Input(_) => ApprovalKind::Input,
+            Self::Push(_) => ApprovalKind::Push,
+            Self::Request(_) => ApprovalKind::Request,
         }
     }
 
     /// Whether the gate asked it, in the middle of an attempt. Such a question may outlive its call.
     pub fn is_about_a_connection(&self) -> bool {
         match self {
-            Self::Network(_) => true,
+            Self::Network(_) | Self::Push(_) | Self::Request(_) => true,
             Self::Command(_)
             | Self::Patch(_)
             | Self::Tool(_)
@@ -133,7 +140,7 @@ impl Question {
             Self::Network(question) => Some(to_json(&question.host_key)),
             Self::Tool(question) => Some(to_json(&question.arguments)),
             Self::Permissions(question) => Some(to_json(&question.rights)),
-            Self::Patch(_) | Self::Effect(_) | Self::Input(_) => None,
+            Self::Patch(_) | Self::Effect(_) | Self::Input(_) | Self::Push(_) | Self::Request(_) => None,
         }
     }
 
@@ -142,7 +149,13 @@ impl Question {
             Self::Command(question) => Some(&question.action),
             Self::Escalation(question) => Some(&question.action),
             Self::Effect(question) => Some(&question.action),
-            Self::Patch(_) | Self::Tool(_) | Self::Permissions(_) | Self::Network(_) | Self::Input(_) => None,
+            Self::Patch(_)
+            | Self::Tool(_)
+            | Self::Permissions(_)
+            | Self::Network(_)
+            | Self::Input(_)
+            | Self::Push(_)
+            | Self::Request(_) => None,
         }
     }
 
@@ -151,9 +164,10 @@ impl Question {
         match self {
             Self::Patch(question) => Some(&question.diff),
             Self::Effect(question) => Some(&question.report.diff),
+            Self::Push(question) => Some(&question.diff),
             Self::Command(CommandQuestion { preview: Some(Preview::Shown(report)), .. }) => Some(&report.diff),
             Self::Command(_) | Self::Escalation(_) | Self::Permissions(_) => None,
-            Self::Tool(_) | Self::Network(_) | Self::Input(_) => None,
+            Self::Tool(_) | Self::Network(_) | Self::Input(_) | Self::Request(_) => None,
         }
     }
 
@@ -163,7 +177,7 @@ impl Question {
             Self::Patch(question) => Some(&question.rights),
             Self::Permissions(question) => Some(&question.rights),
             Self::Command(_) | Self::Escalation(_) | Self::Effect(_) => self.command().map(|command| &command.rights),
-            Self::Tool(_) | Self::Network(_) | Self::Input(_) => None,
+            Self::Tool(_) | Self::Network(_) | Self::Input(_) | Self::Push(_) | Self::Request(_) => None,
         }
         .filter(|rights| !rights.is_empty())
     }

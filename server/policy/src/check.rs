@@ -6,7 +6,7 @@ use crate::shell::word::join;
 use crate::shell::{Part, Role, Script, Word, shorten};
 use crate::{
     AskForApproval, Basis, CommandGrants, Decision, ExecApprovalRequirement, PartStatus, PartVerdict, Rule, RuleSet,
-    Verdict, prefix,
+    Verdict, git, prefix,
 };
 
 /// How many uncovered parts a reason names.
@@ -32,6 +32,8 @@ struct Finding<'a> {
     /// The restricting rules that no grant answers, strictest first.
     restrictions: Vec<Hit<'a>>,
     allowed_by: Option<Basis>,
+    /// It is a push or a fetch that would ask, if the gate did not judge it instead.
+    is_left_to_the_gate: bool,
 }
 
 /// Decides what must happen before a script may run.
@@ -51,6 +53,7 @@ pub fn check(script: &Script, context: &Context<'_>) -> Verdict {
     let mut verdict = Verdict {
         requirement: ExecApprovalRequirement::Skip,
         known_safe: false,
+        repository_only: false,
         rehearse: false,
         decided_by: Basis::Mode { mode: context.mode },
         prompted: false,
@@ -67,7 +70,10 @@ pub fn check(script: &Script, context: &Context<'_>) -> Verdict {
     {
         verdict.decide_uncovered(script, &findings[at], context);
     } else {
-        verdict.known_safe = tolerated == Some(Safety::Unproven);
+        if tolerated == Some(Safety::Unproven) {
+            verdict.repository_only = findings.iter().any(|finding| finding.is_left_to_the_gate);
+            verdict.known_safe = !verdict.repository_only;
+        }
         let mut bases = verdict.parts.iter().filter_map(|part| part.basis.as_ref());
         verdict.decided_by = bases.find(|basis| **basis != Basis::KnownSafe).cloned().unwrap_or(Basis::KnownSafe);
     }
@@ -130,7 +136,11 @@ impl<'a> Finding<'a> {
             restrictions.clear();
         }
         let allowed_by = by_rule.or(grant.map(|id| Basis::Grant { id: id.to_owned() }));
-        Self { part, safety: safe::safety(part), restrictions, allowed_by }
+        let would_ask = matches!(context.mode, AskForApproval::OnRequest | AskForApproval::OnChange);
+        let is_left_to_the_gate = would_ask && allowed_by.is_none() && git::only_exchanges(part);
+        // Like git's readers, it runs whatever hooks and helpers the repository has.
+        let safety = if is_left_to_the_gate { Safety::Configurable } else { safe::safety(part) };
+        Self { part, safety, restrictions, allowed_by, is_left_to_the_gate }
     }
 
     fn reviewers(&self) -> u8 {
@@ -151,6 +161,11 @@ impl<'a> Finding<'a> {
                 (status, Some(hit.basis()), format!("{} {verb}{why}", hit.basis()))
             }
             (None, Some(basis)) => (PartStatus::Covered, Some(basis.clone()), format!("{basis} allows it")),
+            _ if Some(self.safety) <= tolerated && self.is_left_to_the_gate => (
+                PartStatus::Covered,
+                Some(Basis::Gate),
+                "the gate judges what it sends and where it connects".to_owned(),
+            ),
             _ if Some(self.safety) <= tolerated => {
                 (PartStatus::Covered, Some(Basis::KnownSafe), "it only reads".to_owned())
             }
@@ -164,7 +179,10 @@ impl<'a> Finding<'a> {
             (Some((_, why)), ..) => why.clone(),
             (_, Some(file), _) => format!("it writes to {file}, and no rule or grant covers it"),
             (.., Safety::Configurable) => {
-                "git's configuration can run programs, so it is safe only among commands that read".into()
+                format!(
+                    "{}'s configuration can run programs, so it is safe only among commands that read",
+                    self.part.program()
+                )
             }
             (.., Safety::Unproven) => {
                 "it depends on a value that is not known yet, so it is safe only among commands that read".into()
@@ -180,6 +198,9 @@ impl Verdict {
         use ExecApprovalRequirement::{Forbidden, NeedsApproval, Skip};
         let (command, mode) = (shorten(script.text()), context.mode);
         let rule = finding.restrictions.first();
+        if rule.is_some() && matches!(mode, AskForApproval::OnEscalation | AskForApproval::Never) {
+            self.leave_uncovered_parts_to(mode);
+        }
         let refused = |why: String| {
             let reason = format!("`{command}` rejected: {why}, and the approval mode is \"{}\"", mode.label());
             Forbidden { reason }
@@ -203,6 +224,16 @@ impl Verdict {
             if self.reviewers == 1 {
                 self.suggested_prefix = prefix::suggest(finding.part, &prompts, context.prefix_rule);
             }
+        }
+    }
+
+    /// Marks the parts that no rule speaks of as covered by a mode which runs such parts unasked.
+    fn leave_uncovered_parts_to(&mut self, mode: AskForApproval) {
+        let basis = Basis::Mode { mode };
+        for part in self.parts.iter_mut().filter(|part| part.status == PartStatus::Uncovered) {
+            part.status = PartStatus::Covered;
+            part.explanation = format!("{basis} allows it");
+            part.basis = Some(basis.clone());
         }
     }
 

@@ -4,11 +4,13 @@
 
 mod check;
 mod failure;
+mod git;
 mod grants;
 pub mod hosts;
 mod intercept;
 mod mode;
 mod prefix;
+mod pushes;
 mod rules;
 mod safe;
 mod shell;
@@ -22,6 +24,7 @@ pub use grants::{CommandGrant, CommandGrants};
 pub use intercept::{InterceptedPatch, intercept_patch, is_bare_patch};
 pub use mode::{AskForApproval, ExecApprovalRequirement, ReviewDecision, UnknownMode};
 pub use prefix::{PrefixError, validate_prefix};
+pub use pushes::{Push, PushRule, RefChange, WriteVerdict, judge_push, judge_unseen_push, same_repository};
 pub use rules::{Decision, Example, ImportError, Imported, Origin, Rule, RuleError, RuleSet, Token, import_rules};
 pub use shell::{Script, display};
 pub use table::checked_table;

@@ -13,13 +13,20 @@ const MAX_LINE_BYTES: usize = 64 << 10;
 pub struct TypedInput {
     line: String,
     is_approved: bool,
+    /// The last command entered that may run `git push`, unless another has been entered since.
+    push: Option<String>,
 }
 
 impl TypedInput {
     /// Starts with an empty line. `is_approved` says whether a reviewer approved the shell, which then also answers
     /// `prompt` rules for what is typed.
     pub fn new(is_approved: bool) -> Self {
-        Self { line: String::new(), is_approved }
+        Self { line: String::new(), is_approved, push: None }
+    }
+
+    /// The latest command, if it has a push that is left to the gate.
+    pub fn push(&self) -> Option<&str> {
+        self.push.as_deref()
     }
 
     /// Adds typed characters, and checks the commands that they make. On an error, which is the text for the model,
@@ -69,6 +76,16 @@ impl TypedInput {
                     return Err(format!("`{command}` rejected: {rule} asks about it; run it as a command of its own"));
                 }
                 _ => {}
+            }
+        }
+        let latest = text.trim();
+        if !latest.is_empty() {
+            // What is typed while a push runs, such as a password, is no command. So a push stays the latest one
+            // until a line of several words follows.
+            if Script::from_source(latest).leaves_a_push_to_the_gate(rules) {
+                self.push = Some(latest.to_owned());
+            } else if latest.contains(' ') && unfinished.is_empty() {
+                self.push = None;
             }
         }
         self.line = unfinished.to_owned();

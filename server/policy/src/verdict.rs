@@ -13,6 +13,9 @@ pub struct Verdict {
     pub requirement: ExecApprovalRequirement,
     /// Whether the command only reads. It must then run in the read-only view, which makes that true.
     pub known_safe: bool,
+    /// Whether it only reads, pushes and fetches. It must then run where it can write nothing but repositories.
+    #[serde(default)]
+    pub repository_only: bool,
     /// Whether the question can wait until a rehearsal shows if the command changes anything.
     pub rehearse: bool,
     pub decided_by: Basis,
@@ -64,6 +67,8 @@ pub enum Basis {
     },
     /// The command is nested too deeply to be checked.
     Limit,
+    /// It pushes or fetches, which the gate judges from what is sent.
+    Gate,
 }
 
 impl fmt::Display for Basis {
@@ -73,6 +78,7 @@ impl fmt::Display for Basis {
             Self::Mode { mode } => write!(f, "the approval mode ({})", mode.label()),
             Self::Rule { origin, pattern, .. } => write!(f, "the {origin} rule `{pattern}`"),
             Self::Grant { id } => write!(f, "grant {id}"),
+            Self::Gate => f.write_str("the rule that leaves pushes and fetches to the gate"),
             Self::Limit => f.write_str("the limit on nesting"),
         }
     }

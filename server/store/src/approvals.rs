@@ -7,6 +7,7 @@ use tollgate_model::{
     Answer, Approval, ApprovalId, ApprovalKind, ApprovalStatus, CallId, CallRef, Error, NewRule, Principal, Question,
     Remembered, Result, Scope, SessionId, Time,
     events::{ApprovalRequested, ApprovalResolved, ApprovalUpdated, GrantCreated},
+    outgoing::PushDiffs,
 };
 use tollgate_policy::ReviewDecision;
 
@@ -49,6 +50,7 @@ pub struct NewApproval {
     pub reviewers: i32,
     /// The answer, if it was settled before anyone saw it.
     pub answer: Option<Answer>,
+    pub diffs: Option<Arc<PushDiffs>>,
 }
 
 #[derive(Debug, Default)]
@@ -111,6 +113,15 @@ impl Store {
             readable.extend(if_readable(format!("approval {id}"), self.find_approval(&mut *sql, id).await)?.flatten());
         }
         Ok(readable)
+    }
+
+    /// The session's latest approvals about commands before this one, newest first.
+    pub async fn commands_asked_before(&self, approval: &Approval, limit: i64) -> Result<Vec<Approval>> {
+        let earlier = select_approvals! {
+            "a.session_id = $2 and a.id < $3 and kind in ('command', 'escalation', 'effect') order by a.id desc limit $4",
+            self.public_url(), approval.session_id.0, approval.id.0, limit
+        };
+        Ok(if_readable("earlier approvals", earlier.fetch_all(&self.pool).await)?.unwrap_or_default())
     }
 
     /// A page of approvals, oldest first.
@@ -194,6 +205,9 @@ impl Store {
                  (limits.approval_bytes_per_session); wait for an answer",
                 most.approvals, most.bytes
             )));
+        }
+        if let Some(diffs) = &new.diffs {
+            tx.store_diffs(id, diffs).await?;
         }
         let approval = tx.approval(id).await?;
         let approval = match &new.answer {
@@ -373,7 +387,7 @@ impl Transaction<'_> {
         let ended = query_scalar! {
             r#"update approvals set status = $2, decided_by = $3, decided_at = now()
                 where session_id = $1 and status = 'pending' and ($4::uuid is null or id = $4)
-                  and ($5::uuid is null or (call = $5 and kind <> 'network'))
+                  and ($5::uuid is null or (call = $5 and kind not in ('network', 'push', 'request')))
                   and ($2 <> 'expired' or expires_at <= clock_timestamp())
                returning id as "id: ApprovalId""#,
             session.0, status.as_str(), why, only as _, call as _,

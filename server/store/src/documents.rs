@@ -13,7 +13,7 @@ use tollgate_model::{
     Action, AgentStatus, Answer, Covers, Decider, Error, Labels, Question, Result, RuleBody, SessionSettings,
     config::extensions::DynamicToolSpec, to_json,
 };
-use tollgate_policy::AskForApproval;
+use tollgate_policy::{AskForApproval, Push};
 use tollgate_tools::ToolOutput;
 
 /// A type that is stored as a JSON document.
@@ -34,7 +34,7 @@ macro_rules! documents {
 }
 
 documents! {
-    Action, AgentStatus, Answer, Vec<Answer>, Covers, Decider, DynamicToolSpec, Labels, Question, RuleBody,
+    Action, AgentStatus, Answer, Vec<Answer>, Covers, Decider, DynamicToolSpec, Labels, Push, Question, RuleBody,
     SessionSettings, ToolOutput, Vec<PathBuf>, String, Value, Box<RawValue>,
 }
 

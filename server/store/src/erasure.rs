@@ -133,6 +133,7 @@ impl Store {
             r#"with c as (delete from calls where session_id = $1
                              and id in (select id from calls where session_id = $1 limit $2) returning 1),
                     g as (delete from grants where session_id = $1),
+                    p as (delete from pushes where session_id = $1),
                     a as (delete from approvals
                            where id in (select id from approvals where session_id = $1 limit $2) returning 1)
                select exists (select from c union all select from a) as "found!""#,

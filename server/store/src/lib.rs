@@ -29,6 +29,7 @@ pub mod past;
 pub mod people;
 pub mod previews;
 mod processes;
+pub mod pushes;
 pub mod quotas;
 pub mod reloads;
 pub mod results;

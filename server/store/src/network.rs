@@ -18,9 +18,10 @@ impl Store {
         Ok(id.fetch_optional(&self.pool).await?)
     }
 
-    pub async fn spend_approval(&self, id: ApprovalId) -> Result<()> {
-        query!("insert into spent_approvals values ($1) on conflict do nothing", id.0).execute(&self.pool).await?;
-        Ok(())
+    /// Returns whether it was still unused.
+    pub async fn spend_approval(&self, id: ApprovalId) -> Result<bool> {
+        let spend = query!("insert into spent_approvals values ($1) on conflict do nothing", id.0);
+        Ok(spend.execute(&self.pool).await?.rows_affected() == 1)
     }
 
     /// The sessions of a node that have supplied secrets, or registered tools, which may have one.

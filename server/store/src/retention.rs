@@ -210,6 +210,8 @@ impl Transaction<'_> {
             cutoff
         );
         grants.execute(&mut *self.sql).await?;
+        let pushes = query!("delete from pushes where session_id = $1 and created_at < $2", session.0, cutoff);
+        pushes.execute(&mut *self.sql).await?;
         let approvals = query! {
             "delete from approvals where id in (
                  select id from approvals a

@@ -131,7 +131,8 @@ impl Scrubber<'_> {
                                             + coalesce(pg_column_size(packed_result), 2 * pg_column_size(result), 0)), 0)
                           from calls)
                      + (select coalesce(sum(length(filter)), 0) from search_index)
-                     + (select coalesce(sum(1000 + pg_column_size(question)), 0) from approvals))::bigint as "held!""#
+                     + (select coalesce(sum(1000 + pg_column_size(question)), 0) from approvals)
+                     + (select coalesce(sum(100 + pg_column_size(text)), 0) from push_diffs))::bigint as "held!""#
         );
         let needed = 2 * held.fetch_one(&mut *sql).await? + SPARE_BYTES;
         if self.free_bytes()? < needed {

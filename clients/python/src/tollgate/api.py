@@ -82,6 +82,26 @@ class Rights(TypedDict):
     write: NotRequired[list[str]]
 
 
+class CommitLine(TypedDict):
+    """A commit, as one line of a list."""
+    author: str
+    """`Name <address>`, as the commit claims."""
+    id: str
+    subject: str
+
+
+class RefMove(TypedDict):
+    """A ref that a command made, moved or deleted."""
+    commits: list[CommitLine]
+    """The commits that the command made on it, newest first. At most a hundred."""
+    new: NotRequired[str | None]
+    old: NotRequired[str | None]
+    """An object's id, or the name of another ref. Null if it did not exist."""
+    ref: str
+    repository: str
+    """The repository's git folder."""
+
+
 class Preview(TypedDict):
     """A rehearsal that a reviewer asked for."""
     files: NotRequired[list[dict[str, Any]]]
@@ -95,7 +115,9 @@ class Preview(TypedDict):
     output: NotRequired[str]
     """The start and the end of what the command printed."""
     quiet: NotRequired[int]
-    """How many changes to scratch paths, `/tmp` and modification times come along."""
+    """How many changes to scratch paths, `/tmp`, git's bookkeeping and modification times come along."""
+    refs: NotRequired[list[RefMove]]
+    """What happened to git's refs."""
     unavailable: NotRequired[str]
     """Why a rehearsal would not show the truth."""
 
@@ -105,6 +127,44 @@ class FirstAttempt(TypedDict):
     """What the sandbox stopped, such as \"writing /srv/out/f\"."""
     exit_code: NotRequired[int | None]
     output: str
+
+
+PushFlagKind: TypeAlias = Literal["credential", "workflow", "hook", "not_shown"]
+
+
+class PushFlag(TypedDict):
+    """Something in a push that deserves a close look."""
+    commit: NotRequired[str | None]
+    """The commit or the tag that has it, if it is a new one."""
+    detail: str
+    kind: PushFlagKind
+    path: str
+    """Empty if it is about a message."""
+
+
+class LfsObject(TypedDict):
+    """A file that a new commit keeps in git LFS."""
+    oid: str
+    """Its SHA-256."""
+    path: str
+    size: int
+
+
+class RefUpdate(TypedDict):
+    """What a push does to one ref."""
+    created: bool
+    default_branch: bool
+    """It is the remote's default branch."""
+    deleted: bool
+    dropped: NotRequired[int | None]
+    """How many commits a forced update takes off the ref. Null if it is not forced, or the workspace lacks them."""
+    forced: bool
+    """The ref moves, and this is no fast-forward. Any move of a tag is forced."""
+    new: str
+    """All zeros for a deletion."""
+    old: str
+    """All zeros for a ref that is new."""
+    ref: str
 
 
 CallId: TypeAlias = str
@@ -154,7 +214,7 @@ class Approval(TypedDict):
     """A `prompt` rule asks, so saving an allow rule would change nothing."""
     suggested_prefix: NotRequired[list[str] | None]
     """A prefix that would be safe to remember."""
-    kind: Literal["command", "patch", "tool", "permissions", "escalation", "network", "effect", "input"]
+    kind: Literal["command", "patch", "tool", "permissions", "escalation", "network", "effect", "input", "push", "request"]
     diff: NotRequired[str]
     """Unified."""
     paths: NotRequired[list[str]]
@@ -183,10 +243,40 @@ class Approval(TypedDict):
     output: NotRequired[str]
     """The start and the end of what the command printed."""
     quiet: NotRequired[int]
-    """How many changes to scratch paths, `/tmp` and modification times come along."""
+    """How many changes to scratch paths, `/tmp`, git's bookkeeping and modification times come along."""
+    refs: NotRequired[list[RefMove]]
+    """What happened to git's refs."""
     layer: NotRequired[str]
     """Names the rehearsal whose files approving puts in place."""
     questions: NotRequired[list[dict[str, Any]]]
+    commits: NotRequired[list[CommitLine]]
+    """Those that the remote lacks, newest first."""
+    diff_complete: NotRequired[bool]
+    """If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's."""
+    flags: NotRequired[list[PushFlag]]
+    """What deserves a close look, in any of the commits."""
+    lfs_objects: NotRequired[list[LfsObject]]
+    options: NotRequired[list[str]]
+    """What `git push -o` sent."""
+    repository: NotRequired[str]
+    """Its URL. For an unseen push, that of its host."""
+    tags: NotRequired[list[str]]
+    """The ids of the annotated tags that it adds."""
+    unseen: NotRequired[bool]
+    """The gate cannot read the connection, so nothing is known of what the command pushes."""
+    updates: NotRequired[list[RefUpdate]]
+    acts_as: NotRequired[str | None]
+    """The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol."""
+    body: NotRequired[str]
+    """The start of its body."""
+    body_bytes: NotRequired[int]
+    body_complete: NotRequired[bool]
+    """Whether `body` is all of it."""
+    content_type: NotRequired[str | None]
+    method: NotRequired[str]
+    request_url: NotRequired[str]
+    secret: NotRequired[str]
+    """The name of the secret that it would carry."""
     answer: NotRequired[Answer | None]
     call: NotRequired[CallId | None]
     """The unique `id` of the call that asked. Null if no call did, as when `setup` connects to a host."""
@@ -214,7 +304,7 @@ class Approval(TypedDict):
     """Approvals given so far, while more are needed."""
 
 
-ApprovalKind: TypeAlias = Literal["command", "patch", "tool", "permissions", "escalation", "network", "effect", "input"]
+ApprovalKind: TypeAlias = Literal["command", "patch", "tool", "permissions", "escalation", "network", "effect", "input", "push", "request"]
 
 
 ApprovalMode: TypeAlias = Literal["on_request", "on_escalation", "on_change", "never", "always"]
@@ -352,13 +442,18 @@ class CommandQuestion(TypedDict):
 
 
 class Covers(TypedDict):
-    kind: Literal["command", "escalation", "paths", "tool", "patch", "host"]
+    kind: Literal["command", "escalation", "paths", "tool", "patch", "host", "push", "request"]
     rights: NotRequired[Rights]
     runs: NotRequired[str | None]
     server: NotRequired[str | None]
     tool: NotRequired[str]
     path: NotRequired[str]
     hosts: NotRequired[list[str]]
+    ref: NotRequired[str]
+    repository: NotRequired[str]
+    method: NotRequired[str]
+    secret: NotRequired[str]
+    url_prefix: NotRequired[str]
 
 
 class DynamicToolInfo(TypedDict):
@@ -428,7 +523,9 @@ class EffectQuestion(TypedDict):
     output: str
     """The start and the end of what the command printed."""
     quiet: int
-    """How many changes to scratch paths, `/tmp` and modification times come along."""
+    """How many changes to scratch paths, `/tmp`, git's bookkeeping and modification times come along."""
+    refs: NotRequired[list[RefMove]]
+    """What happened to git's refs."""
     layer: str
     """Names the rehearsal whose files approving puts in place."""
 
@@ -551,13 +648,18 @@ GrantId: TypeAlias = str
 
 
 class Grant(TypedDict):
-    kind: Literal["command", "escalation", "paths", "tool", "patch", "host"]
+    kind: Literal["command", "escalation", "paths", "tool", "patch", "host", "push", "request"]
     rights: NotRequired[Rights]
     runs: NotRequired[str | None]
     server: NotRequired[str | None]
     tool: NotRequired[str]
     path: NotRequired[str]
     hosts: NotRequired[list[str]]
+    ref: NotRequired[str]
+    repository: NotRequired[str]
+    method: NotRequired[str]
+    secret: NotRequired[str]
+    url_prefix: NotRequired[str]
     approval_id: ApprovalId
     created_at: str
     granted_by: str
@@ -793,6 +895,36 @@ class Process(TypedDict):
     """As the session's commands see it."""
 
 
+class PushQuestion(TypedDict):
+    files: list[dict[str, Any]]
+    """The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
+    omitted: int
+    """How many of them the diff leaves out."""
+    total: int
+    command_line: NotRequired[str | None]
+    """The command that pushes."""
+    commits: list[CommitLine]
+    """Those that the remote lacks, newest first."""
+    diff: str
+    """Unified: what the refs hold after the push that they did not before."""
+    diff_complete: bool
+    """If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's."""
+    flags: list[PushFlag]
+    """What deserves a close look, in any of the commits."""
+    lfs_objects: list[LfsObject]
+    options: list[str]
+    """What `git push -o` sent."""
+    prompted: bool
+    """A rule asks, so saving one that allows would change nothing."""
+    repository: str
+    """Its URL. For an unseen push, that of its host."""
+    tags: list[str]
+    """The ids of the annotated tags that it adds."""
+    unseen: bool
+    """The gate cannot read the connection, so nothing is known of what the command pushes."""
+    updates: list[RefUpdate]
+
+
 class Question(TypedDict):
     asks_for_all: NotRequired[bool]
     """It named no paths, so `rights` are all that can be granted."""
@@ -823,7 +955,7 @@ class Question(TypedDict):
     """A `prompt` rule asks, so saving an allow rule would change nothing."""
     suggested_prefix: NotRequired[list[str] | None]
     """A prefix that would be safe to remember."""
-    kind: Literal["command", "patch", "tool", "permissions", "escalation", "network", "effect", "input"]
+    kind: Literal["command", "patch", "tool", "permissions", "escalation", "network", "effect", "input", "push", "request"]
     diff: NotRequired[str]
     """Unified."""
     paths: NotRequired[list[str]]
@@ -852,10 +984,40 @@ class Question(TypedDict):
     output: NotRequired[str]
     """The start and the end of what the command printed."""
     quiet: NotRequired[int]
-    """How many changes to scratch paths, `/tmp` and modification times come along."""
+    """How many changes to scratch paths, `/tmp`, git's bookkeeping and modification times come along."""
+    refs: NotRequired[list[RefMove]]
+    """What happened to git's refs."""
     layer: NotRequired[str]
     """Names the rehearsal whose files approving puts in place."""
     questions: NotRequired[list[dict[str, Any]]]
+    commits: NotRequired[list[CommitLine]]
+    """Those that the remote lacks, newest first."""
+    diff_complete: NotRequired[bool]
+    """If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's."""
+    flags: NotRequired[list[PushFlag]]
+    """What deserves a close look, in any of the commits."""
+    lfs_objects: NotRequired[list[LfsObject]]
+    options: NotRequired[list[str]]
+    """What `git push -o` sent."""
+    repository: NotRequired[str]
+    """Its URL. For an unseen push, that of its host."""
+    tags: NotRequired[list[str]]
+    """The ids of the annotated tags that it adds."""
+    unseen: NotRequired[bool]
+    """The gate cannot read the connection, so nothing is known of what the command pushes."""
+    updates: NotRequired[list[RefUpdate]]
+    acts_as: NotRequired[str | None]
+    """The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol."""
+    body: NotRequired[str]
+    """The start of its body."""
+    body_bytes: NotRequired[int]
+    body_complete: NotRequired[bool]
+    """Whether `body` is all of it."""
+    content_type: NotRequired[str | None]
+    method: NotRequired[str]
+    request_url: NotRequired[str]
+    secret: NotRequired[str]
+    """The name of the secret that it would carry."""
 
 
 class Reload(TypedDict):
@@ -912,10 +1074,31 @@ class Report(TypedDict):
     output: str
     """The start and the end of what the command printed."""
     quiet: int
-    """How many changes to scratch paths, `/tmp` and modification times come along."""
+    """How many changes to scratch paths, `/tmp`, git's bookkeeping and modification times come along."""
+    refs: NotRequired[list[RefMove]]
+    """What happened to git's refs."""
 
 
 Reported: TypeAlias = Literal["running", "interrupted", "completed", "errored"]
+
+
+class RequestQuestion(TypedDict):
+    acts_as: NotRequired[str | None]
+    """The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol."""
+    body: str
+    """The start of its body."""
+    body_bytes: int
+    body_complete: bool
+    """Whether `body` is all of it."""
+    command_line: NotRequired[str | None]
+    """The command that sends it."""
+    content_type: NotRequired[str | None]
+    method: str
+    request_url: str
+    secret: str
+    """The name of the secret that it would carry."""
+    suggested_prefix: list[str]
+    """Its path, as the only word. A remembered answer covers that and what is below it, unless `prefix` is another."""
 
 
 class Retried(TypedDict):
@@ -924,7 +1107,7 @@ class Retried(TypedDict):
 
 
 class RuleBody(TypedDict):
-    kind: Literal["command", "host"]
+    kind: Literal["command", "host", "push"]
     rule: NotRequired[dict[str, Any]]
     action: NotRequired[HostAction]
     hosts: NotRequired[list[str]]
@@ -963,6 +1146,8 @@ class SuppliedSecret(TypedDict):
     """Every method, if empty."""
     name: str
     """In capitals, also the variable in which commands find the placeholder."""
+    unasked_methods: NotRequired[list[str]]
+    """The methods with which a request may carry it unasked, besides `GET`, `HEAD` and `OPTIONS`."""
     urls: list[str]
     """The URL prefixes that it is for."""
     username: NotRequired[str | None]
@@ -1137,7 +1322,7 @@ class Team(TypedDict):
 
 
 class TeamRule(TypedDict):
-    kind: Literal["command", "host"]
+    kind: Literal["command", "host", "push"]
     rule: NotRequired[dict[str, Any]]
     action: NotRequired[HostAction]
     hosts: NotRequired[list[str]]

@@ -157,6 +157,11 @@ class Tollgate:
         params = {name: value for name, value in given.items() if value}
         return await _list(self._transport, "approvals", params)
 
+    async def approval_diff(self, approval_id: str, *, commit: str | None = None) -> str:
+        """An approval's whole diff or, of a push, the message and the diff of one commit."""
+        path = f"approvals/{quote(approval_id, safe='')}/diff"
+        return (await self._transport.request("GET", path, params={"commit": commit} if commit else {})).text
+
     async def decide(self, approval_id: str, decision: Decision, **details: Any) -> Approval:
         """Needs a reviewer's token. `details` are `reason`, `prefix`, `scope`, `action` and `answers`."""
         path = f"approvals/{quote(approval_id, safe='')}/decision"

@@ -130,6 +130,10 @@ class Tollgate:
     def pending_approvals(self, session_id: str | None=None, *, team: str | None=None) -> list[Approval]:
         return finish(self._inner.pending_approvals(session_id, team=team))
 
+    def approval_diff(self, approval_id: str, *, commit: str | None=None) -> str:
+        """An approval's whole diff or, of a push, the message and the diff of one commit."""
+        return finish(self._inner.approval_diff(approval_id, commit=commit))
+
     def decide(self, approval_id: str, decision: Decision, **details: Any) -> Approval:
         """Needs a reviewer's token. `details` are `reason`, `prefix`, `scope`, `action` and `answers`."""
         return finish(self._inner.decide(approval_id, decision, **details))

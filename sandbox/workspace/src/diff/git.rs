@@ -110,7 +110,7 @@ fn object_id(bytes: Option<&[u8]>) -> String {
 }
 
 /// Quotes a name as C would, if it holds anything but plain ASCII: no name can then pass for a line of the diff.
-fn quote(name: &[u8]) -> String {
+pub fn quote(name: &[u8]) -> String {
     let escape = |&byte: &u8| match byte {
         b'"' | b'\\' => format!("\\{}", char::from(byte)),
         b' '..=b'~' => char::from(byte).to_string(),

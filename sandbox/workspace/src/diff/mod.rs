@@ -11,6 +11,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+pub use self::{git::quote, text::hunks};
 use crate::{
     entry::{Changes, Content, Entry},
     path::RelPath,

@@ -9,7 +9,8 @@ use imara_diff::{Algorithm, Diff, Hunk, InternedInput, Token};
 
 const CONTEXT: u32 = 3;
 
-pub(super) fn hunks(old: &[u8], new: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+/// Writes the hunks that turn `old` into `new`.
+pub fn hunks(old: &[u8], new: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
     let input = InternedInput::new(old, new);
     // Histogram reads a little better, but is quadratic on a long file with many scattered edits.
     let algorithm = if input.before.len() < 5000 { Algorithm::Histogram } else { Algorithm::Myers };

@@ -1,6 +1,7 @@
 //! A rehearsal's upper layers: read into an effect, then applied or dropped.
 
 mod apply;
+mod bookkeeping;
 mod classify;
 mod compare;
 mod read;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     apply::{Applied, ApplyLayer, CompareLayers, DropLayer},
+    bookkeeping::RefMove,
     read::{Effect, ReadLayer, Reading},
     system::FindSystemChange,
 };

@@ -8,6 +8,7 @@ use tollgate_patch::{COMMAND_JOURNAL, JOURNAL_LOG};
 
 use super::{
     Layer, Saved,
+    bookkeeping::{self, RefMove},
     classify::WorkspaceClasses,
     compare::{Class, Overlay, Stop, Touched},
     sources::Fingerprint,
@@ -54,13 +55,15 @@ pub struct Effect {
     /// Paths in `HOME` begin with `~/`.
     pub changes: Summary,
     pub diff: String,
-    /// Changes that need no question: to scratch paths, to `/tmp`, and to modification times.
+    /// What happened to git's refs. It is empty unless there is something to ask about.
+    pub refs: Vec<RefMove>,
+    /// Changes that need no question: to scratch paths, to `/tmp`, to git's bookkeeping and to modification times.
     pub quiet: u64,
 }
 
 impl Effect {
     pub fn needs_approval(&self) -> bool {
-        self.changes.total > 0
+        self.changes.total > 0 || !self.refs.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -98,7 +101,7 @@ impl ReadLayer {
             let workspace =
                 (index == 0).then(|| WorkspaceClasses::new(&self.scope, store, &lower, &upper)).transpose()?;
             // `HOME` and `/tmp` have no ignore files, so there the patterns alone decide.
-            let classify = |it: &Touched| match &workspace {
+            let by_place = |it: &Touched| match &workspace {
                 Some(workspace) => workspace.class(it),
                 None if it.old.iter().chain(&it.new).all(|side| scratch.covers(&it.path, side.is_folder())) => {
                     Class::Scratch
@@ -106,6 +109,7 @@ impl ReadLayer {
                 None if root == &self.tmp => Class::Temporary,
                 None => Class::Shown,
             };
+            let classify = |it: &Touched| bookkeeping::class(it).unwrap_or_else(|| by_place(it));
             let started = nanos(self.started);
             let overlay =
                 Overlay { scope: &self.scope, upper: &upper, lower: &lower, prefix, started, classify: &classify };
@@ -123,12 +127,18 @@ impl ReadLayer {
                 Ok(Some(bytes))
             };
             let style = DiffStyle::Review { max_bytes: self.max_diff_bytes.saturating_sub(text.len() as u64) };
-            diff::write(&plan.shown, prefix, style, load, &mut text, &mut effect.changes)?;
+            let mut files = plan.shown.clone();
+            effect.refs.extend(bookkeeping::take_refs(&mut files, &lower, &upper, prefix));
+            effect.quiet += (plan.shown.len() - files.len()) as u64;
+            diff::write(&files, prefix, style, load, &mut text, &mut effect.changes)?;
             let unchanged = |path| !plan.shown.contains_key(path) && !plan.quiet.contains_key(path);
             effect.quiet += (plan.quiet.len() + plan.times.iter().filter(|time| unchanged(&time.path)).count()) as u64;
             plans.push((root.clone(), plan));
         }
         effect.diff = String::from_utf8_lossy(&text).into_owned();
+        if effect.changes.total == 0 && !effect.refs.iter().any(RefMove::matters) {
+            effect.refs.clear();
+        }
         if effect.needs_approval()
             && let Ok(sources) = Fingerprint::take(&self.scope, store, &self.home)
             && sources.latest_change < layer.mounted_at()?

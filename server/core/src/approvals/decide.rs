@@ -47,6 +47,7 @@ pub struct Choices<'a> {
     /// What approving for the session would grant, if it can be remembered.
     pub grants: Option<Vec<Covers>>,
     pub command_rule: bool,
+    /// A team rule for its hosts, or for the refs that it pushes.
     pub host_rule: bool,
 }
 
@@ -55,12 +56,13 @@ impl<'a> Choices<'a> {
         if let Some(obstacle) = Obstacle::find(who, approval) {
             return Self { obstacle: Some(obstacle), ..Self::default() };
         }
-        let Terms { command, hosts, .. } = Terms::of(&approval.question);
-        let prefix = command.as_ref().and_then(|command| command.offered_prefix);
+        let Terms { command, hosts, push, path_prefix, .. } = Terms::of(&approval.question);
+        let prefix = command.as_ref().and_then(|command| command.offered_prefix).or(path_prefix);
         let grants = session_grants(approval, prefix.filter(|words| !words.is_empty()).map(Vec::from)).ok();
         let saves_rules = grants.is_some() && who.may_in(&approval.team, Permission::Administer);
         let command_rule = saves_rules && prefix.is_some() && command.is_some_and(|command| !command.prompted);
-        Self { obstacle: None, prefix, grants, command_rule, host_rule: saves_rules && hosts.is_some() }
+        let host_rule = saves_rules && (hosts.is_some() || push.is_some_and(|push| !push.prompted));
+        Self { obstacle: None, prefix, grants, command_rule, host_rule }
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use tollgate_model::{CommandAction, Covers, Decider, DeciderKind, Grant, Rights};
 use tollgate_policy::{
-    AskForApproval, Basis, CommandGrants, Context, ExecApprovalRequirement, PartStatus, PartVerdict, RuleSet, Script,
-    Verdict, check,
+    AskForApproval, Basis, CommandGrants, Context, ExecApprovalRequirement, PartStatus, PartVerdict, RuleSet, Verdict,
+    check,
 };
 
 #[derive(Default)]
@@ -102,28 +102,23 @@ impl GrantSet {
         let (cwd, prefix_rule) = (&action.cwd.to_string_lossy(), action.prefix_rule.as_deref());
         let context =
             Context { mode, rules, grants: &self.commands, cwd, interactive: action.interactive, prefix_rule };
-        let script = action.script();
-        let mut verdict = check(&script, &context);
-        if action.inherited && !action.tried_to_write && !verdict.known_safe {
-            // Whatever earlier calls left in the shell, the read-only view keeps a reading command to reading.
-            let alone = check(&Script::parse(&action.command), &context);
-            verdict = if alone.known_safe { alone } else { verdict };
-        }
+        let verdict = check(&action.script(), &context);
         let refused = matches!(verdict.requirement, ExecApprovalRequirement::Forbidden { .. });
-        match self.escalation(&script, action).filter(|_| mode.can_ask() && !refused && !verdict.prompted) {
-            Some((granted, rights)) => (Verdict { known_safe: false, ..granted }, Some(rights)),
+        match self.escalation(action).filter(|_| mode.can_ask() && !refused && !verdict.prompted) {
+            Some((granted, rights)) => (Verdict { known_safe: false, repository_only: false, ..granted }, Some(rights)),
             None => (verdict, None),
         }
     }
 
     /// Finds a grant of wider rights for a command. It must give all that the command asks for, and cover every part
     /// that does more than read: what a rule allows beside it was not allowed with these rights.
-    fn escalation(&self, script: &Script, action: &CommandAction) -> Option<(Verdict, &Rights)> {
+    fn escalation(&self, action: &CommandAction) -> Option<(Verdict, &Rights)> {
+        let script = std::cell::LazyCell::new(|| action.script_with_all_variables());
         let mut enough = self.escalations.iter().filter(|(rights, _)| rights.includes(&action.rights));
         enough.find_map(|(rights, grants)| {
             let (mode, cwd) = (AskForApproval::OnRequest, &action.cwd.to_string_lossy());
             let interactive = action.interactive;
-            let verdict = check(script, &Context { mode, rules: &[], grants, cwd, interactive, prefix_rule: None });
+            let verdict = check(&script, &Context { mode, rules: &[], grants, cwd, interactive, prefix_rule: None });
             matches!(verdict.decided_by, Basis::Grant { .. }).then_some((verdict, rights))
         })
     }

@@ -37,7 +37,7 @@ enum Ruling {
 
 /// Sets `new.answer` if the guardian settles the question, and otherwise adds what it said to `new.reason`.
 pub(super) async fn review(approvals: &Approvals, new: &mut NewApproval) {
-    let Terms { input, lasts_the_turn, .. } = Terms::of(&new.question);
+    let Terms { input, lasts_the_turn, needs_a_person, .. } = Terms::of(&new.question);
     let (Some(guardian), None) = (&approvals.config.get().guardian, input) else { return };
     let Opinion { decision, rationale } = match callout::within(guardian.timeout, consult(guardian, new)).await {
         Ok(opinion) => opinion,
@@ -48,7 +48,7 @@ pub(super) async fn review(approvals: &Approvals, new: &mut NewApproval) {
     };
     let rationale = rationale[..rationale.floor_char_boundary(LONGEST_RATIONALE)].to_owned();
     // It stands in for one ordinary reviewer, and for one call only.
-    let may_approve = !new.needs_admin && new.reviewers == 1 && !lasts_the_turn;
+    let may_approve = !new.needs_admin && new.reviewers == 1 && !lasts_the_turn && !needs_a_person;
     let decision = match decision {
         Ruling::Approve if may_approve => ReviewDecision::Approved,
         Ruling::Deny => ReviewDecision::Denied,

@@ -1,6 +1,6 @@
 //! An approval in a few words, for lists and notifications.
 
-use tollgate_model::{Approval, ApprovalStatus, Question};
+use tollgate_model::{Approval, ApprovalStatus, Question, outgoing::PushQuestion};
 
 use super::terms::Terms;
 use crate::text::{counted, paths, shortened};
@@ -17,6 +17,20 @@ pub fn title(question: &Question) -> String {
         Question::Network(_) => "Connect to a host".into(),
         Question::Effect(_) => "Keep a command's changes".into(),
         Question::Input(input) => format!("Answer {}", counted(input.questions.len(), "question")),
+        Question::Push(push) => push_title(push),
+        Question::Request(_) => "Send a request with a secret".into(),
+    }
+}
+
+/// The most drastic thing that a push does.
+fn push_title(push: &PushQuestion) -> String {
+    let commits = counted(push.commits.len(), "commit");
+    match push.updates.iter().filter(|update| update.deleted).count() {
+        _ if push.unseen => "Push, with its content unseen".into(),
+        _ if push.updates.iter().any(|update| update.forced) => format!("Force-push {commits}"),
+        0 if push.commits.is_empty() => format!("Push {}", counted(push.updates.len(), "ref")),
+        0 => format!("Push {commits}"),
+        deleted => format!("Delete {} on the remote", counted(deleted, "ref")),
     }
 }
 
@@ -28,6 +42,12 @@ pub fn subject(question: &Question) -> String {
             &paths(&patch.paths.iter().take(10).map(inside).collect::<Vec<_>>())
         }
         Question::Tool(tool) => &tool.tool,
+        Question::Push(push) if push.unseen => &push.repository,
+        Question::Push(push) => {
+            let names = push.updates.iter().take(10).map(|update| update.name.trim_start_matches("refs/heads/"));
+            &format!("{} → {}", names.collect::<Vec<_>>().join(", "), push.repository)
+        }
+        Question::Request(request) => &format!("{} {}", request.whole_method(), request.request_url),
         Question::Permissions(asked) => &paths(&[&asked.rights.write[..], &asked.rights.read[..]].concat()),
         Question::Network(network) => &network.host_key.to_string(),
         Question::Input(input) => input.questions.first().map_or("", |first| &first.question),

@@ -3,12 +3,14 @@
 use tollgate_model::{
     Approval, CommandAction, CommandQuestion, Covers, Decision, Error, EscalationQuestion, GrantScope, Question,
     Remembered, Result, RuleBody, TYPED_INPUT,
+    network::HostAction,
+    outgoing::{PushQuestion, RequestQuestion},
 };
-use tollgate_policy::{CommandGrant, PartStatus, PartVerdict, ReviewDecision, Rule, Script, validate_prefix};
+use tollgate_policy::{CommandGrant, PartStatus, PartVerdict, PushRule, ReviewDecision, Rule, Script, validate_prefix};
 
 use super::terms::{CommandTerms, Terms};
 
-/// The most files of a patch that can be remembered, since each is a grant of its own.
+/// The most files of a patch, or refs of a push, that can be remembered, since each is a grant of its own.
 const MOST_FILES: usize = 100;
 
 /// What `decision` leaves behind, or why it does not fit the approval.
@@ -30,8 +32,11 @@ pub fn remembered(approval: &Approval, decision: &Decision) -> Result<Remembered
             rule(RuleBody::Command { rule: allow_rule(&command, decision)? })
         }
         ReviewDecision::NetworkPolicyAmendment => {
-            let hosts = terms.hosts.ok_or_else(|| does_not_apply(question, decision))?.to_vec();
-            let action = decision.action.ok_or_else(|| Error::Invalid("action must be allow or deny".into()))?;
+            let action = || decision.action.ok_or_else(|| Error::Invalid("action must be allow or deny".into()));
+            if let Some(push) = terms.push {
+                return rule(RuleBody::Push { rule: push_rule(push, action()?)? });
+            }
+            let (hosts, action) = (terms.hosts.ok_or_else(|| does_not_apply(question, decision))?.to_vec(), action()?);
             rule(RuleBody::Host { hosts, action, justification: None })
         }
     }
@@ -48,7 +53,8 @@ fn does_not_apply(question: &Question, decision: &Decision) -> Error {
 
 /// What the grants cover that remember an approval.
 fn covers(question: &Question, decision: &Decision) -> Result<Vec<Covers>> {
-    if decision.prefix.is_some() && Terms::of(question).command.is_none() {
+    let terms = Terms::of(question);
+    if decision.prefix.is_some() && terms.command.is_none() && terms.path_prefix.is_none() {
         return Err(Error::Invalid(format!("prefix does not apply to an approval of kind {}", question.kind())));
     }
     Ok(match question {
@@ -67,8 +73,37 @@ fn covers(question: &Question, decision: &Decision) -> Result<Vec<Covers>> {
             vec![Covers::Tool { tool: asked.tool.clone(), server: asked.server.clone(), runs: asked.runs.clone() }]
         }
         Question::Network(asked) => vec![Covers::Host { hosts: asked.hosts.clone() }],
+        Question::Push(asked) if asked.unseen => return Err(only_once("its content is unseen")),
+        Question::Push(asked) if asked.updates.len() > MOST_FILES => return Err(only_once("it has so many refs")),
+        Question::Push(PushQuestion { repository, updates, .. }) => {
+            updates.iter().map(|it| Covers::Push { repository: repository.clone(), name: it.name.clone() }).collect()
+        }
+        Question::Request(asked) => vec![requests(asked, decision)?],
         Question::Input(_) => return Err(does_not_apply(question, decision)),
     })
+}
+
+fn requests(asked: &RequestQuestion, decision: &Decision) -> Result<Covers> {
+    let url_prefix = match &decision.prefix.as_ref().unwrap_or(&asked.suggested_prefix)[..] {
+        [path] if path.starts_with('/') => Some(format!("{}{path}", asked.origin())),
+        _ => None,
+    };
+    let unrelated = || Error::Invalid("prefix: give one word, which is whole segments of the request's path".into());
+    let url_prefix = url_prefix.filter(|prefix| asked.is_beneath(prefix)).ok_or_else(unrelated)?;
+    Ok(Covers::Request { secret: asked.secret.clone(), method: asked.whole_method(), url_prefix })
+}
+
+fn push_rule(asked: &PushQuestion, action: HostAction) -> Result<PushRule> {
+    let decision = match action {
+        HostAction::Allow if asked.prompted => return Err(prompt_would_win()),
+        HostAction::Allow => tollgate_policy::Decision::Allow,
+        HostAction::Deny => tollgate_policy::Decision::Forbidden,
+    };
+    PushRule::exactly(&asked.push(), decision).map_err(Error::Invalid)
+}
+
+fn prompt_would_win() -> Error {
+    Error::Invalid("a prompt rule asks for this, and it would win over an allow rule".into())
 }
 
 /// The grants for a command. If a prefix leaves parts of a script uncovered, the whole script gets one too.
@@ -80,7 +115,8 @@ fn commands(asked: &CommandQuestion, decision: &Decision) -> Result<Vec<Covers>>
     };
     let leaves_parts = asked.parts.len() > 1
         && decision.prefix.as_deref().is_some_and(|prefix| asked.parts.iter().any(|part| is_left(part, prefix)));
-    let grants = [command_grant(action, decision)?].into_iter().chain(leaves_parts.then(|| exactly(action)));
+    let grants =
+        [command_grant(action, decision)?].into_iter().chain(leaves_parts.then(|| exactly(action, &action.script())));
     Ok(grants.map(|command| Covers::Command { command }).collect())
 }
 
@@ -90,14 +126,19 @@ fn escalation(asked: &EscalationQuestion, decision: &Decision) -> Result<Vec<Cov
     let (command, rights) = (command_grant(&asked.action, decision)?, asked.action.rights.clone());
     let for_paths = asked.remembers_paths && decision.prefix.is_none();
     let needs_command = if for_paths { !asked.covered } else { asked.prompted };
-    let widening =
-        if for_paths { Covers::Paths { rights } } else { Covers::Escalation { command: command.clone(), rights } };
+    let widening = match decision.prefix {
+        _ if for_paths => Covers::Paths { rights },
+        Some(_) => Covers::Escalation { command: command.clone(), rights },
+        None => {
+            Covers::Escalation { command: exactly(&asked.action, &asked.action.script_with_all_variables()), rights }
+        }
+    };
     Ok([widening].into_iter().chain(needs_command.then_some(Covers::Command { command })).collect())
 }
 
 fn allow_rule(command: &CommandTerms, decision: &Decision) -> Result<Rule> {
     if command.prompted {
-        return Err(Error::Invalid("a prompt rule asks for this, and it would win over an allow rule".into()));
+        return Err(prompt_would_win());
     }
     let prefix = decision.prefix.as_deref().or(command.suggested_prefix);
     let prefix = prefix.ok_or_else(|| Error::Invalid("prefix: say which commands the rule allows".into()))?;
@@ -112,11 +153,11 @@ fn check_prefix(action: &CommandAction, prefix: &[String]) -> Result<()> {
 fn command_grant(action: &CommandAction, decision: &Decision) -> Result<CommandGrant> {
     match &decision.prefix {
         Some(prefix) => check_prefix(action, prefix).map(|()| CommandGrant::Prefix { prefix: prefix.clone() }),
-        None => Ok(exactly(action)),
+        None => Ok(exactly(action, &action.script())),
     }
 }
 
-fn exactly(action: &CommandAction) -> CommandGrant {
-    let (command, cwd) = (action.script().canonical().to_owned(), action.cwd.to_string_lossy().into_owned());
+fn exactly(action: &CommandAction, script: &Script) -> CommandGrant {
+    let (command, cwd) = (script.canonical().to_owned(), action.cwd.to_string_lossy().into_owned());
     CommandGrant::Exact { command, cwd, interactive: action.interactive }
 }

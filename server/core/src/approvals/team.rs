@@ -8,7 +8,7 @@ use tollgate_model::{
     network::HostAction,
 };
 use tollgate_policy::{
-    Origin, RuleSet,
+    Origin, PushRule, RuleSet,
     hosts::{HostEntry, HostPattern},
 };
 
@@ -20,6 +20,7 @@ pub struct TeamRules {
     pub version: i64,
     pub commands: RuleSet,
     pub hosts: Vec<HostRule>,
+    pub pushes: Vec<PushRule>,
     generation: u64,
 }
 
@@ -33,16 +34,22 @@ pub struct HostRule {
 impl TeamRules {
     /// Indexes rules. They count as older than any that are stored.
     pub fn of(rules: impl IntoIterator<Item = (RuleId, RuleBody)>) -> Self {
-        let (mut commands, mut host_rules) = (Vec::new(), Vec::new());
+        let (mut commands, mut host_rules, mut pushes) = (Vec::new(), Vec::new(), Vec::new());
         for (id, rule) in rules {
             match rule {
                 RuleBody::Command { rule } => commands.push((id.to_string(), rule)),
+                RuleBody::Push { rule } => pushes.push(rule),
                 RuleBody::Host { hosts, action, justification } => {
                     host_rules.push(HostRule { id, hosts, action, justification })
                 }
             }
         }
-        Self { version: 0, commands: RuleSet::new(Origin::Team, commands), hosts: host_rules, generation: 0 }
+        Self { version: 0, commands: RuleSet::new(Origin::Team, commands), hosts: host_rules, pushes, generation: 0 }
+    }
+
+    /// All the rules for pushes.
+    pub fn pushes_beneath<'a>(&'a self, config: &'a Config) -> Vec<&'a PushRule> {
+        config.network.pushes.iter().chain(&self.pushes).collect()
     }
 
     /// All the rules for commands, given those of a session's profile.
@@ -74,7 +81,7 @@ impl Approvals {
                     let check = |host: &HostPattern| config.network.check_allowable(&HostEntry::Pattern(host.clone()));
                     hosts.iter().try_for_each(check).map_err(Error::Invalid)?;
                 }
-                RuleBody::Host { .. } => {}
+                RuleBody::Host { .. } | RuleBody::Push { .. } => {}
             }
         }
         self.store.change_rules(scope, remove, rules, by).await

@@ -1,6 +1,6 @@
 //! Which decisions each kind of question takes. The API's checks, the guardian and the console's card all read it here.
 
-use tollgate_model::{CommandAction, InputAction, Question};
+use tollgate_model::{CommandAction, InputAction, Question, outgoing::PushQuestion};
 use tollgate_policy::hosts::HostPattern;
 
 /// What can be said to one question, beyond approving or denying it once.
@@ -14,6 +14,12 @@ pub struct Terms<'a> {
     pub command: Option<CommandTerms<'a>>,
     /// The hosts that a team rule would allow or block.
     pub hosts: Option<&'a [HostPattern]>,
+    /// The push whose refs a team rule would allow or block.
+    pub push: Option<&'a PushQuestion>,
+    /// The first value of the card's prefix field, where that is the start of a path.
+    pub path_prefix: Option<&'a [String]>,
+    /// The question does not hold all that would leave, or has something flagged, so the guardian may not approve it.
+    pub needs_a_person: bool,
 }
 
 /// How a command can be remembered.
@@ -43,6 +49,16 @@ impl<'a> Terms<'a> {
             }
             Question::Effect(asked) => command(&asked.action, false, None, None),
             Question::Network(asked) => Self { hosts: Some(&asked.hosts), ..Self::default() },
+            Question::Push(asked) => Self {
+                push: Some(asked).filter(|asked| !asked.unseen),
+                needs_a_person: !asked.diff_complete || !asked.flags.is_empty() || !asked.lfs_objects.is_empty(),
+                ..Self::default()
+            },
+            Question::Request(asked) => Self {
+                path_prefix: Some(&asked.suggested_prefix),
+                needs_a_person: !asked.body_complete,
+                ..Self::default()
+            },
             Question::Permissions(_) => Self { lasts_the_turn: true, ..Self::default() },
             Question::Input(input) => Self { input: Some(input), ..Self::default() },
             Question::Patch(_) | Question::Tool(_) => Self::default(),

@@ -1,10 +1,13 @@
-//! What other team rules would have made of past commands and connections, by the code that decides real ones. No I/O.
+//! What other team rules would have made of past commands, connections and pushes, by the code that decides real ones. No I/O.
 
 use std::fmt;
 
 use tollgate_gate::{Basis, HostVerdict};
 use tollgate_model::{CommandAction, SessionSettings, config::Config, events::NetworkConnection};
-use tollgate_policy::{AskForApproval, ExecApprovalRequirement, Origin, RuleSet, Verdict, hosts::HostApprovalKey};
+use tollgate_policy::{
+    AskForApproval, ExecApprovalRequirement, Origin, RuleSet, Verdict, WriteVerdict, hosts::HostApprovalKey, judge_push,
+};
+use tollgate_store::pushes::PastPush;
 
 use super::{grants::GrantSet, team::TeamRules};
 use crate::worker::network::HostLists;
@@ -66,8 +69,18 @@ impl Circumstances<'_> {
 
     /// The fate of a logged connection, which itself says whether a grant let it pass.
     pub fn connection(&self, team: &TeamRules, past: &NetworkConnection) -> Fate {
-        let passed_unasked = matches!(past.basis, Some(Basis::Grant | Basis::Workspace)) && !past.asked;
+        let passed_unasked = matches!(past.basis, Some(Basis::Grant | Basis::Workspace | Basis::Push)) && !past.asked;
         self.listed(team, &past.host_key).unwrap_or_else(|| if passed_unasked { Fate::Runs } else { self.question() })
+    }
+
+    /// The fate of a recorded push, which itself says whether a grant covered it.
+    pub fn push(&self, team: &TeamRules, past: &PastPush) -> Fate {
+        match judge_push(&past.push, &team.pushes_beneath(self.config), |_| past.by_grant) {
+            WriteVerdict::ByRule | WriteVerdict::ByGrant => Fate::Runs,
+            WriteVerdict::Ask { reviewers: 2.., .. } if self.mode.can_ask() => Fate::AsksTwo,
+            WriteVerdict::Ask { .. } => self.question(),
+            WriteVerdict::Forbidden(_) => Fate::Refused,
+        }
     }
 
     fn listed(&self, team: &TeamRules, key: &HostApprovalKey) -> Option<Fate> {

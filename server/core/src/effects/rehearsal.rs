@@ -163,9 +163,9 @@ fn last_outcome(output: &ToolOutput) -> Option<Outcome> {
     }
 }
 
-fn report(Effect { changes, diff, quiet }: Effect, output: &ToolOutput) -> Report {
+fn report(Effect { changes, diff, refs, quiet }: Effect, output: &ToolOutput) -> Report {
     let mut shown = CaptureBuffer::new(SHOWN_OUTPUT_BYTES);
     shown.push(output.plain_text().as_bytes());
     let exit_code = last_outcome(output).and_then(Outcome::shell_code);
-    Report { diff, changes: changes.into(), quiet, exit_code, output: shown.finish().text().to_string() }
+    Report { diff, changes: changes.into(), refs, quiet, exit_code, output: shown.finish().text().to_string() }
 }

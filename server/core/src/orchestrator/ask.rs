@@ -55,7 +55,9 @@ impl Questions {
             | Question::Permissions(_)
             | Question::Escalation(_)
             | Question::Network(_)
-            | Question::Input(_) => None,
+            | Question::Input(_)
+            | Question::Push(_)
+            | Question::Request(_) => None,
         }
     }
 
@@ -90,7 +92,9 @@ fn key(call: CallId, question: &Question, needs_admin: bool, reviewers: i32) -> 
         | Question::Tool(_)
         | Question::Permissions(_)
         | Question::Input(_)
-        | Question::Network(_) => to_json(question),
+        | Question::Network(_)
+        | Question::Push(_)
+        | Question::Request(_) => to_json(question),
     };
     let whom = json!([call, question.kind(), needs_admin, reviewers]);
     hex::encode(Sha256::new().chain_update(whom.to_string()).chain_update(what).finalize())

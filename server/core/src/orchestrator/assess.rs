@@ -57,6 +57,21 @@ fn command(snapshot: &PolicySnapshot, mode: AskForApproval, task: &Task, action:
         if first.is_some() {
             return Assessment::Skip(Confinement::Normal, widening::by_paths(policy, &action.rights));
         }
+        // It would be stopped at the protected repository, and so be asked about a second time.
+        let rights = policy.repository_rights();
+        if matches!(verdict.requirement, ExecApprovalRequirement::NeedsApproval { .. })
+            && matches!(task.goal, Goal::Run)
+            && !rights.is_empty()
+            && action.cwd.starts_with(&policy.session.cwd)
+            && action.script().writes_repository(&policy.session.cwd.to_string_lossy())
+        {
+            return widening::ask(
+                policy,
+                &CommandAction { rights, asks_for_all: false, ..action.clone() },
+                verdict,
+                None,
+            );
+        }
         return within_own_rights(task, action, verdict, by);
     }
     let refusal = widening::refusal(policy, mode, granted.unwrap_or(&action.rights), "exec command rejected");
@@ -69,7 +84,11 @@ fn command(snapshot: &PolicySnapshot, mode: AskForApproval, task: &Task, action:
 /// Assesses a command that no rule forbids, and that needs no more than its session's rights.
 fn within_own_rights(task: &Task, action: &CommandAction, verdict: Verdict, by: Decider) -> Assessment {
     let ExecApprovalRequirement::NeedsApproval { mut reason } = verdict.requirement else {
-        let confinement = if verdict.known_safe { Confinement::ReadOnly } else { Confinement::Normal };
+        let confinement = match verdict {
+            Verdict { known_safe: true, .. } => Confinement::ReadOnly,
+            Verdict { repository_only: true, .. } => Confinement::Repositories,
+            _ => Confinement::Normal,
+        };
         return Assessment::Skip(confinement, by);
     };
     let not_rehearsed = task.findings.not_rehearsed.clone();
@@ -98,6 +117,7 @@ fn within_own_rights(task: &Task, action: &CommandAction, verdict: Verdict, by: 
 /// Whether a rehearsal's changes may be put in place. `is_prompted` says that a rule now asks about the command.
 fn apply(effect: &EffectQuestion, is_prompted: bool, reviewers: u8) -> Assessment {
     let reason = match effect.report.changes.total {
+        0 if !effect.report.refs.is_empty() => "its rehearsal changed the repository's history".to_owned(),
         0 if !is_prompted => return Assessment::Skip(Confinement::Normal, by_rehearsal()),
         1 => "its rehearsal changed 1 file".to_owned(),
         count => format!("its rehearsal changed {count} files"),

@@ -60,7 +60,7 @@ impl CallRunner {
 /// Whether a reviewer's note reaches the model by another way: among the answers, or with a connection's call.
 fn delivers_own_note(question: &Question) -> bool {
     match question {
-        Question::Input(_) | Question::Network(_) => true,
+        Question::Input(_) | Question::Network(_) | Question::Push(_) | Question::Request(_) => true,
         Question::Command(_)
         | Question::Patch(_)
         | Question::Tool(_)

@@ -34,7 +34,7 @@ impl CallRunner {
         let denials = self.find_denials(action, confinement, output).await;
         let failed = runs(output).iter().rfind(|run| denials::has_failed(run));
         if denials.is_empty()
-            && *confinement == Confinement::ReadOnly
+            && matches!(confinement, Confinement::ReadOnly | Confinement::Repositories)
             && self.should_write(task, action, output).await?
         {
             self.questions.move_on();
@@ -85,7 +85,7 @@ impl CallRunner {
         }
         let action = Action::Command(CommandAction { tried_to_write: true, ..action.clone() });
         Ok(match assess(&snapshot, self.call.mode(), &Task { action, ..task.clone() }) {
-            Assessment::Skip(confinement, _) => confinement != Confinement::ReadOnly,
+            Assessment::Skip(confinement, _) => matches!(confinement, Confinement::Normal | Confinement::Widened(_)),
             Assessment::Ask(..) | Assessment::Rehearse => runs(output).iter().any(denials::has_failed),
             Assessment::Forbidden(..) => false,
         })
@@ -105,8 +105,8 @@ impl CallRunner {
         let session = &self.session;
         let confirmed = async {
             let snapshot = session.policy_snapshot().await?;
-            let (_, granted) = snapshot.check_command(self.call.mode(), action);
-            let widened = snapshot.policy.widened(granted.unwrap_or(&action.rights));
+            let rights = if let Confinement::Widened(rights) = confinement { rights } else { &action.rights };
+            let widened = snapshot.policy.widened(rights);
             denials::confirm(session, &snapshot.policy, &widened, action, named).await
         };
         confirmed

@@ -38,7 +38,9 @@ async fn add_preview(session: &Arc<LiveSession>, id: ApprovalId) -> Result<Arc<A
         | Question::Escalation(_)
         | Question::Network(_)
         | Question::Effect(_)
-        | Question::Input(_) => {
+        | Question::Input(_)
+        | Question::Push(_)
+        | Question::Request(_) => {
             return Err(Error::Invalid(format!("an approval of kind {} has no preview", approval.question.kind())));
         }
     };

@@ -38,6 +38,7 @@ impl Ask {
             needs_admin: self.needs_admin,
             reviewers: self.reviewers.into(),
             answer: None,
+            diffs: None,
         }
     }
 }

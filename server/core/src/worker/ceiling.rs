@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tollgate_files::{Locate, Located};
 use tollgate_model::{Confinement, Result, Rights, Session, network::NetworkMode};
+use tollgate_push::FindRepositories;
 use tollgate_sandbox::{Access, FileSystemPolicy, Preset, ViewKind};
 
 use super::{LiveSession, Origin, SessionPolicy, jobs};
@@ -60,7 +61,7 @@ impl SessionPolicy {
         let rights = match confinement {
             Confinement::Widened(rights) if rights.unsandboxed => return !self.config.sandbox.allow_unsandboxed,
             Confinement::Widened(rights) => rights,
-            Confinement::Normal | Confinement::ReadOnly => Rights::default(),
+            Confinement::Normal | Confinement::ReadOnly | Confinement::Repositories => Rights::default(),
         };
         // What the same approvals would give now. What could be granted, but was not, does not count.
         let (had, approved, granted) =
@@ -98,6 +99,20 @@ impl LiveSession {
             return Rights { unsandboxed: true, ..Rights::default() };
         }
         policy.writable_of(policy.session.protected.iter().chain(&self.workspace.grantable_roots()))
+    }
+
+    /// What `file_system` allows, but with nothing writable except repositories and `/tmp`.
+    pub(super) async fn repositories_only(&self, file_system: &FileSystemPolicy) -> Result<FileSystemPolicy> {
+        let paths = &self.workspace.paths;
+        let find = FindRepositories { roots: vec![paths.workspace.clone(), paths.home.clone()] };
+        let found = jobs::run(&*self.workspace.service_view().await?, find, Vec::new()).await?;
+        let policy = self.policy().await?;
+        let kept: Vec<&PathBuf> = found.iter().chain(repository(&policy.session)).chain([&paths.tmp]).collect();
+        let most =
+            |path: &Path| if kept.iter().any(|kept| path.starts_with(kept)) { Access::Write } else { Access::Read };
+        let writable = kept.iter().filter(|path| file_system.access(path) == Access::Write);
+        let entries = file_system.entries().chain(writable.map(|path| (path.as_path(), Access::Write)));
+        Ok(entries.map(|(path, access)| (path, access.min(most(path)))).collect())
     }
 
     /// Follows links and finds what exists, in a view that can read whatever could be granted.

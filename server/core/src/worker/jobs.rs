@@ -51,6 +51,7 @@ pub const FILE_JOBS: &[(&str, Server)] = &[
     entry::<tollgate_files::ViewImage>(),
     entry::<tollgate_files::ViewText>(),
     entry::<tollgate_files::WriteFile>(),
+    entry::<tollgate_push::FindRepositories>(),
 ];
 
 /// The cell's side of `run`.

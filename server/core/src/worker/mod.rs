@@ -110,6 +110,7 @@ impl Worker {
         let (config, store) = (approvals.config.clone(), approvals.store.clone());
         let folder = data_dir.clone();
         tokio::task::spawn_blocking(move || data_format::upgrade(&folder)).await??;
+        network::empty_spool_folder(&data_dir).await?;
         store.narrow_sessions(holder.id, |session| config.get().narrow(session)).await?;
         quotas.set_offered(Pool::DiskMb, sandbox.limiter().free_disk());
         Ok(Arc::new(Self {

@@ -8,7 +8,11 @@ use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 use tollgate_model::{CallRef, Confinement, SessionId};
 
-use super::{LiveCall, SessionPolicy, clock::Clock, network::HostAnswer};
+use super::{
+    LiveCall, SessionPolicy,
+    clock::Clock,
+    network::{HostAnswer, UnseenPushes},
+};
 
 const MOST_NOTES: usize = 32;
 
@@ -25,6 +29,7 @@ pub struct Origin {
     pub clock: Clock,
     /// The answers about hosts that hold for the rest of the call.
     pub(super) host_answers: Mutex<Vec<HostAnswer>>,
+    pub(crate) pushes: UnseenPushes,
     /// Has a receiver for each of its connections that has neither a verdict nor a question yet.
     pub(super) undecided_connections: watch::Sender<()>,
     /// Counts its commands that have yet to exit.
@@ -60,6 +65,7 @@ impl Origin {
             command_line: Mutex::default(),
             clock: Clock::default(),
             host_answers: Mutex::default(),
+            pushes: UnseenPushes::default(),
             undecided_connections: watch::Sender::default(),
             running: TaskTracker::new(),
             started_with: Mutex::default(),

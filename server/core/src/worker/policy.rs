@@ -6,7 +6,7 @@ use tollgate_model::{
     CommandAction, Covers, Grant, GrantId, Result, Rights, Session,
     config::{Config, profiles::Profile},
 };
-use tollgate_policy::{AskForApproval, Origin, RuleSet, Verdict};
+use tollgate_policy::{AskForApproval, Origin, PushRule, RuleSet, Verdict};
 use tollgate_sandbox::{Access, FileSystemPolicy, View, ViewCloser, normalize};
 use tollgate_store::{retry_while_unavailable, steps::Versions};
 
@@ -47,6 +47,11 @@ impl PolicySnapshot {
     /// The rules for the session's commands: the configuration's, the profile's and the team's.
     pub fn rules(&self) -> [&RuleSet; 3] {
         self.team.beneath(&self.policy.config, &self.policy.profile_rules)
+    }
+
+    /// The rules for pushes: the configuration's and the team's.
+    pub fn push_rules(&self) -> Vec<&PushRule> {
+        self.team.pushes_beneath(&self.policy.config)
     }
 
     /// The verdict on a command, and the wider rights that a grant gives it.

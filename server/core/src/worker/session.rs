@@ -26,7 +26,7 @@ use super::{
     FoundCall, LiveCall, SessionPolicy, Worker, Workspace,
     admission::{CurrentTurn, KnownCalls},
     ceiling::NEEDS_SANDBOX,
-    network::{ConnectionLog, PendingHostApprovals},
+    network::{ConnectionLog, PendingHostApprovals, PendingWrites},
     policy::WidenedView,
     spool::Spool,
 };
@@ -88,6 +88,7 @@ pub struct SessionState {
     pub(super) widened_views: Mutex<Vec<WidenedView>>,
     pub spool: Arc<Spool>,
     pub(super) host_approvals: Arc<PendingHostApprovals>,
+    pub(super) write_approvals: Arc<PendingWrites>,
     pub(super) connection_log: OnceLock<Arc<ConnectionLog>>,
     /// Counts the [`LiveSession`] guards.
     pub(super) uses: TaskTracker,
@@ -120,6 +121,7 @@ impl LiveSession {
             preview: tokio::sync::Mutex::default(),
             widened_views: Mutex::default(),
             host_approvals: Arc::default(),
+            write_approvals: Arc::default(),
             connection_log: OnceLock::new(),
             uses: TaskTracker::new(),
             policy: None.into(),
@@ -172,6 +174,10 @@ impl LiveSession {
             let view = match confinement {
                 Confinement::ReadOnly => {
                     self.workspace.shared_view(ViewKind::ReadOnly, &policy.file_system, granted).await
+                }
+                Confinement::Repositories => {
+                    let narrow = self.repositories_only(&policy.file_system).await?;
+                    self.workspace.shared_view(ViewKind::Normal, &narrow, granted).await
                 }
                 Confinement::Normal => self.workspace.shared_view(ViewKind::Normal, &policy.file_system, granted).await,
                 Confinement::Widened(rights) if rights.unsandboxed && !policy.config.sandbox.allow_unsandboxed => {

@@ -49,6 +49,8 @@ pub struct Workspace {
     /// What its cells count towards.
     pub(super) shares: Shares,
     pub(super) keyring: network::Keyring,
+    /// What waits at the gate.
+    pub(super) holdings: tollgate_gate::Holdings,
     /// The calls that its MCP servers are working on, oldest first.
     pub(super) server_calls: Mutex<Vec<Arc<Origin>>>,
     pub(super) setups: Mutex<Setups>,
@@ -150,6 +152,7 @@ impl Workspace {
             shares: Shares { group: Some(worker.groups.of(&account)), disk: Some(charge.clone()) },
             charge,
             keyring: network::Keyring::default(),
+            holdings: tollgate_gate::Holdings::default(),
             server_calls: Mutex::default(),
             setups: Mutex::new(setups),
             image: WorkspaceImage::of(&session.settings),
@@ -273,7 +276,8 @@ impl Workspace {
             state.granted.retain(|(_, _, view)| !view.is_finished());
             state.granted.push((session, rights.clone(), view.closer()));
         }
-        if kind == ViewKind::Normal && std::mem::take(&mut state.command_patch_unrecovered) {
+        let writes_home = policy.access(&self.paths.home) == Access::Write;
+        if kind == ViewKind::Normal && writes_home && std::mem::take(&mut state.command_patch_unrecovered) {
             let _ = timeout(RECOVERY_TIMEOUT, self.recover_command_patch(&view)).await;
         }
         Ok(view)

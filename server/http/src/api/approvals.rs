@@ -48,6 +48,28 @@ pub(super) async fn show(app: App, caller: Principal, Path(id): Path<ApprovalId>
     app.store.approval_seen_by(id, &caller).await.map(Json)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub(super) struct DiffOf {
+    /// For a push: the full id of one of its `commits` or `tags`.
+    commit: Option<String>,
+}
+
+/// Get an approval's whole diff
+///
+/// With `commit`, it is that commit's own diff, after its header and its message, whose lines are indented.
+#[utoipa::path(get, path = "/v1/approvals/{id}/diff", operation_id = "get_approval_diff",
+    params(("id" = ApprovalId, Path), DiffOf),
+    responses((status = 200, description = "A unified diff", body = String, content_type = "text/plain")))]
+pub(super) async fn diff(
+    app: App,
+    caller: Principal,
+    Path(id): Path<ApprovalId>,
+    Query(of): Query<DiffOf>,
+) -> Result<String> {
+    app.store.approval_diff(&app.store.approval_seen_by(id, &caller).await?, of.commit.as_deref()).await
+}
+
 /// Decide an approval
 ///
 /// The first decision wins, and later ones get 409. Repeating one's own decision succeeds and changes nothing.

@@ -65,6 +65,7 @@ fn any_node() -> OpenApiRouter<App> {
         .routes(routes!(agents::take))
         .routes(routes!(approvals::list))
         .routes(routes!(approvals::show))
+        .routes(routes!(approvals::diff))
         .routes(routes!(approvals::decide))
         .routes(routes!(effects::preview))
         .routes(routes!(ports::open))

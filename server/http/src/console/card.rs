@@ -14,7 +14,8 @@ use tollgate_store::{Page, timeline::CallLine};
 use super::{
     decide, diff, headline,
     page::{Fields, Viewer, teams_to_tell_apart},
-    text,
+    push, text,
+    variables::Variables,
 };
 use crate::api::App;
 
@@ -34,6 +35,9 @@ pub struct Card<'a> {
     context: Context,
     /// Whether the viewer has several teams, and so must be told which this is.
     names_team: bool,
+    variables: Variables<'a>,
+    /// The diff of a push, if its question has only the start.
+    whole_diff: Option<String>,
 }
 
 /// What a card shows or offers only for some kinds of question.
@@ -59,6 +63,7 @@ impl<'a> Details<'a> {
             Question::Effect(asked) => justified(&asked.action.justification),
             Question::Permissions(asked) => justified(&asked.justification),
             Question::Patch(_) | Question::Tool(_) | Question::Network(_) | Question::Input(_) => Self::default(),
+            Question::Push(_) | Question::Request(_) => Self::default(),
         }
     }
 }
@@ -70,7 +75,22 @@ impl<'a> Card<'a> {
         let (terms, details) = (Terms::of(&approval.question), Details::of(&approval.question));
         let choices = Choices::of(&viewer.principal, approval);
         let names_team = !teams_to_tell_apart(app, &viewer.principal, Permission::SeeAll).is_empty();
-        Ok(Self { approval, viewer, query, choices, terms, details, settings, context, names_team })
+        let variables = Variables::of(app, approval).await?;
+        let is_cut = matches!(&approval.question, Question::Push(push) if !push.diff_complete && !push.unseen);
+        let whole_diff = if is_cut { Some(app.store.approval_diff(approval, None).await?) } else { None };
+        Ok(Self {
+            variables,
+            whole_diff,
+            approval,
+            viewer,
+            query,
+            choices,
+            terms,
+            details,
+            settings,
+            context,
+            names_team,
+        })
     }
 
     /// A hash that changes whenever the card does, so that the page leaves an unchanged one alone.
@@ -78,8 +98,8 @@ impl<'a> Card<'a> {
         hex::encode(&digest(&to_json(self.approval))[..8])
     }
 
-    fn diff<'t>(&self, diff: &'t str) -> diff::Diff<'t> {
-        diff::show(diff, format!("/approvals/{}/diff", self.approval.id))
+    fn diff<'t>(&'t self, diff: &'t str) -> diff::Diff<'t> {
+        diff::show(self.whole_diff.as_deref().unwrap_or(diff), format!("/approvals/{}/diff", self.approval.id))
     }
 
     /// Whether the command has several parts, so that marking those that ask is of help.

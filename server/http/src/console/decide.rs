@@ -62,7 +62,9 @@ fn identity(approval: &Approval) -> Option<Value> {
         Question::Network(network) => json!([network.host_key, network.hosts]),
         Question::Tool(tool) => json!([tool.tool, tool.server, tool.runs, tool.arguments]),
         Question::Permissions(asked) => json!(asked.rights),
-        Question::Patch(_) | Question::Effect(_) | Question::Input(_) => return None,
+        Question::Patch(_) | Question::Effect(_) | Question::Input(_) | Question::Push(_) | Question::Request(_) => {
+            return None;
+        }
     };
     Some(json!([shared, approval.reviewers, approval.needs_admin, granted(approval, None).ok()]))
 }

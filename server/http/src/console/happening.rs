@@ -19,6 +19,7 @@ pub const KINDS: &[&str] = &[
     "process.killed",
     "grant.created",
     "grant.revoked",
+    "network.push",
     "file.uploaded",
     "file.downloaded",
     "agent.spawned",
@@ -98,6 +99,14 @@ fn what(kind: &str, data: &Value) -> Option<String> {
         }
         "grant.created" => format!("granted, for the {}, {}", word(&data["grant"]["scope"]), covered(&data["grant"])),
         "grant.revoked" => format!("revoked the grant of {}", covered(&data["grant"])),
+        "network.push" => {
+            let refs: Vec<_> = data["updates"].as_array()?.iter().take(5).map(|update| word(&update["ref"])).collect();
+            let what = format!("`{}` to `{}`", refs.join(" "), word(&data["repository"]));
+            match data["reason"].as_str() {
+                Some(reason) => format!("the gate refused a push of {what}: {}", text::shortened(reason, 300)),
+                None => format!("the gate passed a push of {what} ({})", text::counted(&data["commits"], "commit")),
+            }
+        }
         "file.uploaded" => transfer("uploaded", data),
         "file.downloaded" => transfer("downloaded", data),
         "agent.spawned" => format!("started the sub-agent `{}`", agent()),

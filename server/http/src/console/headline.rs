@@ -24,6 +24,8 @@ pub fn look(kind: &ApprovalKind) -> Look {
         ApprovalKind::Permissions => usual("Permissions"),
         ApprovalKind::Escalation => usual("Escalation"),
         ApprovalKind::Network => usual("Network"),
+        ApprovalKind::Push => Look { shows_settings: false, ..usual("Push") },
+        ApprovalKind::Request => Look { shows_settings: false, ..usual("Request") },
         ApprovalKind::Effect => usual("Effect"),
         ApprovalKind::Input => Look { name: "Question", is_prose: true, shows_settings: false },
     }
@@ -59,6 +61,8 @@ pub fn covers(covers: &Covers) -> String {
         Covers::Paths { rights } => format!("{}, for every command", access(rights)),
         Covers::Patch { path } => format!("every patch to {}", path.display()),
         Covers::Tool { tool, .. } => format!("every call of {tool}, with any arguments"),
+        Covers::Push { repository, name } => format!("fast-forwards of {name} in {repository}"),
+        Covers::Request { secret, method, url_prefix } => format!("{method} to {url_prefix} and below, with {secret}"),
         Covers::Host { hosts } => {
             format!("every connection to {}", hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
         }
@@ -70,6 +74,9 @@ pub fn all_covered(grants: &[Covers]) -> String {
     // The card's footer stays in sight, so it must stay short. The diff names the files.
     if grants.len() > 3 && grants.iter().all(|grant| matches!(grant, Covers::Patch { .. })) {
         return format!("every patch to these {} files", grants.len());
+    }
+    if grants.len() > 3 && grants.iter().all(|grant| matches!(grant, Covers::Push { .. })) {
+        return format!("fast-forwards of these {} refs", grants.len());
     }
     grants.iter().map(covers).collect::<Vec<_>>().join("; ")
 }

@@ -23,6 +23,7 @@ mod overview;
 mod page;
 mod pattern;
 mod preview;
+mod push;
 mod reload;
 mod replay;
 mod rules;
@@ -33,6 +34,7 @@ mod syntax;
 mod team;
 mod text;
 mod timeline;
+mod variables;
 mod why;
 mod workspace;
 

@@ -16,6 +16,7 @@ use crate::api::App;
 const CALLS: i64 = 10_000;
 const DISTINCT_COMMANDS: i64 = 500;
 const CONNECTIONS: i64 = 5000;
+const PUSHES: i64 = 5000;
 const SHOWN: usize = 30;
 
 /// A past command or host that a rule would have treated differently.
@@ -119,6 +120,27 @@ async fn connections(app: &App, scope: &Scope, teams: &Alternatives) -> Result<R
     Ok(summed("connection", format!("the last {}", text::counted(CONNECTIONS, "connection")), changes))
 }
 
+async fn pushes(app: &App, scope: &Scope, teams: &Alternatives) -> Result<Replay> {
+    let past = app.store.past_pushes(scope, PUSHES).await?;
+    let ids: Vec<_> = past.iter().map(|push| push.session_id).collect();
+    let sessions = app.store.sessions_on_record(scope, &ids).await?;
+    let (config, grants) = (app.config.get(), GrantSet::default());
+    let changes = past.iter().filter_map(|past| {
+        let session = sessions.iter().find(|session| session.id == past.session_id)?;
+        let then = Circumstances {
+            config: &config,
+            settings: &session.settings,
+            mode: session.approval_mode,
+            grants: &grants,
+        };
+        let [before, after] = teams.get(&session.team)?.each_ref().map(|rules| then.push(rules, past));
+        let refs: Vec<_> = past.push.refs.iter().map(|(name, change)| format!("{} {name}", change.verb())).collect();
+        let subject = format!("{}: {}", past.push.repository, refs.join(", "));
+        Some(Change { subject, before, after, count: 1, denied: past.denied_by_reviewer.into() })
+    });
+    Ok(summed("push attempt", format!("the last {}", text::grouped(PUSHES)), changes))
+}
+
 /// Tries `body` in place of the rule that it `replaces`. If one is for commands and one for hosts, it tries both.
 pub async fn replay(
     app: &App,
@@ -139,6 +161,9 @@ pub async fn replay(
     let mut replays = Vec::new();
     if involved.iter().any(|body| matches!(body, RuleBody::Host { .. })) {
         replays.push(connections(app, scope, &teams).await?);
+    }
+    if involved.iter().any(|body| matches!(body, RuleBody::Push { .. })) {
+        replays.push(pushes(app, scope, &teams).await?);
     }
     if !programs.is_empty() {
         replays.push(commands(app, scope, &programs, teams).await?);

@@ -3,12 +3,12 @@
 use askama::Template;
 use axum::extract::Path;
 use tollgate_model::{Error, NewRule, Permission, Result, RuleBody, RuleId, TeamName, TeamRule, network::HostAction};
-use tollgate_policy::{Decision, Rule, RuleSet, hosts::HostPattern};
+use tollgate_policy::{Decision, PushRule, Rule, RuleSet, hosts::HostPattern};
 
 use super::{
     action::{self, Destroy, refusing},
     page::{Fields, Frame, Page, Posted, Viewer, parse, redirect, render},
-    pattern,
+    pattern, push,
     replay::{self, Replay},
     suggestions::{Suggestion, suggestions},
     text,
@@ -22,6 +22,17 @@ pub struct ShownRule {
     decision: &'static str,
     justification: String,
     exact: bool,
+    /// What else narrows a rule for pushes.
+    labels: Vec<String>,
+}
+
+fn decision_name(decision: Decision, reviewers: u8) -> &'static str {
+    match decision {
+        Decision::Allow => "allow",
+        Decision::Prompt if reviewers > 1 => "two",
+        Decision::Prompt => "prompt",
+        Decision::Forbidden => "forbidden",
+    }
 }
 
 impl ShownRule {
@@ -29,14 +40,21 @@ impl ShownRule {
         Self {
             kind: "command",
             pattern: pattern::write(&rule.prefix),
-            decision: match rule.decision {
-                Decision::Allow => "allow",
-                Decision::Prompt if rule.reviewers > 1 => "two",
-                Decision::Prompt => "prompt",
-                Decision::Forbidden => "forbidden",
-            },
+            decision: decision_name(rule.decision, rule.reviewers),
             justification: rule.justification.clone().unwrap_or_default(),
             exact: rule.exact,
+            labels: Vec::new(),
+        }
+    }
+
+    fn push(rule: &PushRule) -> Self {
+        Self {
+            kind: "push",
+            pattern: rule.pattern(),
+            decision: decision_name(rule.decision, rule.reviewers),
+            justification: rule.justification.clone().unwrap_or_default(),
+            exact: false,
+            labels: push::narrowing(rule),
         }
     }
 
@@ -49,7 +67,9 @@ impl ShownRule {
                 decision: if *action == HostAction::Allow { "allow" } else { "forbidden" },
                 justification: justification.clone().unwrap_or_default(),
                 exact: false,
+                labels: Vec::new(),
             },
+            RuleBody::Push { rule } => Self::push(rule),
         }
     }
 
@@ -74,6 +94,9 @@ const DECISIONS: [(&str, &str); 4] =
 
 /// The rule that the form describes. It keeps the examples of the rule that it replaces.
 fn rule_from(form: &Fields, replaced: Option<&TeamRule>) -> Result<RuleBody> {
+    if form.is("kind", "push") {
+        return push::rule_from(form, replaced);
+    }
     if form.is("kind", "host") {
         let action = match form.text("decision") {
             "allow" => HostAction::Allow,
@@ -175,12 +198,18 @@ async fn page(app: &App, viewer: Viewer, form: Fields, refusal: Option<Error>) -
         // What one team keeps approving is no reason to allow it to all.
         (None, None, None) => (None, Vec::new()),
     };
+    let config = app.config.get();
     render(RulesPage {
         frame,
         form: &form,
         target,
         team: rules.iter().map(|rule| (rule, ShownRule::of(&rule.rule))).collect(),
-        configured: app.config.get().rules.iter().map(ShownRule::command).collect(),
+        configured: config
+            .rules
+            .iter()
+            .map(ShownRule::command)
+            .chain(config.network.pushes.iter().map(ShownRule::push))
+            .collect(),
         built_in: RuleSet::built_in().iter().map(|(_, rule)| ShownRule::command(rule)).collect(),
         trial,
         suggestions,

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use hyper::header::{AUTHORIZATION, HeaderName};
 use serde::Deserialize;
+use tollgate_policy::PushRule;
 use tollgate_policy::hosts::{Host, HostApprovalKey, HostEntry, HostGroups, HostPattern, is_public};
 use url::Url;
 
@@ -32,6 +33,12 @@ pub struct NetworkConfig {
     pub connect_timeout_seconds: u64,
     /// How long a client must say nothing to be taken as waiting for the server to speak first.
     pub silence_ms: u64,
+    pub pushes: Vec<PushRule>,
+    /// How much a workspace's pushes and requests may hold together while they wait for review.
+    pub max_push_mb: u64,
+    pub max_push_commits: usize,
+    /// How much of a push's diff is kept, and as much again of its commits' diffs together.
+    pub max_push_diff_mb: usize,
 }
 
 impl Default for NetworkConfig {
@@ -49,6 +56,10 @@ impl Default for NetworkConfig {
             logged_per_hour: const { NonZeroU32::new(10_000).expect("it is not zero") },
             connect_timeout_seconds: 30,
             silence_ms: 1000,
+            pushes: Vec::new(),
+            max_push_mb: 2048,
+            max_push_commits: 10_000,
+            max_push_diff_mb: 8,
         }
     }
 }
@@ -74,6 +85,9 @@ impl NetworkConfig {
             ("max_session_connections", self.max_session_connections as u64),
             ("connect_timeout_seconds", self.connect_timeout_seconds),
             ("silence_ms", self.silence_ms),
+            ("max_push_mb", self.max_push_mb),
+            ("max_push_commits", self.max_push_commits as u64),
+            ("max_push_diff_mb", self.max_push_diff_mb as u64),
         ];
         match limits.iter().find(|(_, value)| !(1..=1_000_000).contains(value)) {
             Some((name, _)) => Err(format!("network.{name} must be between 1 and 1000000")),
@@ -138,6 +152,9 @@ pub struct SecretConfig {
     /// The HTTP methods that it is added to. Empty means every method.
     #[serde(default)]
     pub methods: Vec<String>,
+    /// The methods with which a request may carry it unasked, besides `GET`, `HEAD` and `OPTIONS`.
+    #[serde(default)]
+    pub unasked_methods: Vec<String>,
     /// The header that carries it, which is `Authorization` if unset.
     pub header: Option<String>,
     /// The user whose password the value is, for HTTP basic authentication.

@@ -41,11 +41,6 @@ const CODING: &str = r#"
 approval_mode = "on_escalation"
 approval_modes = ["on_request", "on_escalation", "on_change", "always"]
 git_writable = true
-
-[[rules]]
-prefix = ["git", "push"]
-decision = "prompt"
-justification = "it leaves the workspace"
 "#;
 
 static SHIPPED: LazyLock<Profile> = LazyLock::new(|| toml::from_str(CODING).expect("the coding profile parses"));

@@ -28,6 +28,7 @@ impl Config {
         let NetworkConfig {
             allow: _, deny: _, groups: _, hosts: _, proxy: _, no_proxy: _, ca_files: _, max_connections: _,
             max_session_connections: _, logged_per_hour: _, connect_timeout_seconds: _, silence_ms: _,
+            pushes: _, max_push_mb: _, max_push_commits: _, max_push_diff_mb: _,
         } = network;
         let ExtensionsConfig {
             dynamic_tools_file: _, webhook_urls: _, max_dynamic_tools: _, scripts: _, tools: _,

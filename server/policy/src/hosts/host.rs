@@ -140,6 +140,17 @@ pub struct HostApprovalKey {
     pub port: u16,
 }
 
+impl HostApprovalKey {
+    /// How a URL on this host starts. The protocol's usual port is left out.
+    pub fn origin(&self) -> String {
+        match (self.protocol, self.port) {
+            (Protocol::Http, 80) | (Protocol::Https, 443) => format!("{}://{}", self.protocol, self.host.in_url()),
+            (Protocol::Tcp, 22) => format!("ssh://{}", self.host.in_url()),
+            _ => self.to_string(),
+        }
+    }
+}
+
 impl fmt::Display for HostApprovalKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}:{}", self.protocol, self.host.in_url(), self.port)

@@ -14,11 +14,8 @@ use crate::shell::{Part, Word, literals, spellings};
 
 /// The built-in `prompt` rules, for what no sandbox or checkpoint can undo. Any other rule that matches a command
 /// replaces them.
-const BUILT_IN: &[(&str, &str)] = &[
-    ("rm -r|-R|--recursive /|/*|~|~/|~/*|$HOME", "it deletes everything that the session can write"),
-    ("git push --force|-f|--force-with-lease|--mirror", "it can overwrite commits on the remote"),
-    ("git push --delete|-d|--prune", "it removes branches from the remote"),
-];
+const BUILT_IN: &[(&str, &str)] =
+    &[("rm -r|-R|--recursive /|/*|~|~/|~/*|$HOME", "it deletes everything that the session can write")];
 
 /// Where a set of rules comes from.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -172,10 +169,23 @@ impl RuleSet {
 
     /// The first `allow` rule that covers the part.
     pub(crate) fn allowance(&self, part: &Part) -> Option<Hit<'_>> {
-        part.open_layers().find_map(|words| {
-            let candidates = self.allowing.candidates(words, false);
-            let allows = |at: usize| spellings(words).any(|(known, whole)| self.rules[at].1.allows(&known, whole));
-            candidates.into_iter().find(|at| allows(*at)).map(|at| self.hit(at, Certainty::Certain))
+        self.allowances(part).next()
+    }
+
+    /// Whether an `allow` rule that names more than the program covers the part.
+    pub(crate) fn allows_subcommand(&self, part: &Part) -> bool {
+        self.allowances(part).any(|hit| hit.rule.prefix.len() > 1)
+    }
+
+    fn allowances<'a>(&'a self, part: &Part) -> impl Iterator<Item = Hit<'a>> {
+        part.open_layers().flat_map(move |words| {
+            let allows =
+                move |at: &usize| spellings(words).any(|(known, whole)| self.rules[*at].1.allows(&known, whole));
+            self.allowing
+                .candidates(words, false)
+                .into_iter()
+                .filter(allows)
+                .map(move |at| self.hit(at, Certainty::Certain))
         })
     }
 

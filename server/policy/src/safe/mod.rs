@@ -4,6 +4,7 @@
 
 mod git;
 mod programs;
+mod python;
 
 use crate::listed;
 use crate::shell::{Part, Role, Shape, Word, variables, wrappers};
@@ -30,15 +31,15 @@ const UNSAFE_OPTIONS: &[(&str, &str, &str)] = &[
 
 const FIND_WRITES: &str = "-delete -fls -fprint -fprint0 -fprintf -writable";
 /// Programs that only read when their one argument is `--version`.
-const VERSIONED: &str =
-    "bash cargo cc clang cmake curl g++ gcc git java make node npm perl pip pip3 python python3 ruby rustc";
+const VERSIONED: &str = "bash black cargo cc clang cmake curl g++ gcc gh git java javac make mypy ninja node npm perl php pip \
+    pip3 python python3 ruby ruff rustc uv";
 
 /// How sure it is that a command only reads, ordered from the safest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Safety {
     /// It reads, wherever it runs.
     Reads,
-    /// It reads, but the repository's configuration can make it run a program.
+    /// It reads, but the project's configuration can make it run a program.
     Configurable,
     /// It reads unless a value that is not known yet turns out to be an option or code.
     Unproven,
@@ -70,6 +71,11 @@ pub(crate) fn safety(part: &Part) -> Safety {
     }
 }
 
+/// Whether the words of a git command are those of one that reads, whatever its redirections do.
+pub(crate) fn git_only_reads(part: &Part) -> bool {
+    git::safety(part.innermost().get(1..).unwrap_or_default()) != Safety::Unsafe
+}
+
 /// Whether a program is known-safe with at least some arguments.
 pub(crate) fn is_listed(program: &str) -> bool {
     listed(READERS, program)
@@ -83,6 +89,8 @@ fn of_command(program: &str, args: &[Word]) -> Safety {
         _ if listed(READERS, program) => Safety::Reads,
         _ if listed(VERSIONED, program) && texts().eq(["--version"]) => Safety::Reads,
         "git" => git::safety(args),
+        "pip" | "pip3" | "pytest" => python::tool(program, args),
+        "python" | "python3" => python::module(args),
         "sed" => programs::sed(args),
         "awk" | "gawk" | "mawk" => programs::awk(args),
         // What `-exec` runs is a part of its own.
@@ -129,7 +137,7 @@ fn before_dashes(args: &[Word]) -> impl Iterator<Item = &Word> {
 }
 
 /// Whether one of the options is given, in a cluster or abbreviated.
-fn has_option(args: &[Word], short: &str, long: &str) -> bool {
+pub(crate) fn has_option(args: &[Word], short: &str, long: &str) -> bool {
     before_dashes(args).filter(|word| word.is_option()).any(|word| match word.text.strip_prefix("--") {
         Some(option) => {
             let name = option.split('=').next().unwrap_or(option);

@@ -1,5 +1,6 @@
 //! A command, parsed once into the simple commands that rules and grants are matched against.
 
+mod heredocs;
 mod part;
 mod redirects;
 pub(crate) mod shells;

@@ -2,6 +2,7 @@
 
 use tree_sitter::Node;
 
+use super::heredocs::Heredoc;
 use super::part::{Part, shorten};
 use super::syntax;
 use super::walk::{children, words};
@@ -20,10 +21,10 @@ pub(super) struct Redirects<'tree> {
 }
 
 impl<'tree> Redirects<'tree> {
-    pub fn read(nodes: &[Node<'tree>], source: &str) -> Self {
+    pub fn read(nodes: &[Node<'tree>], source: &str, heredocs: &[Heredoc]) -> Self {
         let mut redirects = Self::default();
         for node in nodes {
-            redirects.add(*node, source);
+            redirects.add(*node, source, heredocs);
         }
         redirects
     }
@@ -40,16 +41,11 @@ impl<'tree> Redirects<'tree> {
         self.objection.or(self.writes.map(|file| format!("it writes to {file}")))
     }
 
-    fn add(&mut self, node: Node<'tree>, source: &str) {
+    fn add(&mut self, node: Node<'tree>, source: &str, heredocs: &[Heredoc]) {
         let pieces = children(node);
         match node.kind() {
-            "heredoc_redirect" => {
-                self.stdin = syntax::heredoc(&pieces, source).map(str::to_owned);
-                self.arguments.extend(node.children_by_field_name("argument", &mut node.walk()));
-                for piece in pieces.iter().filter(|piece| is_redirect(piece)) {
-                    self.add(*piece, source);
-                }
-            }
+            // The script is not trusted if one of these is left.
+            "heredoc_redirect" => {}
             "herestring_redirect" => {
                 self.stdin = words(&pieces[pieces.len().saturating_sub(1)..], source).pop().map(|word| word.text);
             }
@@ -60,6 +56,10 @@ impl<'tree> Redirects<'tree> {
                 let target_length = if operator.ends_with('-') { 0 } else { syntax::word_length(rest, source) };
                 let (target, arguments) = rest.split_at(target_length);
                 self.arguments.extend(arguments);
+                if let Ok(found) = heredocs.binary_search_by_key(&pieces[at].start_byte(), |it| it.operator.start) {
+                    self.stdin = Some(source[heredocs[found].body.clone()].to_owned());
+                    return;
+                }
                 for target in words(target, source) {
                     self.open(operator, &target);
                 }
@@ -70,6 +70,10 @@ impl<'tree> Redirects<'tree> {
     fn open(&mut self, operator: &str, target: &Word) {
         let path = target.text.as_str();
         let descriptor = operator.ends_with('&') && (path == "-" || path.parse::<u32>().is_ok());
+        if descriptor && path.len() > 1 {
+            // Shells keep the descriptors above 9 for themselves, and the `bash` tool passes its state through one.
+            self.objection = Some(format!("it uses the shell's own descriptor {}", shorten(path)));
+        }
         if descriptor || listed(NOT_FILES, path) {
             return;
         }

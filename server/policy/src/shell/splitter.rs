@@ -4,14 +4,16 @@ use std::ops::Range;
 
 use super::part::{Part, Role, shorten};
 use super::shells::{Input, shell};
+use super::walk::Source;
 use super::word::{Shape, Word, decode_ansi_c, file_name};
-use super::{syntax, variables, walk, wrappers};
+use super::{heredocs, syntax, variables, walk, wrappers};
 
 /// How deep scripts, substitutions and wrappers may nest. It keeps the work linear in the script's length.
 const MAX_DEPTH: usize = 24;
 /// The most commands in a script, and words in them all.
 const MAX_PARTS: usize = 20_000;
 const MAX_WORDS: usize = 1_000_000;
+const MAX_HEREDOCS: usize = 1000;
 /// How much may be read beyond `MAX_DEPTH` times the script's length, so that a short script can nest to the full
 /// depth.
 const SPARE_BYTES: usize = 4096;
@@ -70,7 +72,7 @@ impl Splitter {
         if !self.may_read(place, source.len()) {
             return;
         }
-        if syntax::parse(source).is_some_and(|tree| walk::walk(self, tree.root_node(), source, place)) {
+        if self.parse(source, place) == Some(true) {
             return;
         }
         let span = 0..source.len();
@@ -84,6 +86,28 @@ impl Splitter {
                 words.skip_while(|word| variables::assignment(word).is_some() || word.text.contains(['<', '>']));
             self.command(Part { words: words.collect(), ..Part::default() }, None, &place);
         }
+    }
+
+    /// Adds the parts that the grammar finds, and returns whether those are all.
+    fn parse(&mut self, source: &str, place: &Place) -> Option<bool> {
+        // If they cannot be told, the tree will have one that is not trusted, or the `<<` was something else.
+        let heredocs = heredocs::find(source).unwrap_or_default();
+        self.too_deep |= heredocs.len() > MAX_HEREDOCS;
+        let parsed = heredocs::without(source, &heredocs).filter(|_| !self.too_deep)?;
+        let tree = syntax::parse(&parsed)?;
+        if !heredocs.iter().all(|heredoc| heredoc.fits(tree.root_node())) {
+            return None;
+        }
+        let mut is_whole =
+            walk::walk(self, tree.root_node(), Source { text: source, parsed: &parsed, heredocs: &heredocs }, place);
+        for heredoc in heredocs.iter().filter(|heredoc| heredoc.expands) {
+            let scripts = heredocs::scripts_in(&source[heredoc.body.clone()]);
+            is_whole &= scripts.is_some();
+            for script in scripts.into_iter().flatten() {
+                self.script(&script, &place.inside(&heredoc.body, false));
+            }
+        }
+        Some(is_whole)
     }
 
     /// Adds a piece of syntax that no rule can cover.

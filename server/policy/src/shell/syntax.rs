@@ -56,47 +56,10 @@ pub(super) fn agrees_with_bash(node: Node<'_>, children: &[Node<'_>], source: &s
             children.windows(2).all(|pair| is_blank(&source[pair[0].end_byte()..pair[1].start_byte()]))
                 && children.iter().all(|child| child.kind() != "regex")
         }
-        "heredoc_redirect" => heredoc(children, source).is_some(),
+        // Each one that could be read has been taken out.
+        "heredoc_redirect" => false,
         _ => true,
     }
-}
-
-/// The body of a here-document, if it ends where bash ends it and hides no substitution from the tree.
-pub(super) fn heredoc<'a>(children: &[Node<'_>], source: &'a str) -> Option<&'a str> {
-    let child = |kind| children.iter().find(|child| child.kind() == kind);
-    let (start, body, end) = (child("heredoc_start")?, child("heredoc_body")?, child("heredoc_end")?);
-    let spelled = &source[start.byte_range()];
-    let delimiter = spelled.replace(['\'', '"', '\\'], "");
-    let after = &source[start.end_byte()..];
-    if delimiter.is_empty() || spelled.contains(|c| ";&|<>()$`".contains(c)) || !after.starts_with([' ', '\t', '\n']) {
-        return None;
-    }
-    let line_start = |at: usize| source[..at].rfind('\n').map_or(0, |newline| newline + 1);
-    let (first, last) = (line_start(body.start_byte()), line_start(end.start_byte()));
-    if first <= start.start_byte() {
-        return None;
-    }
-    let text = source.get(first..last)?;
-    let tabs: &[char] = if child("<<-").is_some() { &['\t'] } else { &[] };
-    let is_end = |line: &str| line.trim_start_matches(tabs) == delimiter;
-    if !source[last..].split('\n').next().is_some_and(is_end) || text.split('\n').any(is_end) {
-        return None;
-    }
-    if spelled != delimiter {
-        return Some(text);
-    }
-    let mut at = first;
-    for expansion in body.named_children(&mut body.walk()).filter(|child| child.kind() != "heredoc_content") {
-        if hides_substitution(source.get(at..expansion.start_byte())?) {
-            return None;
-        }
-        at = expansion.end_byte();
-    }
-    let continued = text.ends_with("\\\n") || text.replace("\\\n", "").split('\n').any(is_end);
-    if continued || hides_substitution(source.get(at..last)?) {
-        return None;
-    }
-    Some(text)
 }
 
 /// The characters that no backslash protects.
@@ -119,7 +82,7 @@ fn is_blank(gap: &str) -> bool {
 }
 
 /// Whether a `#` after `before` opens a comment.
-fn starts_a_word(before: &str) -> bool {
+pub(super) fn starts_a_word(before: &str) -> bool {
     let mut chars = before.trim_end_matches("\\\n").chars().rev();
     chars.next().is_none_or(|c| " \t\n;&|(".contains(c)) && chars.next() != Some('\\')
 }

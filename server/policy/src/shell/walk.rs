@@ -4,6 +4,7 @@ use std::mem::take;
 
 use tree_sitter::Node;
 
+use super::heredocs::Heredoc;
 use super::part::{Part, Role, shorten};
 use super::redirects::{Redirects, is_redirect};
 use super::splitter::{Place, Splitter};
@@ -19,15 +20,25 @@ struct Visit<'tree> {
     in_expansion: bool,
 }
 
+/// A script, and what the grammar was given in its place.
+pub(super) struct Source<'a> {
+    pub text: &'a str,
+    pub parsed: &'a str,
+    pub heredocs: &'a [Heredoc],
+}
+
 struct Walk<'a> {
     splitter: &'a mut Splitter,
     source: &'a str,
+    parsed: &'a str,
+    heredocs: &'a [Heredoc],
     agrees_with_bash: bool,
 }
 
 /// Hands every command in a tree to the splitter, and returns whether the tree can be trusted to show them all.
-pub(super) fn walk(splitter: &mut Splitter, root: Node<'_>, source: &str, place: &Place) -> bool {
-    let mut walk = Walk { splitter, source, agrees_with_bash: true };
+pub(super) fn walk(splitter: &mut Splitter, root: Node<'_>, source: Source<'_>, place: &Place) -> bool {
+    let Source { text, parsed, heredocs } = source;
+    let mut walk = Walk { splitter, source: text, parsed, heredocs, agrees_with_bash: true };
     let mut stack = vec![Visit { node: root, place: place.clone(), redirects: Vec::new(), in_expansion: false }];
     while let Some(visit) = stack.pop()
         && walk.splitter.may_read(&visit.place, 0)
@@ -41,7 +52,7 @@ impl Walk<'_> {
     fn visit<'tree>(&mut self, mut visit: Visit<'tree>, stack: &mut Vec<Visit<'tree>>) {
         let (node, kind) = (visit.node, visit.node.kind());
         let mut inner = children(node);
-        self.agrees_with_bash &= syntax::agrees_with_bash(node, &inner, self.source, visit.in_expansion);
+        self.agrees_with_bash &= syntax::agrees_with_bash(node, &inner, self.parsed, visit.in_expansion);
         // The child to which this node's redirections really belong.
         let mut redirected = None;
         match kind {
@@ -65,7 +76,7 @@ impl Walk<'_> {
             _ => self.syntax(node, &inner, &visit.place),
         }
         if redirected.is_none()
-            && let Some(why) = Redirects::read(&visit.redirects, self.source).objection_alone()
+            && let Some(why) = Redirects::read(&visit.redirects, self.source, self.heredocs).objection_alone()
         {
             self.obstacle(visit.redirects[0], why, &visit.place);
         }
@@ -80,10 +91,10 @@ impl Walk<'_> {
     }
 
     fn command<'tree>(&mut self, node: Node<'tree>, inner: &[Node<'tree>], mut outer: Vec<Node<'tree>>, place: &Place) {
-        let end = outer.iter().filter(|node| node.kind() != "heredoc_redirect").map(Node::end_byte).max();
+        let end = outer.iter().map(Node::end_byte).max();
         let mut part = Part { span: node.start_byte()..end.unwrap_or(node.end_byte()), ..Part::default() };
         outer.extend(inner.iter().filter(|child| is_redirect(child)));
-        let mut redirects = Redirects::read(&outer, self.source);
+        let mut redirects = Redirects::read(&outer, self.source, self.heredocs);
         let mut pieces: Vec<Node<'_>> =
             inner.iter().filter(|child| !is_redirect(child) && child.kind() != "subshell").copied().collect();
         let prefixes = pieces.iter().take_while(|piece| is_assignment(piece)).count();

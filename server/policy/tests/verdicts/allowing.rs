@@ -131,6 +131,6 @@ fn the_strictest_rule_wins_but_any_rule_replaces_a_built_in_one() {
     nested.expect(Runs, &["git add ."]).expect(Asks, &["git push"]).expect(Refused, &["git push origin --force"]);
     policy().rule("prompt", "cat").expect(Asks, &["cat f"]);
     let unasked = || policy().mode(tollgate_policy::AskForApproval::OnEscalation);
-    unasked().expect(Asks, &["git push -f", "rm -rf ~"]).expect(Runs, &["rm -rf build", "rm -rf \"$dir\" *"]);
-    unasked().rule("allow", "git push").expect(Runs, &["git push -f"]);
+    unasked().expect(Asks, &["rm -rf ~"]).expect(Runs, &["git push -f", "rm -rf build", "rm -rf \"$dir\" *"]);
+    unasked().rule("allow", "rm").expect(Runs, &["rm -rf ~"]);
 }

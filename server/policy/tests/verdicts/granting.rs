@@ -62,12 +62,10 @@ fn only_a_grant_as_specific_as_a_prompt_rule_answers_it() {
     prompting().grant_prefix("git").expect(Asks, &["git push"]).expect(Runs, &["git add ."]);
     prompting().grant_prefix("git push").expect(Runs, &["git push origin"]);
     prompting().grant_exact("git push origin").expect(Runs, &["git push origin"]).expect(Asks, &["git push"]);
-    let overwriting = ["git push --force", "git push --force-with-lease=main origin", "git push origin +main"];
-    let pushing = policy().grant_prefix("git push");
-    pushing.expect(Asks, &overwriting).expect(Asks, &["git push origin --delete main", "git push origin :main"]);
-    pushing.expect(Runs, &["git push origin HEAD:main", "git push --dry-run", "git push origin :"]);
-    prompting().grant_prefix("git push").expect(Asks, &["git push --force origin main"]);
-    prompting().expect(ReadOnly, &[r#"for d in */; do git -C "$d" log -1; done"#]).expect(Asks, &["git -C $d log"]);
+    let forcing = prompting().rule("prompt", "git push --force").grant_prefix("git push");
+    forcing
+        .expect(Asks, &["git push --force origin main", "git push origin +main"])
+        .expect(Runs, &["git push origin HEAD:main"]);
 }
 
 #[test]

@@ -3,8 +3,10 @@
 mod allowing;
 mod forbidding;
 mod granting;
+mod heredocs;
 mod loading;
 mod properties;
+mod pushing;
 mod reading;
 mod recognising;
 

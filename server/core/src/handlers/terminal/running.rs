@@ -231,6 +231,7 @@ impl Running {
             typed.feed(chars, &rules).map_err(FunctionCallError::Rejected)?;
             // The end of the input also ends its last line.
             typed.feed(if close { "\n" } else { "" }, &rules).map_err(FunctionCallError::Rejected)?;
+            self.origin.pushes.set_typed(typed.push(), chars.contains("push"));
         }
         let mut notes = Vec::new();
         if self.tty && chars.split(['\n', '\r']).any(|line| line.len() > LONGEST_LINE) {

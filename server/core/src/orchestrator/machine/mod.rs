@@ -232,7 +232,7 @@ impl Task {
     /// changing while the diff stays the same do not bear on it.
     pub fn needs_same_sources(&self) -> bool {
         const MOST_REPEATED_DIFFS: u8 = 3;
-        let was_shown = matches!(&self.goal, Goal::Apply(effect) if effect.question.report.changes.total > 0);
+        let was_shown = matches!(&self.goal, Goal::Apply(effect) if effect.question.report.shows_changes());
         was_shown && self.findings.repeated_diffs < MOST_REPEATED_DIFFS
     }
 }

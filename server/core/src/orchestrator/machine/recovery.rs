@@ -82,7 +82,9 @@ fn before_any_attempt(last_question: Option<&Question>) -> Resume {
             | Question::Permissions(_)
             | Question::Escalation(_)
             | Question::Input(_)
-            | Question::Network(_),
+            | Question::Network(_)
+            | Question::Push(_)
+            | Question::Request(_),
         )
         | None => Resume::Resolve(findings),
     }
@@ -97,7 +99,7 @@ pub fn refusal(approval: &Approval) -> Option<Refusal> {
         Question::Command(_) | Question::Escalation(_) | Question::Effect(_) => "exec command",
         Question::Patch(_) => "patch",
         Question::Permissions(_) | Question::Input(_) => "request",
-        Question::Tool(_) | Question::Network(_) => "tool call",
+        Question::Tool(_) | Question::Network(_) | Question::Push(_) | Question::Request(_) => "tool call",
     };
     let Some(answer) = approval.answer.as_ref().filter(|_| approval.status == ApprovalStatus::Denied) else {
         let text = format!("{subject} not carried out: its approval expired before anyone answered");

@@ -13,11 +13,19 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::task::task_tracker::TaskTrackerToken;
-use tollgate_gate::{Basis, ConnectionAuthorizer, ConnectionRecord, HostVerdict, Refusal, RefusalKind, Secret};
+use tollgate_gate::{
+    Basis, ConnectionAuthorizer, ConnectionRecord, HostVerdict, Refusal, RefusalKind, Secret, WriteReviewer,
+};
 use tollgate_model::{CallRef, Decider, DeciderKind, Result, config::quota::Pool};
 use tollgate_policy::{AskForApproval, hosts::HostApprovalKey};
 
-use super::{host_approvals, lists::HostLists, log};
+use super::{
+    host_approvals,
+    lists::HostLists,
+    log,
+    reviewer::SessionReviewer,
+    write_approvals::{mode_of, nobody_is_asked},
+};
 use crate::{
     quota::{Permit, Priority},
     worker::{LiveSession, Origin, PolicySnapshot, Workspace, clone},
@@ -41,6 +49,7 @@ pub async fn await_verdicts(origin: &Origin) {
 pub struct SessionAuthorizer {
     session: Arc<LiveSession>,
     origin: Arc<Origin>,
+    reviewer: SessionReviewer,
     snapshot: Mutex<PolicySnapshot>,
     /// Held until the connection has a verdict or a question, which is what [`await_verdicts`] waits for.
     undecided: Mutex<Option<watch::Receiver<()>>>,
@@ -65,7 +74,9 @@ impl SessionAuthorizer {
         let place = take_place(&session);
         Some(async move {
             session.worker.network.vault.keyring(&session).await?;
+            let reviewer = SessionReviewer { session: session.clone(), origin: origin.clone() };
             Ok(Self {
+                reviewer,
                 snapshot: Mutex::new(session.policy_snapshot().await?),
                 session,
                 origin,
@@ -96,7 +107,7 @@ impl SessionAuthorizer {
     }
 
     fn mode(&self) -> AskForApproval {
-        self.origin.call().map_or_else(|| self.snapshot.lock().policy.session.approval_mode, |call| call.mode())
+        mode_of(&self.origin, &self.snapshot.lock())
     }
 
     /// Who or what gave a connection the verdict that it ended with. The gate's own refusals have only a reason.
@@ -106,6 +117,7 @@ impl SessionAuthorizer {
             (_, Some(Basis::Workspace)) => {
                 return Some(Decider::new(DeciderKind::Policy, "the workspace comes from this repository"));
             }
+            (_, Some(Basis::Push)) => return Some(Decider::new(DeciderKind::Policy, "a push is judged by itself")),
             (_, basis) => HostVerdict::Allow(basis?),
         };
         let listed = HostLists::of(&self.snapshot.lock()).ruling(&record.key);
@@ -121,7 +133,7 @@ impl SessionAuthorizer {
         let mode = self.mode();
         let gap = HostLists::of(&self.snapshot.lock()).gap(key);
         if !mode.can_ask() {
-            return Ok(HostVerdict::Deny(format!("{gap}, and under approval_mode {} nobody is asked", mode.as_str())));
+            return Ok(HostVerdict::Deny(nobody_is_asked(&gap, mode)));
         }
         self.has_asked.store(true, Ordering::Relaxed);
         // This denial stays in the result if the call ends first.
@@ -192,6 +204,10 @@ impl ConnectionAuthorizer for SessionAuthorizer {
         self.session.worker.network.vault.secrets_of(&self.session)
     }
 
+    fn reviewer(&self) -> &dyn WriteReviewer {
+        &self.reviewer
+    }
+
     fn lack_of_room(&self) -> Option<String> {
         self.place.as_ref().err().cloned()
     }
@@ -219,7 +235,7 @@ fn take_place(session: &LiveSession) -> Result<(Permit, TaskTrackerToken), Strin
 }
 
 /// An entry of `result.denials`, and what the model is told.
-fn denial(key: &HostApprovalKey, verdict: &str, reason: &str) -> (Value, String) {
+pub(super) fn denial(key: &HostApprovalKey, verdict: &str, reason: &str) -> (Value, String) {
     let fact = json!({"kind": "network", "host_key": key, "verdict": verdict, "reason": reason});
     let ending = if verdict == log::result_of(RefusalKind::Unreachable).as_str() { "failed" } else { "was blocked" };
     (fact, format!("Network access to {key} {ending}: {reason}"))

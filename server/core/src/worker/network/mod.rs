@@ -4,8 +4,12 @@ mod authorizer;
 mod host_approvals;
 mod lists;
 mod log;
+mod push_reader;
+mod reviewer;
 mod sealing;
 mod secrets;
+mod unseen;
+mod write_approvals;
 
 use std::sync::{Arc, Weak};
 
@@ -13,12 +17,15 @@ pub use authorizer::await_verdicts;
 pub(super) use host_approvals::{HostAnswer, PendingHostApprovals};
 pub(crate) use lists::HostLists;
 pub(super) use log::ConnectionLog;
+pub(super) use reviewer::empty_spool_folder;
 pub use sealing::Sealer;
 pub(super) use secrets::Keyring;
 use tokio::task::JoinSet;
 use tollgate_gate::{Gate, GateSettings, Trust};
 use tollgate_model::{Environment, Error, Result, Session, SessionRequest, config::Config, network::NetworkMode};
 use tollgate_sandbox::{Ability, Cell, CellSpec, net::Connection};
+pub(crate) use unseen::UnseenPushes;
+pub(super) use write_approvals::PendingWrites;
 
 use self::{
     authorizer::SessionAuthorizer,

@@ -167,9 +167,9 @@ impl Vault {
 }
 
 fn secret(supplied: &SuppliedSecret) -> Result<Secret> {
-    let SuppliedSecret { name, value, urls, methods, header, username } = supplied.clone();
+    let SuppliedSecret { name, value, urls, methods, unasked_methods, header, username } = supplied.clone();
     let urls = urls.into_iter().map(UrlPrefix::try_from).collect::<Result<_, _>>();
     let urls = urls.map_err(|why| Error::Invalid(format!("secrets.{name}: {why}")))?;
-    let config = SecretConfig { urls, methods, header, username, ..SecretConfig::default() };
+    let config = SecretConfig { urls, methods, unasked_methods, header, username, ..SecretConfig::default() };
     Secret::new(&name, config, &value.0).map_err(Error::Invalid)
 }
