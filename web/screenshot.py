@@ -2,7 +2,7 @@
 """Photographs the real console: `web/screenshot.py BINARY [FOLDER]`.
 
 It starts a server, plays a few agents through the API and writes docs/console.png. Given a folder, it also writes
-the main cards and pages there, in light, in dark and on a phone.
+each page and most kinds of card there, in light, in dark and on a phone: empty, in use, and with long names.
 """
 
 import base64
@@ -112,6 +112,39 @@ def stage(api: str, admin: str) -> str:
     return str(first.id)
 
 
+def stage_extremes(api: str, admin: str) -> dict[str, str]:
+    """Plays an agent with long names, much output and a large patch, and gives the pages that show them."""
+    token = http("POST", f"{api}/tokens", {"name": "nightly-" * 12, "role": "agent"}, admin)["token"]
+    name = "Überarbeitung " + "der_Zahlungsabwicklung_" * 7
+    agent = Agent(api, token, name, "platform-" * 8, approval_mode="never", tools={"enable": ["agents"]})
+    folder = "a_very_long_folder_name/" * 6
+    agent.sh(f"mkdir -p {folder}; seq 9 > {folder}été.txt; ln -s src link; sed -i s/Receipt/Invoice/ src/*.ts")
+    child = json.loads(agent.call("spawn_agent", task_name="tests", message="Run them all. " * 20)["item"]["output"])
+    failure = {"status": "errored", "message": "out of tokens"}
+    http("POST", f"{api}/sessions/{child['agent_id']}/report", failure, token)
+    agent.sh("curl -s https://docs.example.com/")
+    http("POST", f"{api}/sessions/{agent.id}/turns/1/undo", {}, admin)
+    agent.sh(f"mkdir -p {folder}; seq 9 > {folder}été.txt; sed -i s/Receipt/Invoice/ src/*.ts")
+    call = agent.sh(r"seq 50000; printf '10%%\r100%%\n\e[1;31merror\e[0m: \e[32m2 passed\e[0m\n'; exit 1")
+    agent.call("exec_command", cmd="sleep 600", yield_time_ms=250)
+    files = "".join(f"*** Add File: src/part_{n}.py\n+def part():\n+    return {n}  # one\n" for n in range(300))
+    patch = Agent(api, token, name, "platform", approval_mode="on_change").call(
+        "apply_patch", input=f"*** Begin Patch\n{files}*** End Patch"
+    )
+    here = f"/sessions/{agent.id}"
+    return {
+        "long-session": here,
+        "long-call": f"{here}/call?id={call['id']}",
+        "long-diff": f"{here}/diff",
+        "long-index": f"{here}/index",
+        "long-files": f"{here}/files",
+        "long-file": f"{here}/files?path=src/charge.ts",
+        "long-erase": f"{here}/erase",
+        "long-sub-agent": f"/sessions/{child['agent_id']}",
+        "long-patch": f"/approvals/{patch['approval_ids'][0]}",
+    }
+
+
 def photograph(browser: str, url: str, look: str, file: Path) -> None:
     width, height, scheme = LOOKS[look]
     emulations = {
@@ -138,28 +171,30 @@ def main(binary: str, gallery: Path | None, scratch: Path) -> None:
     ):
         link, base = server.groups()
         admin = (data / "admin-token").read_text().strip()
-        session = stage(f"{base}/v1", admin)
         flags = ["--headless", "--hide-scrollbars", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         if os.geteuid() == 0:
             flags.append("--no-sandbox")
         wanted = {"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}}
         sessions = f"http://127.0.0.1:{driver[1]}/session"
         browser = f"{sessions}/{http('POST', sessions, wanted)['value']['sessionId']}"
-        try:
-            photograph(browser, link, "light", Path(__file__).parent.parent / "docs/console.png")
-            if gallery:
-                gallery.mkdir(parents=True, exist_ok=True)
-                pages = {name: f"/{name}" for name in ("sessions", "audit", "overview", "team", "sign-in")}
-                pages |= {
-                    "inbox": "/",
-                    "session": f"/sessions/{session}",
-                    "rules": "/rules?decision=forbidden&pattern=grep",
-                }
-                for approval in http("GET", f"{base}/v1/approvals?status=pending", token=admin)["data"]:
-                    pages.setdefault(approval["kind"], f"/approvals/{approval['id']}")
-                for look in LOOKS:
-                    for name, path in pages.items():
+
+        def photograph_all(pages: dict[str, str]) -> None:
+            for look in LOOKS:
+                for name, path in pages.items():
+                    if gallery:
+                        gallery.mkdir(parents=True, exist_ok=True)
                         photograph(browser, base + path, look, gallery / f"{look}-{name}.png")
+
+        try:
+            http("POST", f"{browser}/url", {"url": link})
+            pages = {name: f"/{name}" for name in ("sessions", "rules", "audit", "overview", "team", "sign-in")}
+            photograph_all({f"empty-{name}": path for name, path in {"inbox": "/", **pages}.items()})
+            session = stage(f"{base}/v1", admin)
+            photograph(browser, base, "light", Path(__file__).parent.parent / "docs/console.png")
+            pages |= {"session": f"/sessions/{session}", "rules": "/rules?decision=forbidden&pattern=grep"}
+            for approval in http("GET", f"{base}/v1/approvals?status=pending", token=admin)["data"]:
+                pages.setdefault(approval["kind"], f"/approvals/{approval['id']}")
+            photograph_all(pages | stage_extremes(f"{base}/v1", admin))
         finally:
             http("DELETE", browser)
 

@@ -15,7 +15,7 @@ use crate::measure::{Scale, Table, median, millis, server};
 
 #[expect(dead_code, clippy::unwrap_used, reason = "it is the tests' own")]
 #[path = "../../tests/console/visitor.rs"]
-mod visitor;
+pub mod visitor;
 use visitor::Visitor;
 
 type Console = WebSocketStream<TcpStream>;
@@ -134,12 +134,13 @@ async fn pages(scale: Scale) -> anyhow::Result<()> {
         ("Sessions", "/sessions".into()),
         ("Sessions, a search that finds none", "/sessions?q=nowhere".into()),
         ("A session with a tenth of the calls", here.clone()),
+        ("Its index of calls and turns", format!("{here}/index")),
         ("One call", format!("{here}/call?id={}", call.id())),
         ("A session's diff", format!("{here}/diff")),
         ("Rules, with suggestions", "/rules".into()),
         ("Rules, trying one", "/rules?decision=forbidden&pattern=ls".into()),
         ("Audit", "/audit".into()),
-        ("Audit, a search of the newest 5000 events", "/audit?q=nowhere".into()),
+        ("Audit, a search that finds none", "/audit?q=nowhere".into()),
         (
             "Audit, by type and day",
             format!("/audit?type=approval&to={}", chrono::Utc::now().date_naive() - chrono::Days::new(9)),
@@ -156,6 +157,7 @@ async fn pages(scale: Scale) -> anyhow::Result<()> {
     };
     let before = time_all().await;
     fill(&app, &session, calls, pending).await;
+    crate::audit::until_indexed(&app).await?;
     ensure!(app.sql("select count(*) from approvals where status = 'pending'").trim() == pending.to_string());
     let mut table = Table::new(format!("Console pages with {calls} calls stored and {pending} pending"));
     let after = time_all().await;

@@ -1,5 +1,6 @@
 //! `cargo bench [-- AREA... [--quick]]` prints each figure beside a baseline from the same run.
 
+mod audit;
 mod calls;
 mod console;
 mod effects;
@@ -24,7 +25,7 @@ use measure::Scale;
 
 type Area = fn(Scale) -> LocalBoxFuture<'static, anyhow::Result<()>>;
 
-const AREAS: [(&str, Area); 15] = [
+const AREAS: [(&str, Area); 16] = [
     ("calls", |scale| Box::pin(calls::run(scale))),
     ("scale", |scale| Box::pin(scale::run(scale))),
     ("storage", |scale| Box::pin(storage::run(scale))),
@@ -40,6 +41,7 @@ const AREAS: [(&str, Area); 15] = [
     ("mcp", |scale| Box::pin(mcp::run(scale))),
     ("effects", |scale| Box::pin(effects::run(scale))),
     ("console", |scale| Box::pin(console::run(scale))),
+    ("audit", |scale| Box::pin(audit::run(scale))),
 ];
 
 /// One thread, so that the client takes as little as it can from the server that it measures.

@@ -104,3 +104,38 @@ async fn an_admin_erases_a_session_after_confirming_and_its_entries_then_read_as
     assert!(shown.contains(">erased</span>") && shown.contains(">denied</span>"), "{shown}");
     assert!(!shown.contains("the-secret") && !shown.contains("the-name"), "{shown}");
 }
+
+#[tokio::test]
+async fn a_filtered_export_verifies_as_a_selection_and_names_outcomes_and_all_approvers() {
+    let app =
+        TestApp::builder().config("[[rules]]\nprefix = ['touch']\ndecision = 'prompt'\nreviewers = 2").start().await;
+    let session = app.session(json!({"name": "Quarterly close"})).await;
+    let (dana, omar) = (app.client("dana", "reviewer").await, app.client("omar", "reviewer").await);
+    for last in ["approved", "denied"] {
+        let (call, approval) = session.ask(sh("touch original")).await;
+        dana.decide(&approval, json!({"decision": "approved"})).await.expect(200);
+        omar.decide(&approval, json!({"decision": last})).await.expect(200);
+        session.finish(&call).await;
+    }
+    let query = "type=approval.resolved&q=quarterly";
+    let lines =
+        eventually("the export", async || Some(app.export(query).await).filter(|it| it.lines().count() == 2)).await;
+    let file = host_dir().join("selection.jsonl");
+    for (text, is_intact) in [(&lines, true), (&lines.replace("original", "forged"), false)] {
+        std::fs::write(&file, text).unwrap();
+        let (verified, said) = app.verify(&[file.to_str().unwrap()]).await;
+        assert_eq!((verified, said.contains("This is a selection")), (is_intact, is_intact), "{said}");
+    }
+
+    let text = app.export(&format!("format=csv&{query}")).await;
+    let rows: Vec<_> = csv::Reader::from_reader(text.as_bytes()).into_records().map(Result::unwrap).collect();
+    assert_eq!(
+        Vec::from_iter(rows.iter().map(|row| (&row[4], &row[8]))),
+        [("dana and omar", "approved"), ("omar", "denied")]
+    );
+    let page = Visitor::with_token(&app, &dana).await.get(&format!("/audit?{query}")).await.text();
+    assert!(
+        [">approved</span>", ">denied</span>", ">dana and omar<"].iter().all(|shown| page.contains(shown)),
+        "{page}"
+    );
+}

@@ -156,6 +156,26 @@ impl Browser {
         self.page.perform_actions(strokes.fold(KeyActions::new("keys".into()), KeyActions::then)).await.unwrap();
     }
 
+    pub async fn double_click(&self, css: &str) {
+        self.point_at(css).await;
+        let clicks = [0; 2].map(|button| [PointerAction::Down { button }, PointerAction::Up { button }]);
+        let mouse = clicks.into_iter().flatten().fold(MouseActions::new("mouse".into()), MouseActions::then);
+        self.page.perform_actions(mouse).await.unwrap();
+    }
+
+    /// Makes the page, and not its window, this large.
+    pub async fn resize(&self, width: u32, height: u32) {
+        self.page.set_window_size(width, height).await.unwrap();
+        let lost = height - self.eval("innerHeight").await.as_u64().unwrap() as u32;
+        self.page.set_window_size(width, height + lost).await.unwrap();
+        self.holds(&format!("innerWidth === {width} && innerHeight === {height}")).await;
+    }
+
+    /// Waits until an expression is true.
+    pub async fn holds(&self, expression: &str) {
+        wait_until(expression, async || self.eval(expression).await == true).await;
+    }
+
     pub async fn point_at(&self, css: &str) {
         let to = PointerAction::MoveToElement { element: self.find(css).await, duration: None, x: 0.0, y: 0.0 };
         self.page.perform_actions(MouseActions::new("mouse".into()).then(to)).await.unwrap();
@@ -171,8 +191,20 @@ impl Browser {
         self.click(&format!("button[value={choice}]")).await;
     }
 
+    /// Photographs the page in light and in dark, if `CONSOLE_SHOTS` names a folder for that.
+    async fn photograph(&self) {
+        let Ok(folder) = std::env::var("CONSOLE_SHOTS") else { return };
+        let name = unique(&std::thread::current().name().unwrap().replace("::", "-"));
+        for scheme in ["light", "dark"] {
+            self.eval(&format!("document.documentElement.style.colorScheme = '{scheme}'")).await;
+            std::fs::write(format!("{folder}/{name}-{scheme}.png"), self.page.screenshot().await.unwrap()).unwrap();
+        }
+        self.eval("document.documentElement.style.colorScheme = ''").await;
+    }
+
     /// Fails on any violation that axe-core finds, and on a page that is wider than the window.
     pub async fn assert_accessible(&self) {
+        self.photograph().await;
         let axe = std::fs::read_to_string(node_modules().join("axe-core/axe.min.js")).unwrap();
         let report = "axe.run({preload: false}).then(result => arguments[0](result.violations.map(violation =>
             [violation.impact, violation.id, violation.nodes.map(node => node.html + node.failureSummary)])))";
@@ -191,4 +223,8 @@ pub fn id(value: &Value) -> &str {
 
 pub fn row(approval: &Value) -> String {
     format!(".row[data-id='{}']", id(approval))
+}
+
+pub fn page_of(session: &Session) -> String {
+    format!("/sessions/{}", session.id)
 }

@@ -99,7 +99,7 @@ async fn escalation_and_permissions_cards_show_the_exact_rights() {
     let (call, approval) = card(&browser, &session, "escalation", sh(&format!("touch {outside}/x"))).await;
     assert_eq!(json!(browser.texts(".rights code").await), approval["rights"]["write"]);
     browser.sees(".card", "starts the command again").await;
-    browser.sees("pre.block", "cannot touch").await;
+    browser.sees(".terminal", "cannot touch").await;
     browser.answer(&approval, "once").await;
     session.finish(&call).await.assert_success();
 

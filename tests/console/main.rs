@@ -1,9 +1,11 @@
 //! The console, in real Chromium and over plain HTTP.
 #![cfg(test)]
 
+mod actions;
 mod audit;
 mod browser;
 mod cards;
+mod figures;
 #[expect(dead_code, reason = "only its forge is used here")]
 #[path = "../network/mocks.rs"]
 mod hosts;
@@ -16,9 +18,13 @@ mod pages;
 mod previews;
 mod providers;
 mod pushes;
+mod reading;
 mod reload;
+mod rules;
 mod safety;
 mod sign_in;
+mod timeline;
 mod undo;
 mod visitor;
 mod webhooks;
+mod why;

@@ -4,7 +4,7 @@ use reqwest::Method;
 use tollgate_testkit::*;
 
 use crate::{
-    browser::id,
+    browser::{Browser, id, page_of},
     visitor::{Visitor, between},
 };
 
@@ -77,4 +77,38 @@ async fn the_stop_button_kills_although_the_database_is_down() {
     postgres.crash();
     reviewer.post(&format!("/sessions/{}/stop", session.id), &[]).await.expect(503);
     assert_eq!(processes_matching(&marker).len(), 0);
+}
+
+#[tokio::test]
+async fn a_sessions_pages_are_live_from_another_node_and_stay_readable_when_its_worker_is_down() {
+    let (front, mut worker) = two_nodes().await;
+    let session = front.session(json!({"name": "far away", "approval_mode": "never"})).await.in_turn("1");
+    let (browser, page) = (Browser::reviewer(&front, "dana").await, page_of(&session));
+    browser.open(&page).await;
+    let long = session.sh("seq 300000 | tee numbers").await;
+    session.submit(sh("echo so$? far; sleep 606")).await;
+    browser.sees(".stream", "so0 far").await;
+    browser.destroy("#stop").await;
+    browser.sees("#done", "Stopped far away.").await;
+    browser.open(&format!("{page}/files")).await;
+    browser.sees("#files", "numbers").await;
+    session.tool("exec_command", json!({"cmd": "sleep 607", "yield_time_ms": 0})).await;
+
+    worker.kill();
+    browser.open(&page).await;
+    browser.sees("#processes", "worker is not available").await;
+    browser.click(&format!("#call-{} summary", id(&long))).await;
+    browser.sees(".whole-call .terminal", "300000").await;
+    let download = browser.find(".whole-call .output a").await.attr("href").await.unwrap().unwrap();
+    let visitor = Visitor::with_token(&front, &front.observer().await).await;
+    assert!(visitor.get(&download).await.text().ends_with("300000\n"));
+    visitor.get(&format!("{page}/index")).await.expect(200);
+    for part in ["files", "diff"] {
+        let reply = visitor.get(&format!("{page}/{part}")).await;
+        assert!(reply.status == 503 && reply.text().contains("worker is not available"), "{}", reply.text());
+    }
+
+    worker.restart().await;
+    browser.open(&page).await;
+    browser.sees(".entry .toned", "process gone").await;
 }

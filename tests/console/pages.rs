@@ -155,6 +155,8 @@ async fn every_page_is_accessible_in_light_in_dark_and_on_a_phone() {
         "/sessions".into(),
         format!("{here}/call?id={}", call.id()),
         format!("{here}/workspace"),
+        format!("{here}/index"),
+        format!("{here}/files"),
         format!("{here}/diff?turn=1"),
         here,
         "/rules?decision=forbidden&pattern=tee".into(),

@@ -1,5 +1,7 @@
 //! The ways in and out: links, tokens and an identity provider.
 
+use std::{ffi::OsStr, fs};
+
 use tollgate_testkit::*;
 
 use crate::{
@@ -82,10 +84,14 @@ async fn links_expire_and_sessions_end_with_their_token() {
     visitor.get("/v1/approvals").await.expect(401);
 }
 
-async fn provider() -> Helper {
+async fn provider_with(more: &[(&str, &OsStr)]) -> Helper {
     let (script, modules) = (repo_root().join("tests/console/provider.cjs"), node_modules());
     let env = [("NODE_PATH", modules.as_os_str()), ("CLIENT_SECRET", "the client's secret".as_ref())];
-    Helper::start(&["node", script.to_str().unwrap()], &env, "listening on port ").await
+    Helper::start(&["node", script.to_str().unwrap()], &[&env, more].concat(), "listening on port ").await
+}
+
+async fn provider() -> Helper {
+    provider_with(&[]).await
 }
 
 async fn relying_on(provider: &Helper, settings: &str) -> TestApp {
@@ -168,4 +174,40 @@ async fn single_sign_on_gives_a_role_in_each_team_that_lists_the_group() {
     }
     browser.go(&format!("/approvals/{}", id(&approvals[1]))).await;
     browser.sees("#decision", "Observers can see requests").await;
+}
+
+#[tokio::test]
+async fn single_sign_on_works_with_the_provider_and_the_console_behind_https() {
+    let (folder, issued) = (host_dir(), rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+    fs::write(folder.join("certificate.pem"), issued.cert.pem()).unwrap();
+    fs::write(folder.join("key.pem"), issued.signing_key.serialize_pem()).unwrap();
+    let provider = provider_with(&[("TLS_FOLDER", folder.as_os_str())]).await;
+    let url = fs::read_to_string(folder.join("public_url")).unwrap();
+    let config = format!(
+        "public_url = '{url}'\n[console.oidc]\nissuer = 'https://127.0.0.1:{}'\nclient_id = 'tollgate'\n\
+         client_secret_env = 'OIDC_SECRET'\nscopes = ['groups']\nroles = {{ admin = ['web'] }}",
+        provider.port
+    );
+    let server = || TestApp::builder().config(&config).env("OIDC_SECRET", "the client's secret");
+    let distrustful = server().start().await;
+    let refused = Visitor::new(&distrustful).get("/sign-in/oidc").await;
+    assert!(refused.status >= 400 && refused.text().contains("certificate"), "{}", refused.text());
+
+    let app = server().env("SSL_CERT_FILE", folder.join("certificate.pem")).start().await;
+    fs::write(folder.join("upstream"), app.port().to_string()).unwrap();
+    let browser = Browser::start(&app, &["--ignore-certificate-errors"]).await;
+    browser.page.goto(&url).await.unwrap();
+    sign_in_as(&browser, "web-1").await;
+    browser.connected().await;
+    assert_eq!(browser.page.get_named_cookie("__Host-tollgate_session").await.unwrap().secure(), Some(true));
+    let session = app.session(json!({})).await;
+    let (call, approval) = session.ask(sh("touch x")).await;
+    browser.answer(&approval, "once").await;
+    assert_eq!(session.finish(&call).await["decided_by"]["name"], "web-1");
+
+    browser.click("nav [href='/team']").await;
+    browser.fill("#tokens [name=name]", &format!("deploy{ENTER}")).await;
+    browser.find("#secret").await;
+    browser.click(".me button").await;
+    browser.find("#oidc").await;
 }

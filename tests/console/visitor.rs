@@ -16,6 +16,13 @@ pub fn between<'a>(text: &'a str, before: &str, after: &str) -> &'a str {
     found.unwrap_or_else(|| panic!("no {before} in {text}")).0
 }
 
+/// What a piece of a page reads as: without its markup, and with single spaces.
+pub fn words_of(html: &str) -> String {
+    let text: String = html.split('<').map(|piece| piece.split_once('>').map_or(piece, |(_, text)| text)).collect();
+    let text = text.replace("&#39;", "'").replace("&#34;", "\"").replace("&#62;", ">").replace("&#38;", "&");
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
 impl Visitor {
     pub fn new(app: &TestApp) -> Self {
         // The kit sets up TLS for the process when it makes a client.

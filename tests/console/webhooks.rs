@@ -8,7 +8,7 @@ use std::sync::{
 use axum::{Router, http::StatusCode};
 use tollgate_testkit::*;
 
-use crate::visitor::Visitor;
+use crate::visitor::{Visitor, between, words_of};
 
 const SECRET: &str = "whsec_dGhlIHJlY2VpdmVyIGFuZCB0aGUgc2VydmVy";
 
@@ -53,14 +53,26 @@ async fn a_failed_delivery_is_retried_after_a_restart_and_the_reference_library_
 }
 
 #[tokio::test]
-async fn a_delivery_is_given_up_after_its_last_retry_and_the_team_page_says_so() {
-    let receiver = Mock::start(Router::new().fallback(async || StatusCode::NOT_FOUND)).await;
+async fn a_delivery_that_was_given_up_can_be_retried_and_its_error_then_goes() {
+    let healthy = Arc::new(AtomicBool::new(false));
+    let state = healthy.clone();
+    let answer = async move || if state.load(Ordering::SeqCst) { StatusCode::OK } else { StatusCode::NOT_FOUND };
+    let receiver = Mock::start(Router::new().fallback(answer)).await;
     let app =
         server(&receiver, "secret_env = 'HOOK_SECRET'\nretry_seconds = [0, 0]\nevents = ['session.created']").await;
     app.session(json!({})).await;
     let admin = Visitor::with_token(&app, &app.admin()).await;
     wait_until("it is given up", async || admin.get("/team").await.text().contains("1 given up")).await;
     assert_eq!(receiver.requests().len(), 3);
+    let state = async || words_of(between(&admin.get("/team").await.text(), "<b>hook</b>", "</li>"));
+    assert!(state().await.contains("404"));
+
+    healthy.store(true, Ordering::SeqCst);
+    app.reviewer().await.post("/v1/webhooks/hook/retry", json!({})).await.expect(403);
+    let retried = admin.post("/team/webhooks/retry", &[("webhook", "hook")]).await;
+    assert!(admin.follow(&retried).await.contains("Sending 1 event to hook again."));
+    wait_until("the delivery", async || state().await == "up to date").await;
+    assert_eq!(app.admin().post("/v1/webhooks/hook/retry", json!({})).await.expect(200), json!({"deliveries": 0}));
 }
 
 #[tokio::test]

@@ -15,8 +15,8 @@ class DiffLines extends HTMLElement {
   async load() {
     inSight.unobserve(this);
     const response = await fetch($("a", this).href);
-    const lines = response.ok && $(".diff table", parse(await response.text()));
-    if (lines) this.replaceWith(lines);
+    const lines = response.ok ? $$(".diff > :not(summary)", parse(await response.text())) : [];
+    if (lines.length) this.replaceWith(...lines);
   }
 }
 

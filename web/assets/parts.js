@@ -16,8 +16,8 @@ export function update(old, fresh) {
 }
 
 /** Updates each element that has `data-part`, and resolves to the whole new page. */
-export async function refreshParts() {
-  const page = await fragment(location.href);
+export async function refreshParts(url = location.href) {
+  const page = await fragment(url);
   for (const part of $$("[data-part]", page)) update($(`#${part.id}`), part);
   return page;
 }

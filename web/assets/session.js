@@ -21,10 +21,6 @@ function updateTimeline(fresh) {
     if ($("details[open], .stream:not(:empty)", old)) $("details", entry).open = true;
     return entry;
   });
-  // A call that is being read stays when newer ones push it off the page.
-  const isOffThePage = (entry) => !wanted.some(({ id }) => id === entry.id);
-  const kept = $$(".entry:has(details[open])", timeline).filter(isOffThePage);
-  wanted.splice(wanted.length - Number(wanted.at(-1)?.id === "older"), 0, ...kept);
   for (const entry of [...timeline.children]) if (!wanted.includes(entry)) entry.remove();
   wanted.forEach((entry, index) => {
     if (timeline.children[index] !== entry) timeline.insertBefore(entry, timeline.children[index] ?? null);
@@ -33,7 +29,11 @@ function updateTimeline(fresh) {
 }
 
 const refresh = coalesced(300, async () => {
-  updateTimeline($("#timeline", await refreshParts()));
+  // A call that is being read stays when newer ones push it off the page.
+  const url = new URL(location);
+  for (const { id } of $$(".entry:has(.call[open])", timeline))
+    url.searchParams.append("open", id.replace("call-", ""));
+  updateTimeline($("#timeline", await refreshParts(url)));
   refreshOutput();
 });
 

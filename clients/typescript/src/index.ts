@@ -69,6 +69,12 @@ export class Tollgate {
     return (await this.#transport.request("POST", path, { json: decision })).json();
   }
 
+  /** Sends a webhook's failed deliveries again, and resolves to how many. Needs an admin's token. */
+  async retryWebhook(name: string): Promise<number> {
+    const response = await this.#transport.request("POST", `webhooks/${encodeURIComponent(name)}/retry`);
+    return (await response.json()).deliveries;
+  }
+
   /** Makes every node read its configuration again. Needs the operator's token. Check `complete`. */
   async reload(): Promise<Reload> {
     return (await this.#transport.request("POST", "reload")).json();

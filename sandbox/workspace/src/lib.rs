@@ -25,9 +25,11 @@ mod write;
 pub use checkpoint::{Checkpoint, Keep, PresentOwner, Scanned};
 pub use commit::{Commit, CommitLine};
 pub use diff::{ChangeKind, FileChange, FileKind, Summary, hunks, quote};
-pub use layer::{Applied, ApplyLayer, CompareLayers, DropLayer, Effect, FindSystemChange, ReadLayer, Reading, RefMove};
+pub use layer::{
+    Applied, ApplyLayer, CompareLayers, DiffLayerFile, DropLayer, Effect, FindSystemChange, ReadLayer, Reading, RefMove,
+};
 pub use scope::{IdlePeriod, Limits, Scope};
 pub use scratch::Scratch;
 pub use store::Owner;
-pub use turns::{Diff, DiffStyle, ListOmitted, ListTurns, Omitted, TurnSummary};
+pub use turns::{Diff, DiffFile, DiffStyle, ListOmitted, ListTurns, Omitted, TurnSummary};
 pub use undo::{Conflict, Conflicts, Force, Undo, Undone};

@@ -44,11 +44,38 @@ impl Job for Diff {
     const NAME: &'static str = "effects.diff";
     type Output = Summary;
 
-    fn run(self, mut fds: Vec<OwnedFd>) -> Result<Summary, JobError> {
-        let pipe = fds.pop().ok_or_else(|| JobError::new(JobErrorKind::Invalid, "a diff needs a pipe"))?;
+    fn run(self, fds: Vec<OwnedFd>) -> Result<Summary, JobError> {
+        self.write(fds, None)
+    }
+}
+
+/// The part of a [`Diff`] that is about one path.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DiffFile {
+    pub diff: Diff,
+    pub path: String,
+}
+
+impl Job for DiffFile {
+    const NAME: &'static str = "effects.diff_file";
+    type Output = Summary;
+
+    fn run(self, fds: Vec<OwnedFd>) -> Result<Summary, JobError> {
+        self.diff.write(fds, Some(&self.path))
+    }
+}
+
+pub(crate) fn pipe_for_diff(mut fds: Vec<OwnedFd>) -> Result<File, JobError> {
+    fds.pop().map(File::from).ok_or_else(|| JobError::new(JobErrorKind::Invalid, "a diff needs a pipe"))
+}
+
+impl Diff {
+    fn write(self, fds: Vec<OwnedFd>, only: Option<&str>) -> Result<Summary, JobError> {
+        let pipe = pipe_for_diff(fds)?;
         // The store is let go before the first write, so that a slow reader holds up no call.
         let (changes, offsets, pack) = Store::with(&self.scope, |store| {
-            let changes = changes_for_diff(store, &self.scope, self.turn.as_deref(), self.style)?;
+            let mut changes = changes_for_diff(store, &self.scope, self.turn.as_deref(), self.style)?;
+            changes.retain(|path, _| only.is_none_or(|only| path.to_string() == only));
             if diff::unkept(&changes, &store.state.stored).len() as u64 > self.most_omitted {
                 return Err(JobError::new(JobErrorKind::Conflict, "the workspace is changing; ask for the diff again"));
             }
@@ -57,7 +84,7 @@ impl Job for Diff {
             let offsets: HashMap<_, _> = contents.filter_map(|it| Some((it, *store.state.stored.get(&it)?))).collect();
             Ok((changes, offsets, store.pack.clone()))
         })?;
-        let mut out = BufWriter::with_capacity(64 << 10, File::from(pipe));
+        let mut out = BufWriter::with_capacity(64 << 10, pipe);
         let load = |_: diff::Side, _: &_, content| offsets.get(&content).map(|at| pack.read(*at, content)).transpose();
         let mut summary = Summary::default();
         diff::write(&changes, "", self.style, load, &mut out, &mut summary)

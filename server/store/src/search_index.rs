@@ -1,7 +1,7 @@
 //! An index that tells a search which stretches of the log it can pass over.
 //!
 //! The log is compressed, so PostgreSQL cannot look into it. Each stretch of a few hundred rows therefore gets a Bloom
-//! filter of all the runs of three and four bytes in its text. A stretch that lacks one run of the wanted text cannot
+//! filter of all the runs of two to four bytes in its text. A stretch that lacks one run of the wanted text cannot
 //! hold it. Filters are made in the background, so no call waits for one, and whatever has none yet is simply read.
 
 use std::ops::RangeInclusive;
@@ -20,6 +20,8 @@ use crate::{
 /// A stretch ends at either of these, with the last row of that position.
 const STRETCH_ROWS: i64 = 256;
 const STRETCH_BYTES: i64 = 1 << 20;
+/// The lengths of the runs in a filter.
+const RUNS: RangeInclusive<usize> = 2..=4;
 /// How many runs of the wanted text a search asks each filter for.
 const PROBES: usize = 8;
 /// How many stretches a search looks up at a time.
@@ -46,18 +48,10 @@ impl Probe {
         Self { word: (hash >> 48) as u16, bits: bit(24) | bit(30) | bit(36) | bit(42) }
     }
 
-    /// Hands over the probe of each run in a folded text.
-    fn each_in(text: &str, mut take: impl FnMut(Self)) {
-        let mut last_four = 0u32;
-        for (index, &byte) in text.as_bytes().iter().enumerate() {
-            last_four = last_four << 8 | u32::from(byte);
-            if index >= 2 {
-                take(Self::of(u64::from(last_four & 0xff_ffff)));
-            }
-            if index >= 3 {
-                take(Self::of(u64::from(last_four) | 1 << 32));
-            }
-        }
+    /// The probe of each run of `length` bytes in a folded text.
+    fn each_in(text: &str, length: usize) -> impl Iterator<Item = Self> {
+        let packed = move |run: &[u8]| run.iter().fold(length as u64, |packed, byte| packed << 8 | u64::from(*byte));
+        text.as_bytes().windows(length).map(packed).map(Self::of)
     }
 }
 
@@ -66,7 +60,9 @@ impl Filter {
     fn of(texts: impl Iterator<Item = String>) -> Self {
         let mut words = vec![0u64; 1 << u16::BITS];
         for text in texts {
-            Probe::each_in(&text, |probe| words[usize::from(probe.word)] |= probe.bits);
+            for length in RUNS {
+                Probe::each_in(&text, length).for_each(|probe| words[usize::from(probe.word)] |= probe.bits);
+            }
         }
         while words.len() > 1 {
             let (low, high) = words.split_at(words.len() / 2);
@@ -118,8 +114,9 @@ impl Candidates {
         within: RangeInclusive<i64>,
         order: Order,
     ) -> Result<Self> {
-        let (mut probes, (low, high), mut last) = (Vec::new(), within.into_inner(), i64::MIN);
-        Probe::each_in(text.unwrap_or_default(), |probe| probes.push(probe));
+        let (text, (low, high), mut last) = (text.unwrap_or_default(), within.into_inner(), i64::MIN);
+        // The longest runs are the rarest.
+        let mut probes = Vec::from_iter(Probe::each_in(text, text.len().clamp(*RUNS.start(), *RUNS.end())));
         if !probes.is_empty() {
             let latest = query!("select last_position, filter from search_index order by last_position desc limit 1");
             if let Some(latest) = latest.fetch_optional(sql).await? {

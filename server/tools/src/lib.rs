@@ -23,7 +23,7 @@ pub use json::well_formed;
 pub use naming::{is_valid_tool_name, mcp_namespace, mcp_tool_name};
 pub use output::{CommandRun, ContentItem, Outcome, OutputBody, ToolOutput};
 pub use plan::{BoundCall, Connector, ExternalTools, ToolRegistryPlan, build_tool_registry_plan};
-pub use render::render;
+pub use render::{Style, on_screen, render};
 pub use schema::JsonSchema;
 pub use settings::{PatchForm, SearchMode, ToolSettings};
 pub use spec::{Dialect, SpecForm, ToolSpec};

@@ -168,6 +168,11 @@ class Tollgate:
         response = await self._transport.request("POST", path, json={"decision": decision, **details})
         return cast(Approval, response.json())
 
+    async def retry_webhook(self, name: str) -> int:
+        """Sends a webhook's failed deliveries again, and returns how many. Needs an admin's token."""
+        response = await self._transport.request("POST", f"webhooks/{quote(name, safe='')}/retry")
+        return int(response.json()["deliveries"])
+
     async def reload(self) -> Reload:
         """Makes every node read its configuration again. Needs the operator's token. Check `complete`."""
         return cast(Reload, (await self._transport.request("POST", "reload")).json())

@@ -138,6 +138,10 @@ class Tollgate:
         """Needs a reviewer's token. `details` are `reason`, `prefix`, `scope`, `action` and `answers`."""
         return finish(self._inner.decide(approval_id, decision, **details))
 
+    def retry_webhook(self, name: str) -> int:
+        """Sends a webhook's failed deliveries again, and returns how many. Needs an admin's token."""
+        return finish(self._inner.retry_webhook(name))
+
     def reload(self) -> Reload:
         """Makes every node read its configuration again. Needs the operator's token. Check `complete`."""
         return finish(self._inner.reload())

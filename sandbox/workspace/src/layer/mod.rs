@@ -4,6 +4,7 @@ mod apply;
 mod bookkeeping;
 mod classify;
 mod compare;
+mod file_diff;
 mod read;
 mod sources;
 mod system;
@@ -18,12 +19,15 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     apply::{Applied, ApplyLayer, CompareLayers, DropLayer},
     bookkeeping::RefMove,
+    file_diff::DiffLayerFile,
     read::{Effect, ReadLayer, Reading},
     system::FindSystemChange,
 };
 use crate::{entry::Changes, path::RelPath, tree::Tree};
 
 const LAYERS: &str = "layers";
+/// What goes before the paths of each overlay, in a diff.
+const PREFIXES: [&str; 3] = ["", "~/", "/tmp/"];
 
 /// What applying one overlay's upper layer would do. It is stored with the layer, so what was shown is what is applied.
 #[derive(Default, Serialize, Deserialize)]

@@ -1,21 +1,22 @@
 //! Reads a finished rehearsal's layers into the effect that a reviewer sees.
 
-use std::{io::Read, os::fd::OwnedFd, path::PathBuf, time::SystemTime};
+use std::{os::fd::OwnedFd, path::PathBuf, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 use tollgate_files::{Job, JobError};
 use tollgate_patch::{COMMAND_JOURNAL, JOURNAL_LOG};
 
 use super::{
-    Layer, Saved,
+    Layer, PREFIXES, Saved,
     bookkeeping::{self, RefMove},
     classify::WorkspaceClasses,
     compare::{Class, Overlay, Stop, Touched},
+    file_diff::loader,
     sources::Fingerprint,
 };
 use crate::{
-    diff::{self, Side, Summary},
-    entry::{Content, nanos},
+    diff::{self, Summary},
+    entry::nanos,
     path::RelPath,
     scope::Scope,
     scratch::Scratch,
@@ -91,8 +92,8 @@ impl ReadLayer {
     fn read(&self, store: &Store, scratch: &Scratch) -> Result<Effect, Stop> {
         let layer = Layer::new(&self.scope.store, &self.id);
         let (mut effect, mut text, mut plans) = (Effect::default(), Vec::new(), Vec::new());
-        let roots = [(&self.scope.workspace, ""), (&self.home, "~/"), (&self.tmp, "/tmp/")];
-        for (index, (root, prefix)) in roots.into_iter().enumerate() {
+        let roots = [&self.scope.workspace, &self.home, &self.tmp];
+        for (index, (root, prefix)) in roots.into_iter().zip(PREFIXES).enumerate() {
             let (upper, lower) = (layer.upper(index)?, Tree::open(root)?);
             self.check_renames(&lower)?;
             if root == &self.home {
@@ -115,17 +116,7 @@ impl ReadLayer {
                 Overlay { scope: &self.scope, upper: &upper, lower: &lower, prefix, started, classify: &classify };
             let plan = overlay.plan()?;
 
-            let load = |side, path: &RelPath, content: Content| {
-                if content.size > self.scope.limits.max_file_bytes {
-                    return Ok(None);
-                }
-                let mut bytes = Vec::new();
-                if side == Side::Old { &lower } else { &upper }
-                    .file(path)?
-                    .take(content.size)
-                    .read_to_end(&mut bytes)?;
-                Ok(Some(bytes))
-            };
+            let load = loader(&self.scope, &lower, &upper);
             let style = DiffStyle::Review { max_bytes: self.max_diff_bytes.saturating_sub(text.len() as u64) };
             let mut files = plan.shown.clone();
             effect.refs.extend(bookkeeping::take_refs(&mut files, &lower, &upper, prefix));

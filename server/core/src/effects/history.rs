@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use tokio::io::AsyncReadExt;
+use tollgate_files::Job;
 use tollgate_model::{Error, NewEvent, Result, TurnId, effect::UndoResult, events::TurnUndone};
 use tollgate_sandbox::{Stream, pipe};
 use tollgate_workspace::{
-    Conflict, Conflicts, Diff, DiffStyle, Force, ListOmitted, ListTurns, Omitted, Scope, Summary, TurnSummary, Undo,
-    Undone,
+    Conflict, Conflicts, Diff, DiffFile, DiffLayerFile, DiffStyle, Force, ListOmitted, ListTurns, Omitted, Scope,
+    Summary, TurnSummary, Undo, Undone,
 };
 use uuid::Uuid;
 
@@ -35,20 +36,48 @@ pub async fn diff(session: &Arc<LiveSession>, turn: Option<&TurnId>, partial: bo
     Ok((session.download(Diff { most_omitted: total, ..job }).await?, total))
 }
 
-/// A diff of bounded length for a person, and how many files it leaves out. It begins with their names.
-pub async fn review_diff(session: &Arc<LiveSession>, turn: Option<&TurnId>) -> Result<(String, u64)> {
-    let max_bytes = session.worker.config.get().effects.max_diff_bytes();
-    let job = diff_job(session, turn, DiffStyle::Review { max_bytes }).await?;
+/// How long the diff of one file may be, when someone asks for that file alone.
+const FILE_DIFF_BYTES: u64 = 40 << 20;
+
+/// Runs a job that writes a diff of at most `max_bytes`, and returns that with its summary.
+async fn read_diff(
+    session: &LiveSession,
+    job: impl Job<Output = Summary>,
+    max_bytes: u64,
+) -> Result<(String, Summary)> {
     let (reader, writer) = pipe().map_err(Error::internal)?;
     let (mut reader, mut text) = (Stream::new(reader).map_err(Error::internal)?.take(max_bytes), Vec::new());
     let view = session.workspace.service_view().await?;
     let (summary, read) = tokio::join!(jobs::run(&view, job, vec![writer]), reader.read_to_end(&mut text));
     read.map_err(Error::internal)?;
-    let Summary { files, omitted, .. } = summary?;
+    Ok((String::from_utf8_lossy(&text).into_owned(), summary?))
+}
+
+/// A diff of bounded length for a person. Its summary says which files it leaves out.
+pub async fn review(session: &Arc<LiveSession>, turn: Option<&TurnId>) -> Result<(String, Summary)> {
+    let max_bytes = session.worker.config.get().effects.max_diff_bytes();
+    read_diff(session, diff_job(session, turn, DiffStyle::Review { max_bytes }).await?, max_bytes).await
+}
+
+/// One file of a [`review`], also one that it leaves out for its length.
+pub async fn review_file(session: &Arc<LiveSession>, turn: Option<&TurnId>, path: String) -> Result<(String, Summary)> {
+    let diff = diff_job(session, turn, DiffStyle::Review { max_bytes: FILE_DIFF_BYTES }).await?;
+    read_diff(session, DiffFile { diff, path }, FILE_DIFF_BYTES).await
+}
+
+/// The same for a file of a rehearsal that waits for its answer.
+pub async fn rehearsed_file_diff(session: &Arc<LiveSession>, layer: String, path: String) -> Result<(String, Summary)> {
+    let job = DiffLayerFile { scope: scope(session).await, id: layer, path, max_bytes: FILE_DIFF_BYTES };
+    read_diff(session, job, FILE_DIFF_BYTES).await
+}
+
+/// A [`review`] as one text, and how many files it leaves out. It begins with their names.
+pub async fn review_diff(session: &Arc<LiveSession>, turn: Option<&TurnId>) -> Result<(String, u64)> {
+    let (text, Summary { files, omitted, .. }) = review(session, turn).await?;
     let named = files.iter().filter(|file| file.omitted).map(|file| format!("# {:?}\n", file.path));
     let heading =
         (omitted > 0).then(|| format!("# Left out, for length or because their bytes were not kept: {omitted}\n"));
-    Ok((heading.into_iter().chain(named).collect::<String>() + &String::from_utf8_lossy(&text), omitted))
+    Ok((heading.into_iter().chain(named).collect::<String>() + &text, omitted))
 }
 
 async fn diff_job(session: &Arc<LiveSession>, turn: Option<&TurnId>, style: DiffStyle) -> Result<Diff> {

@@ -6,14 +6,14 @@ mod tracker;
 
 use std::{path::PathBuf, sync::Arc};
 
-pub use history::{UndoRefused, diff, review_diff, turns, undo};
+pub use history::{UndoRefused, diff, rehearsed_file_diff, review, review_diff, review_file, turns, undo};
 pub use rehearsal::{Layer, Rehearsal, rehearse};
 use tollgate_files::Job;
 use tollgate_model::Result;
 use tollgate_sandbox::{Access, ViewKind, normalize};
 use tollgate_workspace::{
-    ApplyLayer, Checkpoint, CompareLayers, Diff, DropLayer, FindSystemChange, Keep, ListOmitted, ListTurns,
-    PresentOwner, ReadLayer, Scope, Undo,
+    ApplyLayer, Checkpoint, CompareLayers, Diff, DiffFile, DiffLayerFile, DropLayer, FindSystemChange, Keep,
+    ListOmitted, ListTurns, PresentOwner, ReadLayer, Scope, Undo,
 };
 pub use tracker::{Changing, UNNAMED_TURN, before_change, before_upload, settle_after_restart};
 
@@ -27,6 +27,8 @@ pub const JOBS: &[(&str, Server)] = &[
     entry::<Checkpoint>(),
     entry::<CompareLayers>(),
     entry::<Diff>(),
+    entry::<DiffFile>(),
+    entry::<DiffLayerFile>(),
     entry::<DropLayer>(),
     entry::<FindSystemChange>(),
     entry::<Keep>(),

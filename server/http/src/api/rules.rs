@@ -48,7 +48,11 @@ fn read_body(given: &Value) -> Result<RuleBody, String> {
     }
     let body = RuleBody::deserialize(given).map_err(|error| error.to_string())?;
     let read = serde_json::json!(body);
-    let is_known = |key: &str| read.get(key).is_some() || ["id", "created_by", "created_at"].contains(&key);
+    let is_known = |key: &str| {
+        read.get(key).is_some()
+            || ["id", "created_by", "created_at"].contains(&key)
+            || (key == "justification" && given[key].is_null())
+    };
     match given.as_object().and_then(|fields| fields.keys().find(|key| !is_known(key))) {
         Some(key) => Err(format!("unknown field `{key}`")),
         None => Ok(body),

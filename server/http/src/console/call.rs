@@ -2,7 +2,7 @@
 
 use askama::Template;
 use axum::extract::Path;
-use tollgate_model::{Approval, Call, CallStatus, Decider, ToolCallId};
+use tollgate_model::{Approval, ApprovalStatus, Call, CallStatus, Decider, ToolCallId};
 use tollgate_store::timeline::{CallInWords, CallLine};
 
 use super::{
@@ -59,7 +59,11 @@ pub async fn show(app: App, viewer: Viewer, Path(session): Path<String>, query: 
     let is_allowed = call.status != CallStatus::Rejected;
     // A call that waits has run, if at all, only as a rehearsal or a first attempt.
     let by: Option<Decider> = call.decided_by.clone().filter(|_| call.status != CallStatus::AwaitingApproval);
-    let by = by.map(|by| by.and(connections.allowed_by().filter(|_| is_allowed)));
+    // Hosts, pushes and requests are asked about after the call itself was allowed.
+    let approved = approvals.iter().filter(|approval| approval.status == ApprovalStatus::Approved);
+    let answers = approved.flat_map(|approval| approval.votes.iter().chain(&approval.answer));
+    let later = answers.map(|answer| answer.by.clone()).chain(connections.allowed_by()).filter(|_| is_allowed);
+    let by = by.map(|by| by.and(later));
     let sources = Sources::of(&app, session, &Vec::from_iter(&by), &approvals).await?;
     let (why, outputs) = (by.map(|by| sources.why(is_allowed, &by)), Output::all_of(&call));
     render(CallPage { frame, call, line, asked, address, why, approvals: &approvals, connections, outputs })

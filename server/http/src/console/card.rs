@@ -6,7 +6,9 @@ use tollgate_core::{
     auth::digest,
 };
 use tollgate_model::{
-    Approval, ApprovalStatus, CommandAction, Permission, Question, Result, SessionSettings, effect::Preview, to_json,
+    Approval, ApprovalStatus, CommandAction, Permission, Question, Result, SessionSettings,
+    effect::{Preview, Report},
+    to_json,
 };
 use tollgate_policy::{PartStatus, PartVerdict};
 use tollgate_store::{Page, timeline::CallLine};
@@ -38,6 +40,14 @@ pub struct Card<'a> {
     variables: Variables<'a>,
     /// The diff of a push, if its question has only the start.
     whole_diff: Option<String>,
+    refused: Refused,
+}
+
+/// An answer that was sent without a script and had a mistake, so that the card shows it again.
+#[derive(Default)]
+pub struct Refused {
+    pub form: Fields,
+    pub why: Option<String>,
 }
 
 /// What a card shows or offers only for some kinds of question.
@@ -90,7 +100,12 @@ impl<'a> Card<'a> {
             settings,
             context,
             names_team,
+            refused: Refused::default(),
         })
+    }
+
+    pub fn after(self, refused: Refused) -> Self {
+        Self { refused, ..self }
     }
 
     /// A hash that changes whenever the card does, so that the page leaves an unchanged one alone.
@@ -100,6 +115,14 @@ impl<'a> Card<'a> {
 
     fn diff<'t>(&'t self, diff: &'t str) -> diff::Diff<'t> {
         diff::show(self.whole_diff.as_deref().unwrap_or(diff), format!("/approvals/{}/diff", self.approval.id))
+    }
+
+    /// The files that a report has no room for. Those of a rehearsal can be read until it is answered.
+    fn left_out(&self, report: &Report) -> diff::LeftOut {
+        let Approval { id, session_id, question, decided_at, .. } = self.approval;
+        let is_kept = matches!(question, Question::Effect(_)) && decided_at.is_none();
+        let source = is_kept.then(|| format!("/sessions/{session_id}/diff?approval={id}"));
+        diff::LeftOut::new(&report.changes.files, report.changes.omitted, source)
     }
 
     /// Whether the command has several parts, so that marking those that ask is of help.

@@ -15,8 +15,10 @@ use tollgate_model::{
 use tollgate_policy::ReviewDecision;
 
 use super::{
+    action::refusing,
+    card::Refused,
     headline,
-    inbox::{FILTERS, LISTED, load},
+    inbox::{self, FILTERS, LISTED, load},
     page::{Fields, Page, Posted, Viewer, redirect},
     text,
 };
@@ -129,9 +131,18 @@ fn decision(question: &Question, form: &Fields) -> Result<Decision> {
 
 pub async fn post(app: App, Path(id): Path<String>, query: Fields, Posted(viewer, form): Posted) -> Page {
     let approval = load(&app, &viewer, &id).await?;
-    let decision = decision(&approval.question, &form)?;
     let ops = viewer.ops(&app);
-    ops.decide(approval.id, decision.clone()).await?;
+    let decide = async {
+        let decision = decision(&approval.question, &form)?;
+        ops.decide(approval.id, decision.clone()).await.map(|_| decision)
+    };
+    let decision = match decide.await {
+        Err(Error::Invalid(why)) => {
+            let refused = Refused { form, why: Some(why.clone()) };
+            return refusing(Error::Invalid(why), inbox::page(app, viewer, query, Some(approval), refused)).await;
+        }
+        decided => decided?,
+    };
     // Only those that the reviewer was shown, and that are still the same question.
     if let Some(shown) = form.get("like") {
         for other in identical(&app, &approval).await?.iter().filter(|other| shown.contains(&other.id.to_string())) {

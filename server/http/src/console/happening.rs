@@ -67,7 +67,7 @@ fn transfer(verb: &str, data: &Value) -> String {
 
 fn covered(grant: &Value) -> String {
     let covers = serde_json::from_value::<Covers>(grant.clone());
-    covers.map_or("something that has been erased".into(), |covers| text::shortened(&headline::covers(&covers), 400))
+    covers.map_or("something that has been erased".into(), |covers| headline::covered_in_full(&covers))
 }
 
 /// What an event did, unless it is of no interest.

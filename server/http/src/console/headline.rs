@@ -4,7 +4,7 @@ pub use tollgate_core::approvals::headline::{outcome, subject, title};
 use tollgate_model::{Approval, ApprovalKind, ApprovalStatus, Covers, Rights};
 use tollgate_policy::CommandGrant;
 
-use super::text::{paths, words};
+use super::text::{paths, shortened, words};
 
 /// How one kind of approval looks. Its colour and its icon are named after it, in `base.css` and `icons.svg`.
 pub struct Look {
@@ -66,6 +66,24 @@ pub fn covers(covers: &Covers) -> String {
         Covers::Host { hosts } => {
             format!("every connection to {}", hosts.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
         }
+    }
+}
+
+/// The one command that a grant is for, if it is for no prefix.
+pub fn exact_command(covers: &Covers) -> Option<&str> {
+    match covers {
+        Covers::Command { command: CommandGrant::Exact { command, .. } }
+        | Covers::Escalation { command: CommandGrant::Exact { command, .. }, .. } => Some(command),
+        _ => None,
+    }
+}
+
+/// Like [`covers`], for a place that does not show the exact command already.
+pub fn covered_in_full(grant: &Covers) -> String {
+    let words = shortened(&covers(grant), 400);
+    match exact_command(grant) {
+        Some(command) => words.replacen("this exact command", &format!("exactly “{}”", shortened(command, 120)), 1),
+        None => words,
     }
 }
 

@@ -8,7 +8,7 @@ use tollgate_model::{Approval, ApprovalKind, Error, Labels, Permission, Result, 
 use tollgate_store::inbox::{InboxFilter, WaitingSession};
 
 use super::{
-    card::{Card, Context},
+    card::{Card, Context, Refused},
     headline,
     page::{Fields, Frame, Page, Viewer, parse, render, teams_to_tell_apart},
     text,
@@ -72,7 +72,7 @@ struct InboxPage<'a> {
     decided: Option<Approval>,
 }
 
-async fn page(app: App, viewer: Viewer, query: Fields, opened: Option<Approval>) -> Page {
+pub async fn page(app: App, viewer: Viewer, query: Fields, opened: Option<Approval>, refused: Refused) -> Page {
     let filter = filter(&query)?;
     let decided = match query.parsed("decided")? {
         Some(id) => Some(app.store.approval_seen_by(id, &viewer.principal).await?),
@@ -85,7 +85,7 @@ async fn page(app: App, viewer: Viewer, query: Fields, opened: Option<Approval>)
     let frame = Frame::new(&app, viewer, "inbox").await?;
     let shown = opened.as_ref().or(listed.first());
     let card = match shown {
-        Some(approval) => Some(Card::new(&app, &frame.viewer, approval, query).await?),
+        Some(approval) => Some(Card::new(&app, &frame.viewer, approval, query).await?.after(refused)),
         None => None,
     };
     let names_team = !frame.teams.is_empty();
@@ -103,7 +103,7 @@ async fn page(app: App, viewer: Viewer, query: Fields, opened: Option<Approval>)
 }
 
 pub async fn show(app: App, viewer: Viewer, query: Fields) -> Page {
-    page(app, viewer, query, None).await
+    page(app, viewer, query, None, Refused::default()).await
 }
 
 pub async fn load(app: &App, viewer: &Viewer, id: &str) -> Result<Approval> {
@@ -112,7 +112,7 @@ pub async fn load(app: &App, viewer: &Viewer, id: &str) -> Result<Approval> {
 
 pub async fn show_one(app: App, viewer: Viewer, Path(id): Path<String>, query: Fields) -> Page {
     let approval = load(&app, &viewer, &id).await?;
-    page(app, viewer, query, Some(approval)).await
+    page(app, viewer, query, Some(approval), Refused::default()).await
 }
 
 pub async fn card(app: App, viewer: Viewer, Path(id): Path<String>, query: Fields) -> Page {

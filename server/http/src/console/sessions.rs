@@ -2,10 +2,8 @@
 
 use askama::Template;
 use axum::extract::Path;
-use tollgate_model::{
-    Agent, AgentStatus, Covers, Error, Grant, Permission, Result, Session, SessionId, events::PlanUpdated,
-};
-use tollgate_policy::{CommandGrant, hosts::HostEntry};
+use tollgate_model::{Agent, AgentStatus, Error, Grant, Permission, Result, Session, SessionId, events::PlanUpdated};
+use tollgate_policy::hosts::HostEntry;
 use tollgate_store::history::{SessionLine, SessionSearch};
 use tollgate_tools::args::StepStatus;
 
@@ -134,12 +132,11 @@ struct SessionPage {
 }
 
 impl SessionPage {
-    fn exact_command(grant: &Grant) -> Option<&str> {
-        match &grant.covers {
-            Covers::Command { command: CommandGrant::Exact { command, .. } }
-            | Covers::Escalation { command: CommandGrant::Exact { command, .. }, .. } => Some(command),
-            _ => None,
-        }
+    /// A sub-agent's name, without this session's own at its start.
+    fn name_of(&self, child: &SessionLine) -> String {
+        let (own, name) =
+            (text::session_name(&self.own.name, &self.own.id), text::session_name(&child.name, &child.id));
+        name.strip_prefix(&format!("{own} / ")).unwrap_or(&name).to_owned()
     }
 
     fn stop(&self) -> Destroy {
@@ -156,14 +153,13 @@ impl SessionPage {
 
     fn revoke(&self, grant: &Grant) -> Destroy {
         let action = format!("/sessions/{}/grants/{}/revoke", grant.session_id, grant.id);
-        let exact = Self::exact_command(grant).map(|command| format!(" ({command})")).unwrap_or_default();
-        let target = format!("the grant of {}{exact}", headline::covers(&grant.covers));
+        let target = format!("the grant of {}", headline::covered_in_full(&grant.covers));
         Destroy::new(action, self.frame.csrf(), "Revoke", target, "What it covered asks again, in sub-agents too.")
     }
 }
 
 pub async fn show(app: App, viewer: Viewer, Path(session): Path<String>, query: Fields) -> Page {
-    let (store, session, at) = (&app.store, on_record(&app, &viewer, &session).await?, query.parsed("at")?);
+    let (store, session) = (&app.store, on_record(&app, &viewer, &session).await?);
     let (scope, family) = (viewer.principal.scope(), SessionSearch::Family(session.id));
     // Ids sort by age, so that a page which begins just after its own has it first.
     let itself = tollgate_store::Page {
@@ -176,7 +172,7 @@ pub async fn show(app: App, viewer: Viewer, Path(session): Path<String>, query: 
     let csrf = intervenes.then(|| viewer.csrf.clone());
     let (frame, timeline, plans, mut children, agent, mut grants, connections) = tokio::try_join!(
         Frame::new(&app, viewer, "sessions"),
-        Timeline::new(&app, session.id, at, csrf),
+        Timeline::new(&app, session.id, &query, csrf),
         store.latest_events(session.id, 1),
         store.session_lines(&scope, &family, tollgate_store::Page { after: None, limit: MOST_SUB_AGENTS }),
         store.agent(session.id),
@@ -185,7 +181,8 @@ pub async fn show(app: App, viewer: Viewer, Path(session): Path<String>, query: 
     )?;
     children.retain(|child| child.id != session.id);
     grants.retain(|_| !own.is_deleted);
-    let (plan, settings, is_earlier) = (plans.into_iter().next(), Settings::of(&app, &session), at.is_some());
+    let (plan, settings, is_earlier) =
+        (plans.into_iter().next(), Settings::of(&app, &session), query.get("at").is_some());
     render(SessionPage {
         frame,
         session,

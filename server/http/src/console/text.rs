@@ -10,14 +10,13 @@ use chrono::{SecondsFormat, Utc};
 use regex::Regex;
 pub use tollgate_core::text::*;
 use tollgate_model::Time;
+use tollgate_tools::{Style, on_screen};
 
 static GAP: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?:[ \t]*\n){5,}|[ \t]{200,}").expect("a valid pattern"));
 
 /// A quotation starts and ends with a word, so that a command's own backticks within it seldom end it.
 static QUOTED: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?s)(?:^|[ (])`(.+?)`(?:$|[ ,.:;)])").expect("a valid pattern"));
-
-static COLOURS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*[mK]").expect("a valid pattern"));
 
 fn escaped<W: Write>(out: &mut W, text: &str) -> fmt::Result {
     Html.write_escaped_str(out, text)
@@ -60,9 +59,21 @@ pub fn script(text: &str) -> Safe<String> {
     Safe(format!("{out}{}", Code(&text[done..])))
 }
 
-/// What a command printed, without its colour codes and the carriage returns that a terminal adds.
-pub fn output(text: impl AsRef<str>) -> Safe<Code<String>> {
-    code(COLOURS.replace_all(text.as_ref(), "").replace("\r\n", "\n"))
+/// What a command printed, as a terminal shows it. Its colours are for a dark ground: see `code.css`.
+pub fn output(text: impl AsRef<str>) -> Safe<String> {
+    let styled = |(style, stretch): (Style, String)| {
+        let classes = [
+            style.ink.map(|colour| format!("ink-{colour}")),
+            style.ground.map(|colour| format!("ground-{colour}")),
+            style.is_bold.then(|| "bold".into()),
+            style.is_underlined.then(|| "underlined".into()),
+        ];
+        match classes.into_iter().flatten().collect::<Vec<_>>().join(" ").as_str() {
+            "" => Code(stretch).to_string(),
+            classes => format!("<span class=\"{classes}\">{}</span>", Code(stretch)),
+        }
+    };
+    Safe(on_screen(text.as_ref()).into_iter().map(styled).collect())
 }
 
 /// A message whose parts in backticks are shown as code.

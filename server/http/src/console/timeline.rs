@@ -10,7 +10,7 @@ use tollgate_store::timeline::{CallLine, PageMark, TurnLine};
 use super::{
     action::Destroy,
     happening::{self, Happening},
-    page::{Fields, Frame, Page, Viewer, render},
+    page::{Fields, Frame, Page, Viewer, parse, render},
     sessions, text,
 };
 use crate::api::App;
@@ -74,7 +74,9 @@ async fn progress(app: &App, session: SessionId) -> Result<Option<Progress>> {
 }
 
 impl Timeline {
-    pub async fn new(app: &App, session: SessionId, at: Option<Time>, csrf: Option<String>) -> Result<Self> {
+    /// The page that begins `at` the query's time. It also keeps the calls that the query says are `open` in a browser.
+    pub async fn new(app: &App, session: SessionId, query: &Fields, csrf: Option<String>) -> Result<Self> {
+        let at = query.parsed("at")?;
         let page = |limit| tollgate_store::Page { after: at, limit };
         let (mut calls, mut live, mut events, progress) = tokio::try_join!(
             app.store.call_lines(session, page(CALLS + 1)),
@@ -85,6 +87,13 @@ impl Timeline {
         let older = calls.get(CALLS as usize).map(|call| call.created_at);
         calls.truncate(CALLS as usize);
         events.retain(|event| older.is_none_or(|older| event.at > older));
+        let mut kept = Vec::new();
+        for id in query.all("open").take(CALLS as usize) {
+            let id = parse("open", id)?;
+            if calls.iter().chain(&live).all(|call| call.id != id) {
+                kept.push(app.store.call_line(session, id).await?);
+            }
+        }
         live.retain(|running| calls.iter().all(|call| call.id != running.id));
 
         let (mut entries, mut turn) = (Vec::new(), None);
@@ -105,6 +114,10 @@ impl Timeline {
             entries.push(Entry::Call(call));
         }
         entries.extend(happenings.map(Entry::Happening));
+        if !kept.is_empty() {
+            entries.push(Entry::Heading("Kept while open".into()));
+            entries.extend(kept.into_iter().map(Entry::Call));
+        }
         Ok(Self { session, csrf, progress, entries, is_cut: events.len() > HAPPENINGS as usize, older })
     }
 

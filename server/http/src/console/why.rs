@@ -75,7 +75,7 @@ impl<'a> Sources<'a> {
             DeciderKind::Expiry => explained("the time limit", self.card_of(by)),
             DeciderKind::Grant => match self.grants.iter().find(|grant| grant.id.to_string() == id) {
                 Some(grant) => Ground {
-                    remark: Some(text::shortened(&headline::covers(&grant.covers), 400)),
+                    remark: Some(headline::covered_in_full(&grant.covers)),
                     ..named(&format!("a grant from {}", grant.granted_by), format!("/approvals/{}", grant.approval_id))
                 },
                 None => explained("a grant", format!("/audit?session={}&type=grant", self.session)),
@@ -97,6 +97,6 @@ impl<'a> Sources<'a> {
 }
 
 fn is_a_name(why: &str) -> bool {
-    let starts = ["the approval mode", "the limit on", "the team rule", "the profile's rule", "`"];
+    let starts = ["the approval mode", "the limit on", "the rule that", "the team rule", "the profile's rule", "`"];
     starts.iter().any(|start| why.starts_with(start))
 }

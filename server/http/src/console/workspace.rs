@@ -6,7 +6,7 @@ use tollgate_core::{
     effects,
     ops::{SessionOps, may_open_ports},
 };
-use tollgate_model::{Error, Permission, Result, SessionId, TurnId};
+use tollgate_model::{ApprovalId, Error, Permission, Question, Result, SessionId, TurnId};
 use tollgate_sandbox::{ListeningPort, ProcessInfo};
 use tollgate_workspace::{Force, TurnSummary};
 
@@ -90,6 +90,7 @@ struct DiffPage<'a> {
     patch: &'a str,
     /// Where the files that the page does not hold are loaded from.
     source: String,
+    left_out: diff::LeftOut,
     undo: UndoOutcome,
 }
 
@@ -112,8 +113,9 @@ impl DiffPage<'_> {
 }
 
 async fn diff_page(app: &App, viewer: Viewer, session: &SessionOps, turn: Option<TurnId>, undo: UndoOutcome) -> Page {
-    let (whole, _) = effects::review_diff(session.live()?, turn.as_ref()).await?;
+    let (whole, summary) = effects::review(session.live()?, turn.as_ref()).await?;
     let source = diff_address(session, turn.as_ref());
+    let left_out = diff::LeftOut::new(&summary.files, summary.omitted, Some(source.clone()));
     let frame = Frame::new(app, viewer, "sessions").await?;
     render(DiffPage {
         frame,
@@ -122,6 +124,7 @@ async fn diff_page(app: &App, viewer: Viewer, session: &SessionOps, turn: Option
         turn: turn.as_ref().map(TurnId::as_str),
         patch: &whole,
         source,
+        left_out,
         undo,
     })
 }
@@ -135,10 +138,32 @@ fn turn(query: &Fields) -> Result<Option<TurnId>> {
     query.get("turn").map(|turn| TurnId::try_from(turn.to_owned())).transpose()
 }
 
+/// The rehearsal that one of the session's approvals asks about.
+async fn layer_of(app: &App, viewer: &Viewer, session: &SessionOps, id: ApprovalId) -> Result<String> {
+    let approval = app.store.approval_seen_by(id, &viewer.principal).await?;
+    match approval.question {
+        Question::Effect(effect) if approval.session_id == session.id && approval.decided_at.is_none() => {
+            Ok(effect.layer)
+        }
+        _ => Err(Error::Conflict("a rehearsal's files are kept only while it waits for an answer".into())),
+    }
+}
+
 pub async fn diff(app: App, viewer: Viewer, session: SessionOps, query: Fields) -> Page {
     let turn = turn(&query)?;
+    if let Some(path) = diff::only_path(&query) {
+        let (patch, summary) = match query.parsed("approval")? {
+            Some(id) => {
+                effects::rehearsed_file_diff(session.live()?, layer_of(&app, &viewer, &session, id).await?, path)
+                    .await?
+            }
+            None => effects::review_file(session.live()?, turn.as_ref(), path).await?,
+        };
+        let source = format!("/sessions/{}/diff{}", session.id, query.only(&["turn", "approval", "only"]));
+        return diff::alone(&patch, &summary, source, &query);
+    }
     if diff::asks_for_part(&query) {
-        let (whole, _) = effects::review_diff(session.live()?, turn.as_ref()).await?;
+        let (whole, _) = effects::review(session.live()?, turn.as_ref()).await?;
         return diff::part(&whole, diff_address(&session, turn.as_ref()), &query);
     }
     diff_page(&app, viewer, &session, turn, UndoOutcome::default()).await

@@ -1,8 +1,11 @@
 //! Turns a tool's output into the item that answers its call, in the call's dialect.
 
 mod command;
+mod style;
 mod terminal;
 mod truncate;
+
+pub use self::{style::Style, terminal::on_screen};
 
 use serde_json::{Value, json};
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use vte::{Params, Parser, Perform};
 
+use super::Style;
 use crate::{Captured, OutputBody, ToolOutput};
 
 /// The height of the terminals that commands get.
@@ -35,7 +36,7 @@ fn is_plain(text: &str) -> bool {
 fn show_stream(stream: &mut Captured) {
     for text in [&mut stream.head, &mut stream.tail] {
         if !is_plain(text) {
-            *text = draw(&without_binary(text));
+            *text = on_screen(text).into_iter().map(|(_, stretch)| stretch).collect();
         }
     }
     stream.total_bytes = (stream.head.len() + stream.tail.len()) as u64 + stream.omitted_bytes;
@@ -54,8 +55,11 @@ fn without_binary(text: &str) -> Cow<'_, str> {
     format!("{}[binary output left out: about {all} bytes]{}", &text[..start], &text[end..]).into()
 }
 
-fn draw(text: &str) -> String {
-    let mut screen = Screen { lines: vec![Vec::new()], row: 0, column: 0, top: 0, work_left: 4 * text.len() + 4096 };
+/// What a terminal shows of some output, in stretches of one style each.
+pub fn on_screen(text: &str) -> Vec<(Style, String)> {
+    let text = without_binary(text);
+    let (lines, style, work_left) = (vec![Vec::new()], Style::default(), 4 * text.len() + 4096);
+    let mut screen = Screen { lines, style, row: 0, column: 0, top: 0, work_left };
     // A parser for each line, so that a sequence that is never closed hides only the rest of its own.
     for line in text.split_inclusive('\n') {
         Parser::new().advance(&mut screen, line.trim_end_matches('\n').as_bytes());
@@ -63,12 +67,19 @@ fn draw(text: &str) -> String {
             screen.move_to(screen.row + 1, 0);
         }
     }
-    screen.lines.iter().map(String::from_iter).collect::<Vec<_>>().join("\n")
+    let cells = screen.lines.join(&('\n', Style::default()));
+    let stretches = cells.chunk_by(|cell, next| cell.1 == next.1);
+    stretches.map(|cells| (cells[0].1, cells.iter().map(|(character, _)| character).collect())).collect()
+}
+
+fn blank() -> (char, Style) {
+    (' ', Style::default())
 }
 
 /// A terminal of any width, with all its scrollback.
 struct Screen {
-    lines: Vec<Vec<char>>,
+    lines: Vec<Vec<(char, Style)>>,
+    style: Style,
     row: usize,
     column: usize,
     /// The line that the screen started at when it was last cleared.
@@ -101,7 +112,7 @@ impl Screen {
             0 => self.lines[self.row].truncate(self.column),
             1 if self.column + 1 < self.lines[self.row].len() => {
                 let blanked = self.take_work(self.column + 1);
-                self.lines[self.row][..blanked].fill(' ');
+                self.lines[self.row][..blanked].fill(blank());
             }
             _ => self.lines[self.row].clear(),
         }
@@ -127,11 +138,11 @@ impl Perform for Screen {
     fn print(&mut self, character: char) {
         let length = self.lines[self.row].len();
         if self.column < length {
-            self.lines[self.row][self.column] = character;
+            self.lines[self.row][self.column] = (character, self.style);
         } else {
             self.column = length + self.take_work(self.column - length);
-            self.lines[self.row].resize(self.column, ' ');
-            self.lines[self.row].push(character);
+            self.lines[self.row].resize(self.column, blank());
+            self.lines[self.row].push((character, self.style));
         }
         self.column += 1;
     }
@@ -163,6 +174,7 @@ impl Perform for Screen {
             'G' => self.column = count - 1,
             'H' | 'f' => self.move_to(self.first_row() + count - 1, given(1).max(1) - 1),
             'J' => self.erase_in_display(given(0)),
+            'm' => self.style.select(parameters),
             'K' => self.erase_in_line(given(0)),
             _ => {}
         }
