@@ -1,5 +1,6 @@
 //! `cargo bench [-- AREA... [--quick]]` prints each figure beside a baseline from the same run.
 
+mod agents;
 mod audit;
 mod calls;
 mod console;
@@ -25,12 +26,13 @@ use measure::Scale;
 
 type Area = fn(Scale) -> LocalBoxFuture<'static, anyhow::Result<()>>;
 
-const AREAS: [(&str, Area); 16] = [
+const AREAS: [(&str, Area); 17] = [
     ("calls", |scale| Box::pin(calls::run(scale))),
     ("scale", |scale| Box::pin(scale::run(scale))),
     ("storage", |scale| Box::pin(storage::run(scale))),
     ("fairness", |scale| Box::pin(fairness::run(scale))),
     ("tools", |scale| Box::pin(tools::run(scale))),
+    ("agents", |scale| Box::pin(agents::run(scale))),
     ("interfaces", |scale| Box::pin(interfaces::run(scale))),
     ("policy", |scale| Box::pin(policy::run(scale))),
     ("network", |scale| Box::pin(network::run(scale))),

@@ -1,5 +1,6 @@
 //! What Tollgate is compared with: a bare spawn, and other sandboxes, each running `/bin/true`.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -51,6 +52,13 @@ pub async fn spawned(command: &[&str], runs: usize) -> Speed {
 
 pub async fn install() {
     run(tokio::process::Command::new(repo_root().join("scripts/setup")).arg("bench")).await;
+}
+
+pub async fn codex_binary() -> anyhow::Result<PathBuf> {
+    install().await;
+    let mut find = tokio::process::Command::new("find");
+    find.arg(cache_dir().join("peers/node_modules/@openai")).args(["-type", "f", "-name", "codex"]);
+    Ok(run(&mut find).await.lines().next().context("Codex's binary is not installed")?.into())
 }
 
 pub async fn nono(runs: usize) -> anyhow::Result<Speed> {

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::Context;
 use tokio::process::Command;
-use tollgate_testkit::{Duration, TestApp, cache_dir, custom_tool_call, host_dir, json};
+use tollgate_testkit::{Duration, TestApp, custom_tool_call, host_dir, json};
 
 use crate::measure::{Scale, Table, median, server};
 use crate::peers;
@@ -58,12 +57,7 @@ impl Work {
 }
 
 pub async fn run(scale: Scale) -> anyhow::Result<()> {
-    peers::install().await;
-    let mut find = Command::new("find");
-    find.arg(cache_dir().join("peers/node_modules/@openai")).args(["-type", "f", "-name", "codex"]);
-    let found = tollgate_testkit::run(&mut find).await;
-    let codex = Path::new(found.lines().next().context("Codex's binary is not installed")?);
-
+    let codex = &peers::codex_binary().await?;
     let app = server().await;
     let runs = scale.pick(40, 2);
     let mut table = Table::new("Patches");

@@ -1,7 +1,9 @@
 //! `tollgate agent`, with the real Codex and Claude Code.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
+use axum::routing::get;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tollgate_testkit::*;
 
 use crate::{model::*, project::*, snippets};
@@ -38,6 +40,13 @@ fn claude(tool: &str, arguments: Value) -> Step {
 
 fn bash(command: &str) -> Step {
     claude("bash", json!({"command": command}))
+}
+
+/// Installs a program that only tells its version, or else writes its variables to `started` in the home.
+fn stand_in(home: &Path, name: &str, version: &str) {
+    let path = home.join("bin").join(name);
+    write(&path, format!("#!/bin/sh\n[ \"$1\" = --version ] && echo '{version}' || env >$HOME/started\n"));
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
 }
 
 fn own_files(machine: &Machine) -> [Vec<u8>; 2] {
@@ -211,11 +220,7 @@ async fn codex_waits_through_a_restart_and_hears_why_its_edit_was_denied() {
 #[tokio::test]
 async fn what_cannot_be_confined_is_not_started() {
     let machine = Machine::new().await;
-    let fake = |name: &str, version: &str| {
-        let path = machine.home.join("bin").join(name);
-        write(&path, format!("#!/bin/sh\n[ \"$1\" = --version ] && echo '{version}' || env >$HOME/started\n"));
-        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
-    };
+    let fake = |name, version| stand_in(&machine.home, name, version);
     let refuses = async |arguments: &str, why: &str| {
         let (succeeded, printed) = outcome(&mut machine.shell(&format!("tollgate agent {arguments}"))).await;
         assert!(!succeeded && printed.contains(why), "{arguments}: {printed}");
@@ -240,6 +245,25 @@ async fn what_cannot_be_confined_is_not_started() {
     run(&mut machine.shell("tollgate agent claude")).await;
     let variables = fs::read_to_string(machine.home.join("started")).unwrap();
     assert!(variables.contains("ANTHROPIC_API_KEY") && !variables.contains(machine.app.admin().token()));
+}
+
+#[tokio::test]
+async fn the_preparation_of_a_session_is_shown() {
+    let (home, id) = (host_dir(), uuid::Uuid::new_v4().to_string());
+    stand_in(&home, "claude", "2.1.358");
+    let progress = json!({"task": "pull", "message": "layer \u{1b}1", "done": 2, "total": 5});
+    let events = format!("data: {}\n\n", json!({"type": "session.progress", "data": progress}));
+    let routes = axum::Router::new()
+        .route("/v1/sessions/{id}", get(async || "{}"))
+        .route("/v1/sessions/{id}/events", get(async move || events))
+        .route("/v1/sessions/{id}/sandbox/stat", get(std::future::pending::<()>));
+    let server = Mock::start(routes).await;
+    let mut command = tokio::process::Command::new(binary());
+    command.args(["agent", "claude", "--session", &id, "--url", &server.url(), "--token", "unused"]);
+    command.env_clear().env("HOME", &home).env("PATH", home.join("bin")).kill_on_drop(true);
+    let mut waiting = command.stderr(std::process::Stdio::piped()).spawn().unwrap();
+    let line = BufReader::new(waiting.stderr.take().unwrap()).lines().next_line().await.unwrap();
+    assert_eq!(line.unwrap(), "pull: layer \\u{1b}1 (2 of 5)");
 }
 
 #[tokio::test]

@@ -71,6 +71,8 @@ async fn a_client_without_tasks_gets_a_handle_to_wait_on() {
         async |params| result(modern(&session.agent, &session.path("/mcp?wait=0"), "tools/call", params, false)).await;
     let pending = ask(touch("made")).await;
     assert!(pending["content"][0]["text"].as_str().unwrap().contains("wait_for_call"), "{pending}");
+    assert_eq!(pending["structuredContent"]["message"], pending["content"][0]["text"]);
+    assert_eq!(pending["structuredContent"]["approval_url"], question(&session).await["url"]);
     let wait = |seconds| json!({"name": "wait_for_call", "arguments": {"call_id": pending["structuredContent"]["call_id"], "seconds": seconds}});
     assert_eq!(ask(wait(0)).await["structuredContent"]["status"], "awaiting_approval");
 

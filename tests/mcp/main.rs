@@ -6,6 +6,7 @@ mod code_mode;
 mod discovery;
 mod dynamic;
 mod endpoint;
+mod hostile;
 mod lifecycle;
 mod official;
 mod providers;

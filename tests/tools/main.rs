@@ -2,7 +2,9 @@
 #![cfg(test)]
 
 mod bash;
+mod claude_code;
 mod files;
+mod models;
 mod output;
 mod patches;
 mod people;

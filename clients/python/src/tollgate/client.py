@@ -27,7 +27,7 @@ class Session:
     async def tools(self, dialect: Dialect = "responses", *, more: Iterable[str] = ()) -> list[Any]:
         """The tool specs to hand to the model. `more` names tools that are otherwise listed only if enabled."""
         names = ",".join(more)
-        params = {"dialect": dialect, "with": names} if names else {"dialect": dialect}
+        params: dict[str, str] = {"dialect": dialect, "with": names} if names else {"dialect": dialect}
         return await _list(self._transport, f"{self._path}/tools", params)
 
     async def call(self, item: Item, *, turn_id: str | None = None, response_id: str | None = None) -> Call:

@@ -23,7 +23,7 @@ const FIRST_COMMIT: &str = "git init -q && git add -Af && git commit -qm 'The fi
 #[command(group = clap::ArgGroup::new("source").args(["session", "git", "attach", "snapshot"]))]
 pub struct Choice {
     /// Work in this session [default: a new one, with the current folder's files that git tracks or would add]
-    #[arg(long, value_name = "ID", conflicts_with_all = ["profile", "env", "team"])]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["profile", "env", "team", "image"])]
     session: Option<Uuid>,
     /// Start from a clone of this repository
     #[arg(long, value_name = "URL")]
@@ -37,6 +37,9 @@ pub struct Choice {
     /// The new session's profile, such as `coding`
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
+    /// Run it on this OCI image
+    #[arg(long, value_name = "REFERENCE")]
+    image: Option<String>,
     /// Its team [default: yours]
     #[arg(long)]
     team: Option<String>,
@@ -89,6 +92,7 @@ impl Choice {
             "name": format!("{} in {}", agent.program(), visible(&place)),
             "labels": {"agent": agent.program()},
             "profile": self.profile,
+            "image": self.image,
             "team": self.team,
             "env": self.variables()?,
             "setup": archive.is_some().then_some(FIRST_COMMIT),
@@ -140,10 +144,12 @@ fn resumed(uses: &[Use], folder: &Path, resume: &Resume) -> anyhow::Result<Optio
 
 /// Waits for a clone, an image or `setup`, and shows how they are getting on.
 async fn wait_until_ready(remote: &Remote, session: Uuid) -> anyhow::Result<()> {
-    let path = format!("sessions/{session}/sandbox/stat");
+    // A server that is absent fails at once. After that, a proxy may give up on a request that waits.
+    remote.get(&format!("sessions/{session}")).await?;
+    let (patient, path) = (remote.patient(), format!("sessions/{session}/sandbox/stat"));
     tokio::select! {
-        ready = remote.get(&path) => ready.map(drop),
-        _ = print_progress(remote, session) => remote.get(&path).await.map(drop),
+        ready = patient.get(&path) => ready.map(drop),
+        _ = print_progress(remote, session) => patient.get(&path).await.map(drop),
     }
 }
 

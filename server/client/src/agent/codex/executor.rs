@@ -55,6 +55,8 @@ pub(super) struct Executor {
     connection: Mutex<Option<mpsc::UnboundedSender<Value>>>,
     turn_ends: PathBuf,
     turn_ends_read: Mutex<u64>,
+    /// The thread that the person talks to. Sub-agents, and the thread that makes up a title, have turns of their own.
+    main_thread: Mutex<Option<String>>,
 }
 
 /// The answer to a `tollgate.program_call`.
@@ -80,6 +82,7 @@ impl Executor {
             connection: Default::default(),
             turn_ends,
             turn_ends_read: Default::default(),
+            main_thread: Default::default(),
         });
         let last = executor.clone();
         executor.bridge.tasks.spawn(async move {
@@ -122,6 +125,15 @@ impl Executor {
         Ok(serde_json::from_value(item)?)
     }
 
+    /// Goes on in the session of the conversation that a command comes from.
+    pub async fn enter(&self, main_thread: &str) -> anyhow::Result<()> {
+        self.follow_turns().await;
+        if self.main_thread.lock().replace(main_thread.to_owned()).is_some_and(|earlier| earlier != main_thread) {
+            self.bridge.next_turn();
+        }
+        self.bridge.enter(main_thread).await
+    }
+
     async fn follow_turns(&self) {
         let mut added = String::new();
         if let Ok(mut file) = File::open(&self.turn_ends) {
@@ -131,8 +143,11 @@ impl Executor {
             *read += added.len() as u64;
         }
         for end in added.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
-            self.bridge.next_turn();
-            let _ = self.bridge.remember(text(&end["thread-id"])).await;
+            let thread = text(&end["thread-id"]);
+            if self.main_thread.lock().as_deref().is_none_or(|main| main == thread) {
+                self.bridge.next_turn();
+            }
+            let _ = self.bridge.remember(thread).await;
         }
     }
 

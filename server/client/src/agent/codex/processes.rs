@@ -39,6 +39,8 @@ struct Start {
     pipe_stdin: bool,
     #[serde(default)]
     metadata: Value,
+    #[serde(default)]
+    env: Value,
 }
 
 /// Text to type, and who waits to hear that it has been.
@@ -96,8 +98,8 @@ impl Executor {
 
     /// Codex's variables are not passed on, and nor is its wish for a login shell, which would reset the session's `PATH`.
     async fn first_call(&self, start: &Start, cancel: &CancellationToken) -> anyhow::Result<(Uuid, Answer)> {
-        if let Some(thread) = start.metadata["threadId"].as_str() {
-            self.bridge.enter(thread).await?;
+        if let Some(thread) = start.env["CODEX_SESSION_ID"].as_str().or(start.metadata["threadId"].as_str()) {
+            self.enter(thread).await?;
         }
         let (shell, script) = match &start.argv[..] {
             [shell, flag, script] if shell.ends_with("sh") && matches!(flag.as_str(), "-c" | "-lc") => {
