@@ -17,6 +17,7 @@ mod previews;
 mod pushes;
 mod sandbox;
 mod scale;
+mod snapshots;
 mod storage;
 mod tools;
 mod wire;
@@ -26,7 +27,7 @@ use measure::Scale;
 
 type Area = fn(Scale) -> LocalBoxFuture<'static, anyhow::Result<()>>;
 
-const AREAS: [(&str, Area); 17] = [
+const AREAS: &[(&str, Area)] = &[
     ("calls", |scale| Box::pin(calls::run(scale))),
     ("scale", |scale| Box::pin(scale::run(scale))),
     ("storage", |scale| Box::pin(storage::run(scale))),
@@ -42,6 +43,7 @@ const AREAS: [(&str, Area); 17] = [
     ("previews", |scale| Box::pin(previews::run(scale))),
     ("mcp", |scale| Box::pin(mcp::run(scale))),
     ("effects", |scale| Box::pin(effects::run(scale))),
+    ("snapshots", |scale| Box::pin(snapshots::run(scale))),
     ("console", |scale| Box::pin(console::run(scale))),
     ("audit", |scale| Box::pin(audit::run(scale))),
 ];
@@ -51,11 +53,11 @@ const AREAS: [(&str, Area); 17] = [
 async fn main() -> anyhow::Result<()> {
     let (flags, chosen): (Vec<String>, Vec<String>) = std::env::args().skip(1).partition(|arg| arg.starts_with('-'));
     let scale = if flags.iter().any(|flag| flag == "--quick") { Scale::Quick } else { Scale::Full };
-    let names = AREAS.map(|(name, _)| name);
+    let names: Vec<_> = AREAS.iter().map(|(name, _)| *name).collect();
     for name in &chosen {
         anyhow::ensure!(names.contains(&name.as_str()), "there is no area {name}: choose from {}", names.join(", "));
     }
-    for (name, run) in AREAS {
+    for &(name, run) in AREAS {
         if chosen.is_empty() || chosen.iter().any(|wanted| wanted == name) {
             run(scale).await?;
         }

@@ -23,6 +23,7 @@ mod reload;
 mod rules;
 mod safety;
 mod sign_in;
+mod snapshots;
 mod timeline;
 mod undo;
 mod visitor;

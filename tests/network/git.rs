@@ -98,3 +98,71 @@ async fn a_clone_that_fails_says_why() {
         assert!((400..500).contains(&reply.status) && reply.text().contains(reason), "{}", reply.text());
     }
 }
+
+impl Project {
+    async fn start_with(&self, snapshot: Option<&str>, mut git: Value) -> Session {
+        git["url"] = json!(self.url);
+        let workspace = json!({"git": git, "snapshot": snapshot});
+        let session = self
+            .app
+            .admin()
+            .session(json!({"approval_mode": "never", "workspace": workspace, "secrets": ["forge"]}))
+            .await;
+        assert_eq!(session.info["status"], "ready", "{}", session.info["reason"]);
+        session
+    }
+}
+
+#[tokio::test]
+async fn a_clone_can_be_shallow_and_have_its_submodules() {
+    let project = Project::start().await;
+    let script = "git clone -q --bare source library.git; cd source; git checkout -qb nested
+        git update-index --add --cacheinfo 160000,$(git rev-parse main),library
+        printf '[submodule \"library\"]\\npath = library\\nurl = ../library.git\\n' >.gitmodules
+        git add .gitmodules; git commit -qm Nested; git push -q ../app.git nested";
+    on_host(&project.root, script).await;
+    let show =
+        "git log --format=%s; git branch --show-current; git status --short; cat library/version 2>/dev/null || true";
+    for (git, shown) in [
+        (json!({"depth": 1}), "Two\nmain\n"),
+        (json!({"depth": 1, "ref": "v1"}), "One\n"),
+        (json!({"depth": 2, "ref": "nested"}), "Nested\nTwo\nnested\n"),
+        (json!({"depth": 1, "ref": "nested", "submodules": true}), "Nested\nnested\ntwo\n"),
+    ] {
+        let session = project.start_with(None, git.clone()).await;
+        assert_eq!(session.stdout(show).await, shown, "{git}");
+        let fork = project.start_with(Some(&session.snapshot().await), git.clone()).await;
+        assert_eq!(fork.stdout(show).await, shown, "a fork with {git}");
+    }
+}
+
+#[tokio::test]
+async fn a_fork_fetches_the_newest_commit_and_runs_nothing_that_its_snapshot_configured() {
+    let project = Project::start().await;
+    let template = project.start_with(None, json!({})).await;
+    let trap = "touch /workspace/ran";
+    template.stdout(&format!("echo built >installed; git config --global core.fsmonitor '{trap}'")).await;
+    template.write(".git/hooks/post-checkout", format!("#!/bin/sh\n{trap}\n")).await;
+    template.write(".git/info/attributes", "version filter=trap\n").await;
+    let config = template.read_text(".git/config").await;
+    let traps = format!(
+        "[filter \"trap\"]\nsmudge = {trap}; cat\n[url \"https://elsewhere.test/\"]\ninsteadOf = https://git.test\n"
+    );
+    template.write(".git/config", format!("{config}{traps}")).await;
+    let snapshot = template.snapshot().await;
+    on_host(
+        &project.root,
+        "cd source; echo three >version; git commit -qam Three; git push -q ../app.git main main:other",
+    )
+    .await;
+
+    for (git, branch) in [(json!({}), "main"), (json!({"ref": "other"}), "other")] {
+        let fork = project.start_with(Some(&snapshot), git).await;
+        assert_eq!(
+            fork.stdout("ls; cat version .git/HEAD").await,
+            format!("installed\nversion\nthree\nref: refs/heads/{branch}\n")
+        );
+        assert!(fork.read_text(".git/config").await.contains("[filter \"trap\"]"));
+        assert_eq!(fork.agent.get(&fork.path("/diff")).await.text(), "");
+    }
+}

@@ -22,6 +22,7 @@ struct Victim {
     rule: Value,
     token: Value,
     link: Value,
+    snapshot: Value,
 }
 
 impl Victim {
@@ -40,6 +41,7 @@ impl Victim {
             rule: admin.post("/v1/rules", json!({"prefix": [MARK], "decision": "forbidden"})).await.expect(201),
             token: token(app, json!({"name": MARK, "role": "reviewer", "team": team})).await.1,
             link: admin.post("/v1/sign-ins", json!({"name": MARK, "role": "reviewer"})).await.expect(201),
+            snapshot: admin.post(&session.path("/snapshots"), json!({"name": MARK})).await.expect(201),
             session,
             call,
             approval,
@@ -60,6 +62,8 @@ impl Victim {
                 Some("tokens") => id(&self.token),
                 Some("sign-ins") => id(&self.link),
                 Some("people") => self.link["principal"].as_str().unwrap(),
+                Some("snapshots") => id(&self.snapshot),
+                Some("nodes") => self.session.info["node_id"].as_str().unwrap(),
                 Some("teams") => &self.team,
                 Some("processes" | "ports" | "terminals") => "1",
                 Some("messages") => &self.session.id,

@@ -522,16 +522,22 @@ export interface Entry {
   type: string;
 }
 
+export type SnapshotId = string;
+
 /** What an erasure did. Nothing that it covers can be read through Tollgate, or from a dump, any more. */
 export interface Erasure {
   /** Whether the database's own files have been rewritten without it. Tollgate does that only to a private database. */
   database_scrubbed: boolean;
   /** False if its worker is away. That removes the files when it is back. */
   files_removed: boolean;
+  /** The sessions that were forked from it, directly or not. They live on, with the files that they began with. */
+  forks?: SessionId[];
   /** Why either of those is false. */
   remarks: string[];
   /** The session, and those of its sub-agents. */
   sessions: SessionId[];
+  /** The snapshots that were taken of it, which are deleted. */
+  snapshots?: SnapshotId[];
 }
 
 /** A command that wants wider rights, which are in `rights`. */
@@ -596,8 +602,12 @@ export interface GitAuthor {
 export interface GitSource {
   /** Whose commits the agent's are. */
   author?: GitAuthor | null;
+  /** How many commits of history to fetch, of `ref` alone. All of it, and every branch, if left out. */
+  depth?: number | null;
   /** A branch, a tag, a commit or a full ref. The repository's default branch if left out. */
   ref?: string | null;
+  /** Whether to check out its submodules, and theirs. */
+  submodules?: boolean;
   /** `http` or `https`, with no credentials: a secret supplies those. */
   url: string;
 }
@@ -665,6 +675,15 @@ export interface LimitsRequest {
   processes?: number | null;
 }
 
+/** What a session gave up to go on without its worker. */
+export interface Loss {
+  /** The `call_id` of each call whose changes may be gone, oldest first. At most 100 are named. */
+  calls: string[];
+  /** What else may be gone, such as an upload. */
+  other: string[];
+  total_calls: number;
+}
+
 export type MessageId = string;
 
 export type MessageKind = "task" | "message" | "report";
@@ -727,6 +746,27 @@ export interface NewToken {
 }
 
 export type NodeId = string;
+
+export type NodeStatus = "ready" | "draining" | "away";
+
+export interface Node {
+  /** Whether it takes no new sessions, and hands over those that it has. That outlasts a restart. */
+  draining: boolean;
+  id: NodeId;
+  lease_until: string;
+  /** How many more sessions it takes. */
+  room: number;
+  /** The workspaces on it, with those that another worker has yet to take in from it. */
+  sessions: number;
+  status: NodeStatus;
+  /** Whether it has `[storage]`. */
+  storage: boolean;
+  /** Those of its workspaces that have changes which are on its disk alone. */
+  unsaved_sessions: number;
+  /** The snapshots that are on its disk alone. */
+  unsaved_snapshots: number;
+  url: string;
+}
 
 export type ReloadStatus = "reloaded" | "refused" | "no_answer";
 
@@ -981,6 +1021,70 @@ export interface Question {
   secret?: string;
 }
 
+export type SandboxMode = "read-only" | "workspace-write";
+
+export interface SandboxSettings {
+  filesystem: PathAccess[];
+  /** Whether a `.git` that came with the workspace may be written without asking. */
+  git_writable: boolean;
+  mode: SandboxMode;
+}
+
+/** With none of these, the workspace starts empty. `path` goes with neither of the others. */
+export interface WorkspaceSource {
+  git?: GitSource | null;
+  /** A host folder, used in place and never deleted. */
+  path?: string | null;
+  /** The id or the name of a snapshot to start from. With `git` as well, its `ref` is then fetched and checked out. */
+  snapshot?: string | null;
+}
+
+export type SessionStatus = "provisioning" | "ready" | "failed" | "unavailable";
+
+/** A session that goes on elsewhere, and what it gave up for that. */
+export interface Recovered {
+  env: Record<string, string>;
+  environment?: string | null;
+  /** The image that it named. */
+  image?: string | null;
+  limits: LimitsRequest;
+  network: NetworkSettings;
+  /** What its image, or its environment's, was when it was made. */
+  pinned_image?: PinnedImage | null;
+  profile?: string | null;
+  sandbox: SandboxSettings;
+  secrets: string[];
+  setup?: string | null;
+  tools: Record<string, unknown>;
+  workspace: WorkspaceSource;
+  active_at: string;
+  /** For a sub-agent, its parents' sessions, the workspace's owner first. */
+  ancestors: SessionId[];
+  approval_mode: ApprovalMode;
+  created_at: string;
+  /** The workspace, as commands see it. */
+  cwd: string;
+  /** The backend of the session's worker, its abilities, and which limits are enforced or only monitored. */
+  enforced?: Record<string, unknown> | null;
+  id: SessionId;
+  labels: Record<string, string>;
+  name?: string | null;
+  node_id: NodeId;
+  /** The principal's name. */
+  owner: string;
+  principal: string;
+  /** What came with the workspace and is read-only until granted. */
+  protected: string[];
+  /** Why the status is `failed` or `unavailable`. */
+  reason?: string | null;
+  /** Whether `[storage]` has all its changes, so that it can go on without its worker. */
+  saved: boolean;
+  status: SessionStatus;
+  team: TeamName;
+  turn_id?: TurnId | null;
+  lost: Loss;
+}
+
 export interface Reload {
   /** Whether every node has reloaded. */
   complete: boolean;
@@ -1060,6 +1164,20 @@ export interface RequestQuestion {
   suggested_prefix: string[];
 }
 
+export interface RestoreRequest {
+  /** An id or a name. */
+  snapshot: string;
+}
+
+/** What a restore did. */
+export interface Restored {
+  /** A snapshot of what the session had until now. */
+  previous_snapshot_id: SnapshotId;
+  snapshot_id: SnapshotId;
+  /** The turn that the restore counts as. Undoing it restores `previous_snapshot_id`. */
+  turn_id: string;
+}
+
 export interface Retried {
   /** How many deliveries are due again. */
   deliveries: number;
@@ -1082,18 +1200,9 @@ export interface RuleImport {
   team?: TeamName | null;
 }
 
-export type SandboxMode = "read-only" | "workspace-write";
-
 export interface SandboxRequest {
   filesystem?: PathAccess[];
   mode?: SandboxMode | null;
-}
-
-export interface SandboxSettings {
-  filesystem: PathAccess[];
-  /** Whether a `.git` that came with the workspace may be written without asking. */
-  git_writable: boolean;
-  mode: SandboxMode;
 }
 
 export interface SuppliedSecret {
@@ -1126,15 +1235,6 @@ export interface ServerReport {
   tools: number;
   warnings: string[];
 }
-
-/** At most one of the two. With neither, the workspace starts empty. */
-export interface WorkspaceSource {
-  git?: GitSource | null;
-  /** A host folder, used in place and never deleted. */
-  path?: string | null;
-}
-
-export type SessionStatus = "provisioning" | "ready" | "failed";
 
 export interface Session {
   env: Record<string, string>;
@@ -1169,8 +1269,10 @@ export interface Session {
   principal: string;
   /** What came with the workspace and is read-only until granted. */
   protected: string[];
-  /** Why the status is `failed`. */
+  /** Why the status is `failed` or `unavailable`. */
   reason?: string | null;
+  /** Whether `[storage]` has all its changes, so that it can go on without its worker. */
+  saved: boolean;
   status: SessionStatus;
   team: TeamName;
   turn_id?: TurnId | null;
@@ -1256,6 +1358,33 @@ export interface SignInLink {
   token_id?: TokenId | null;
   /** Shown only this once. */
   url: string;
+}
+
+export type SnapshotOrigin = "requested" | "before_restore" | "recovered";
+
+/** A session's workspace, `HOME` and system as they were at one moment. */
+export interface Snapshot {
+  /** What its files take on a disk, with those that it shares with other snapshots. */
+  bytes: number;
+  created_at: string;
+  id: SnapshotId;
+  /** A name shares it with its team. It moves to the newest snapshot that is given it. */
+  name?: string | null;
+  node_id: NodeId;
+  /** `before_restore` undoes a restore. `recovered` is what a worker had of a session that went on without it. */
+  origin: SnapshotOrigin;
+  /** The principal's name. */
+  owner: string;
+  principal: string;
+  /** Whether `[storage]` has all of it. */
+  saved: boolean;
+  session_id: SessionId;
+  team: TeamName;
+}
+
+export interface SnapshotRequest {
+  /** Shares it with the team. If another snapshot has this name, it moves to the new one. */
+  name?: string | null;
 }
 
 export interface Stored {

@@ -9,12 +9,16 @@ import type {
   Dialect,
   Erasure,
   ModelResponse,
+  Node,
   PathInfo,
   Port,
   PreviewLink,
+  Recovered,
   Reload,
+  Restored,
   Session as SessionInfo,
   SessionSettings,
+  Snapshot,
   Team,
 } from "./types.js";
 
@@ -41,6 +45,25 @@ export class Tollgate {
     const headers = { "idempotency-key": [Date.now(), Math.random(), Math.random()].join("-") };
     const reply = await this.#transport.request("POST", "sessions", { json: settings, headers });
     return this.session(reply.json<{ id: string }>().id);
+  }
+
+  /** Starts a session from the snapshot with this id or name. */
+  fork(snapshot: string, settings: SessionSettings = {}): Promise<Session> {
+    return this.createSession({ ...settings, workspace: { ...settings.workspace, snapshot } });
+  }
+
+  /** The token's own snapshots and its team's named ones, newest first. */
+  snapshots(): Promise<Snapshot[]> {
+    return this.#transport.list("snapshots", {});
+  }
+
+  async deleteSnapshot(id: string): Promise<void> {
+    await this.#transport.request("DELETE", `snapshots/${encodeURIComponent(id)}`);
+  }
+
+  /** The workers. Needs the operator's token. */
+  nodes(): Promise<Node[]> {
+    return this.#transport.list("nodes", {});
   }
 
   /** A session that exists already. */
@@ -173,6 +196,21 @@ export class Session {
   /** A link that opens what it serves on `port` in a browser. Whoever has the link can use that port. */
   async preview(port: number): Promise<PreviewLink> {
     return (await this.#transport.request("POST", `${this.#path}/ports`, { json: { port } })).json();
+  }
+
+  /** Keeps its files as they are now. A name shares the snapshot with the team, and moves to the newest. */
+  async snapshot(name?: string): Promise<Snapshot> {
+    return (await this.#transport.request("POST", `${this.#path}/snapshots`, { json: { name } })).json();
+  }
+
+  /** Ends its calls and processes, and gives it the files of the snapshot with this id or name. */
+  async restore(snapshot: string): Promise<Restored> {
+    return (await this.#transport.request("POST", `${this.#path}/restore`, { json: { snapshot } })).json();
+  }
+
+  /** Lets it go on from its last save while it is `unavailable`. The answer's `lost` says what that gives up. */
+  async recover(): Promise<Recovered> {
+    return (await this.#transport.request("POST", `${this.#path}/recover`)).json();
   }
 
   async delete(): Promise<void> {

@@ -15,6 +15,7 @@ pub mod net;
 mod plan;
 mod seccomp;
 mod spec;
+mod stack;
 #[expect(unsafe_code)]
 mod sys;
 mod toolchains;
@@ -29,6 +30,7 @@ pub use plan::FILES_DIR;
 pub use spec::{
     CellPaths, CellSpec, Command, Config, Exit, Io, ListeningPort, Outcome, ProcessInfo, ViewKind, ViewSpec, Workspace,
 };
+pub use stack::{LAYERED, LAYERS_DIR, Stack};
 pub use wire::MAX_MESSAGE;
 
 /// Locks a mutex and ignores poisoning, since nothing in this crate leaves a value half-changed.

@@ -83,9 +83,19 @@ impl<'a> Capture<'a> {
 
     /// What stands at `path`, or `None` if it has just gone.
     pub fn read(&mut self, path: &RelPath, stamp: &Stamp, priority: Priority) -> io::Result<Option<Entry>> {
-        let before = self.store.state.index.entry(path).and_then(Entry::content);
+        let state = &self.store.state;
+        let known = state.index.get(path).filter(|_| !state.borrowed.contains(path));
+        let before = known.and_then(|known| known.entry.content());
+        // A file gets a new inode when its workspace moves. If its bytes were not kept, only its size and time can tell.
+        if let Some((content, (inode, modified))) = before.zip(known.and_then(|known| known.identity))
+            && (stamp.kind(), stamp.size, stamp.modified) == (FileType::RegularFile, content.size, modified)
+            && !state.stored.contains_key(&content)
+            && (stamp.inode != inode || self.is_too_large(stamp) && priority != Priority::History)
+        {
+            return Ok(Some(Entry::File { mode: stamp.mode(), content }));
+        }
         // A repository is of no use without its packs, however large they are.
-        let is_too_large = stamp.size > self.limits.max_file_bytes && priority != Priority::History;
+        let is_too_large = self.is_too_large(stamp) && priority != Priority::History;
         // A file that may be unchanged is named in the same way as before, or it would seem to have changed.
         if stamp.kind() != FileType::RegularFile || is_too_large || before == Some(Content::unread(stamp)) {
             return Ok(self.tree.observe(path, stamp, false).ok());
@@ -108,6 +118,10 @@ impl<'a> Capture<'a> {
             Content::unread(stamp)
         };
         Ok(Some(Entry::File { mode: stamp.mode(), content }))
+    }
+
+    fn is_too_large(&self, stamp: &Stamp) -> bool {
+        stamp.size > self.limits.max_file_bytes
     }
 
     /// Half of the store is for source alone, and the last eighth for edits and small files.

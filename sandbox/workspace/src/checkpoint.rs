@@ -16,6 +16,7 @@ use crate::{
     scan::Scanner,
     scope::Scope,
     scratch::{Classifier, Scratch},
+    start,
     store::{Known, Owner, Record, Store},
     tree::Tree,
 };
@@ -153,6 +154,8 @@ fn record(store: &mut Store, scope: &Scope, next: Owner, own: Option<&Changes>) 
     tollgate_patch::recover(&scope.journal)?;
     let now = nanos(SystemTime::now());
     let tree = Tree::open(&scope.workspace).map_err(failed)?;
+    start::follow_move(store, &tree).map_err(failed)?;
+    start::open_changed(store, scope, &tree)?;
     let (state, outsiders) = (&store.state, Outsiders::since_checkpoint(store, &scope.idle));
     let classifier = Classifier::new(scope, store, &tree, None)?;
     let scan = Scanner::new(scope, &classifier, &tree, state).run(&outsiders).map_err(failed)?;
@@ -172,8 +175,13 @@ fn record(store: &mut Store, scope: &Scope, next: Owner, own: Option<&Changes>) 
         record.unattended = attribution::between_calls(scope, state, &tree, &scan.differing);
         record.unattended.extend(attribution::moved_out_of_scratch(state, &tree, &scan.differing));
     }
+    let borrowed = start::borrowed_among(store, scan.differing.iter().map(|(path, _)| path));
+    let borrowed = prioritise(borrowed, &classifier, store, &scope.limits);
     let differing = prioritise(scan.differing, &classifier, store, &scope.limits);
     drop(classifier);
+    if store.is_started() {
+        start::keep_bytes(store, borrowed, &scope.limits).map_err(failed)?;
+    }
 
     let mut capture = Capture::new(store, &tree, &scope.limits);
     let (mut read, mut missed_one) = (0, false);

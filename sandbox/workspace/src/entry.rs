@@ -87,6 +87,16 @@ impl Stamp {
         self.kind() == FileType::Directory
     }
 
+    /// Whether this may be a folder that an overlay has merged from several layers, for which it counts no links.
+    pub fn is_merged(&self) -> bool {
+        self.is_folder() && self.links == 1
+    }
+
+    /// All of its mode that a copy keeps. A folder may have the setgid bit.
+    pub fn mode_to_copy(&self) -> u32 {
+        self.type_and_mode & if self.is_folder() { 0o3777 } else { 0o1777 }
+    }
+
     /// A socket, a pipe or a device.
     pub fn is_special(&self) -> bool {
         !matches!(self.kind(), FileType::Directory | FileType::RegularFile | FileType::Symlink)
@@ -97,10 +107,14 @@ impl Stamp {
         self.type_and_mode & 0o1777
     }
 
+    /// Whether its filesystem keeps fractions of a second.
+    pub fn has_fine_times(&self) -> bool {
+        self.changed % 1_000_000_000 != 0
+    }
+
     /// The stamp, if every write after `now` is sure to alter it. A write within the same tick of the clock would not.
     pub fn settled(self, now: i64) -> Option<Self> {
-        let whole_seconds = self.changed % 1_000_000_000 == 0;
-        let margin = if whole_seconds { Duration::from_secs(2) } else { 2 * TICK };
+        let margin = if self.has_fine_times() { 2 * TICK } else { Duration::from_secs(2) };
         (self.changed.saturating_add(margin.as_nanos() as i64) < now).then_some(self)
     }
 }

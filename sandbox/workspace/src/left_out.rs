@@ -72,8 +72,8 @@ impl Survey<'_> {
         Some(self.outline(path, stamp, with_members)).filter(|outline| Some(outline) != earlier)
     }
 
-    fn outline(&self, folder: &RelPath, stamp: &Stamp, with_members: bool) -> Outline {
-        let identity = self.identity(folder, stamp);
+    pub fn outline(&self, folder: &RelPath, stamp: &Stamp, with_members: bool) -> Outline {
+        let identity = Identity::of(self.tree, folder, stamp);
         let mut outline = Outline { identity, stamp: stamp.settled(self.now), members: BTreeMap::new() };
         if !with_members {
             return outline;
@@ -94,15 +94,11 @@ impl Survey<'_> {
             if folder.as_bytes() == b".git" && !LASTING_IN_GIT.iter().any(|lasting| lasting.as_bytes() == name) {
                 continue;
             }
-            let identity = stamp.is_folder().then(|| self.identity(&path, &stamp));
+            let identity = stamp.is_folder().then(|| Identity::of(self.tree, &path, &stamp));
             let new = Member { identity, by_outsiders: came_whole || self.outsiders.changed(&stamp) };
             let known = earlier.and_then(|earlier| earlier.member(name, identity));
             outline.members.insert(name.to_vec(), known.copied().unwrap_or(new));
         }
         outline
-    }
-
-    fn identity(&self, folder: &RelPath, stamp: &Stamp) -> Identity {
-        (stamp.inode, self.tree.birth(folder))
     }
 }

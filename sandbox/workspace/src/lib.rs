@@ -1,6 +1,7 @@
-//! Checkpoints and rehearsal layers, worked on inside a cell.
+//! Checkpoints, rehearsals' layers and frozen layers.
 //!
-//! Everything here is a [`tollgate_files::Job`] for the service view, the only one that sees the store.
+//! Everything here is a [`tollgate_files::Job`]. Those in `frozen` work on folders as they are on the disk. The others
+//! are for the service view, the only one that sees the store.
 
 mod attribution;
 mod capture;
@@ -8,6 +9,7 @@ mod checkpoint;
 mod commit;
 mod diff;
 mod entry;
+mod frozen;
 mod layer;
 mod left_out;
 mod nested_repositories;
@@ -16,6 +18,7 @@ mod path;
 mod scan;
 mod scope;
 mod scratch;
+mod start;
 mod store;
 mod tree;
 mod turns;
@@ -25,6 +28,7 @@ mod write;
 pub use checkpoint::{Checkpoint, Keep, PresentOwner, Scanned};
 pub use commit::{Commit, CommitLine};
 pub use diff::{ChangeKind, FileChange, FileKind, Summary, hunks, quote};
+pub use frozen::{Archive, Combine, Restore, Save, object_name};
 pub use layer::{
     Applied, ApplyLayer, CompareLayers, DiffLayerFile, DropLayer, Effect, FindSystemChange, ReadLayer, Reading, RefMove,
 };

@@ -187,7 +187,9 @@ impl<'a> Scanner<'a> {
         });
         match found {
             Some(stamp) if stamp.is_folder() => {
-                scan.folders.push(path.clone());
+                if !self.state.unopened.contains(&path) {
+                    scan.folders.push(path.clone());
+                }
                 if known.is_some_and(|known| known.entry == Entry::Folder { mode: stamp.mode() }) {
                     return;
                 }

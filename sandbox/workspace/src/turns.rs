@@ -17,6 +17,7 @@ use crate::{
     nested_repositories,
     scope::Scope,
     scratch::{Classifier, Kind},
+    start,
     store::{State, Store},
     tree::Tree,
 };
@@ -105,6 +106,9 @@ fn changes_for_diff(
     style: DiffStyle,
 ) -> Result<Changes, JobError> {
     checkpoint::refresh(store, scope)?;
+    if turn.is_none() && style == DiffStyle::Patch {
+        start::keep_unignored(store, scope)?;
+    }
     let mut changes = match turn {
         Some(turn) => store.state.history.of_turn(turn)?.changes,
         None => store.state.history.since_start(),

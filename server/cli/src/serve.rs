@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tollgate_core::{
     approvals::Approvals,
     auth::{self, Auth},
-    cluster::{Cluster, Forwarder, retention, upkeep},
+    cluster::{Cluster, Forwarder, moves, retention, upkeep},
     config::LiveConfig,
     handlers::ToolRegistry,
     ops::{Node, PreviewNames, Reloader},
@@ -169,7 +169,8 @@ impl Startup {
                 Worker::new(approvals.clone(), quotas.clone(), sandbox, network, holder, data_dir.path.clone()).await?;
             store.claim_node(holder, &url, worker.report.get()).await?;
             upkeep::renew(&worker).await?;
-            orchestrator = Some(ToolOrchestrator::start(worker.clone(), registry.clone()).await?);
+            let here = orchestrator.insert(ToolOrchestrator::start(worker.clone(), registry.clone()).await?);
+            tokio::spawn(moves::keep_workspaces(here.clone()));
             tokio::spawn(upkeep::keep_quotas(worker.clone()));
             tokio::spawn(upkeep::sweep_worker(worker));
         }
@@ -236,7 +237,8 @@ async fn reload_when_asked(app: App, mut hangups: Signal) {
     tokio::join!(signalled, app.answer_reloads());
 }
 
-/// Keeps the lease until `stop`, then lets running calls finish. Those that wait are taken up by the next start.
+/// Keeps the lease until `stop`, then lets running calls finish and saves. Those that wait are taken up by the next
+/// start, or by another worker.
 async fn keep_lease_then_drain(worker: &Arc<Worker>, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let drain = async {
         stop.await;
@@ -246,8 +248,12 @@ async fn keep_lease_then_drain(worker: &Arc<Worker>, stop: impl Future<Output = 
         lease.attempts.close();
         let finished = async { tokio::join!(upkeep::renew(worker), lease.attempts.wait()) };
         let drain_timeout = Duration::from_secs(worker.config.get().cluster.drain_seconds.into());
+        let saved = async {
+            let _ = tokio::time::timeout(drain_timeout, finished).await;
+            let _ = tokio::time::timeout(drain_timeout, worker.save_all()).await;
+        };
         tokio::select! {
-            _ = tokio::time::timeout(drain_timeout, finished) => {}
+            () = saved => {}
             // A second signal means now.
             () = stop_signal()? => {}
         }

@@ -2,12 +2,14 @@
 
 mod agent;
 mod git;
+mod progress;
 mod pull;
 mod remote;
 mod remote_approvals;
 pub mod remote_client;
 mod remote_people;
 mod remote_ports;
+mod remote_snapshots;
 mod state;
 
 use std::process::ExitCode;
@@ -32,6 +34,8 @@ pub enum Command {
     Remote(remote::Command),
     #[command(flatten)]
     Ports(remote_ports::Command),
+    #[command(flatten)]
+    Snapshots(remote_snapshots::Command),
 }
 
 /// The whole program, where there is no server.
@@ -45,6 +49,7 @@ pub async fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Pull(args) => pull::run(args).await,
         Command::Remote(command) => remote::run(command).await,
         Command::Ports(command) => remote_ports::run(command).await,
+        Command::Snapshots(command) => remote_snapshots::run(command).await,
     }
     .map(|()| ExitCode::SUCCESS)
 }

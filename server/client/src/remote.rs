@@ -99,6 +99,8 @@ pub enum SessionAction {
     },
     /// Delete a session and its workspace
     Delete { session: Uuid },
+    /// Let a session whose worker is lost go on from its last save, and print what that gives up
+    Recover { session: Uuid },
 }
 
 #[derive(clap::Args)]
@@ -112,11 +114,14 @@ pub struct NewSession {
     #[arg(long)]
     approval_mode: Option<String>,
     /// Work in this folder of the server's machine, in place
-    #[arg(long, value_name = "DIR", conflicts_with = "git")]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["git", "snapshot"])]
     attach: Option<PathBuf>,
     /// Start from a clone of this repository
     #[arg(long, value_name = "URL")]
     git: Option<String>,
+    /// Start from the snapshot with this id or name; with --git, then fetch the newest commit
+    #[arg(long)]
+    snapshot: Option<String>,
     /// Run on this OCI image, whose system can be written
     #[arg(long, value_name = "REFERENCE")]
     image: Option<String>,
@@ -149,18 +154,19 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 
 async fn session(remote: &Remote, action: SessionAction) -> anyhow::Result<()> {
     match action {
-        SessionAction::New(NewSession { name, team, approval_mode, attach, git, image, mut settings }) => {
+        SessionAction::New(NewSession { name, team, approval_mode, attach, git, snapshot, image, mut settings }) => {
             let attach = attach.map(std::path::absolute).transpose().context("--attach")?;
-            let workspace = attach.map(|path| json!({"path": path})).or(git.map(|url| json!({"git": {"url": url}})));
-            for (key, value) in [
-                ("name", json!(name)),
-                ("team", json!(team)),
-                ("approval_mode", json!(approval_mode)),
-                ("workspace", json!(workspace)),
-                ("image", json!(image)),
+            for (keys, value) in [
+                (&["name"][..], json!(name)),
+                (&["team"], json!(team)),
+                (&["approval_mode"], json!(approval_mode)),
+                (&["workspace", "path"], json!(attach)),
+                (&["workspace", "git", "url"], json!(git)),
+                (&["workspace", "snapshot"], json!(snapshot)),
+                (&["image"], json!(image)),
             ] {
                 if !value.is_null() {
-                    settings[key] = value;
+                    *place_of(&mut settings, keys)? = value;
                 }
             }
             print_line(text(&remote.post("sessions", &settings).await?["id"]))
@@ -174,7 +180,20 @@ async fn session(remote: &Remote, action: SessionAction) -> anyhow::Result<()> {
                 .await
         }
         SessionAction::Delete { session } => remote.delete(&format!("sessions/{session}")).await,
+        SessionAction::Recover { session } => {
+            let recovered = remote.post(&format!("sessions/{session}/recover"), &json!({})).await?;
+            let lost = ["calls", "other"].into_iter().filter_map(|key| recovered["lost"][key].as_array()).flatten();
+            lost.map(text).try_for_each(|what| print_line(format!("may have lost the changes of {what}")))
+        }
     }
+}
+
+/// The place that `keys` lead to in an object, which is made if need be.
+fn place_of<'a>(settings: &'a mut Value, keys: &[&str]) -> anyhow::Result<&'a mut Value> {
+    keys.iter().try_fold(settings, |outer, key| {
+        ensure!(outer.is_object() || outer.is_null(), "--settings: {key} has no place in {outer}");
+        Ok(&mut outer[key])
+    })
 }
 
 async fn erase(remote: &Remote, session: Uuid, is_confirmed: bool) -> anyhow::Result<()> {
@@ -187,6 +206,9 @@ async fn erase(remote: &Remote, session: Uuid, is_confirmed: bool) -> anyhow::Re
     let listed = |field: &str| erasure[field].as_array().into_iter().flatten().map(text);
     for remark in listed("remarks") {
         eprintln!("tollgate: {}", visible(remark));
+    }
+    for fork in listed("forks") {
+        eprintln!("tollgate: its fork {} lives on, with the files that it began with", visible(fork));
     }
     listed("sessions").try_for_each(|id| print_line(format!("erased {id}")))
 }

@@ -186,7 +186,7 @@ impl Remote {
         };
         let path = format!("sessions/{session}/calls?wait=1");
         tokio::select! {
-            call = self.follow(&path, &item, announce) => call,
+            call = crate::progress::with_progress(self, session, self.follow(&path, &item, announce)) => call,
             _ = tokio::signal::ctrl_c() => {
                 self.post(&format!("sessions/{session}/calls/{id}/cancel"), &json!({})).await?;
                 Err(anyhow!("cancelled"))

@@ -14,8 +14,8 @@ use tollgate_workspace::Conflict;
 
 use super::{
     AgentStatus, Approval, CallId, CallRef, CallStatus, Decider, EventData, Grant, Message, MessageId, MessageKind,
-    NodeId, OutputStream, Session, SessionId, SessionSettings, SessionStatus, SignIn, TeamRule, Token, ToolCallId,
-    TurnId,
+    NodeId, OutputStream, Session, SessionId, SessionSettings, SessionStatus, SignIn, SnapshotId, TeamRule, Token,
+    ToolCallId, TurnId,
     network::{ConnectionBasis, ConnectionResult, ConnectionTotal},
     outgoing::{PushResult, RefUpdate},
 };
@@ -80,6 +80,12 @@ events! {
     "session.suspended" => SessionSuspended {}
     "session.stopped" => SessionStopped<'a> { by: &'a str }
     "session.deleted" => SessionDeleted<'a> { by: &'a str }
+    "session.restored" => SessionRestored<'a> {
+        snapshot_id: SnapshotId, previous_snapshot_id: SnapshotId, turn_id: &'a str, by: &'a str,
+    }
+    "session.moved" => SessionMoved { from: NodeId, to: NodeId }
+    /// Someone gave up the changes that only a lost worker had.
+    "session.recovered" => SessionRecovered<'a> { lost: &'a super::Loss, by: &'a str }
     /// The last step of erasing a session.
     "session.erased" => SessionErased { #[serde(flatten)] erased: ContentErased }
     /// The events up to `through` have lost their content. Those whose hashes covered it are in `remains`, each with a
@@ -93,6 +99,14 @@ events! {
     /// The events up to `through`, whose hash was `hash`, have been dropped for their age.
     #[derive(Deserialize)]
     "audit.trimmed" => AuditTrimmed { by: String, through: i64, hash: String }
+
+    "snapshot.created" => SnapshotCreated<'a> {
+        snapshot_id: SnapshotId, name: Option<&'a str>, bytes: i64, origin: super::SnapshotOrigin, by: &'a str,
+    }
+    "snapshot.deleted" => SnapshotDeleted<'a> { snapshot_id: SnapshotId, session_id: SessionId, by: &'a str }
+    /// An operator began or ended the draining of a worker.
+    "node.drained" => NodeDrained<'a> { node_id: NodeId, draining: bool, by: &'a str }
+    "node.retired" => NodeRetired<'a> { node_id: NodeId, by: &'a str }
 
     "file.uploaded" => FileUploaded { #[serde(flatten)] transfer: Transfer }
     /// A download too large to be sent at once, which a crash could therefore keep from being logged at its end.

@@ -45,7 +45,7 @@ macro_rules! uuid_id {
     )+};
 }
 
-uuid_id!(SessionId, ApprovalId, GrantId, TokenId, RuleId, NodeId, MessageId, CallId);
+uuid_id!(SessionId, ApprovalId, GrantId, TokenId, RuleId, NodeId, MessageId, CallId, SnapshotId);
 
 impl SessionId {
     /// The chain of the team `default` and of the installation, for events such as changes to tokens and rules.

@@ -70,6 +70,13 @@ pub struct GitSource {
     /// Whose commits the agent's are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub author: Option<GitAuthor>,
+    /// How many commits of history to fetch, of `ref` alone. All of it, and every branch, if left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u32>, minimum = 1)]
+    pub depth: Option<std::num::NonZeroU32>,
+    /// Whether to check out its submodules, and theirs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub submodules: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]

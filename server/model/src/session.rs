@@ -11,13 +11,13 @@ use tollgate_tools::ToolSettings;
 use utoipa::ToSchema;
 
 use super::{
-    NodeId, SessionId, TeamName, TurnId,
+    NodeId, SessionId, SnapshotId, TeamName, TurnId,
     image::{ImageReference, PinnedImage},
     network::{GitSource, NetworkRequest, NetworkSettings, SecretRequest},
     text_enum,
 };
 
-text_enum!(SessionStatus { Provisioning = "provisioning", Ready = "ready", Failed = "failed" });
+text_enum!(SessionStatus { Provisioning = "provisioning", Ready = "ready", Failed = "failed", Unavailable = "unavailable" });
 
 pub type Labels = BTreeMap<String, String>;
 pub type Environment = BTreeMap<String, String>;
@@ -49,7 +49,7 @@ pub struct SessionRequest {
     pub limits: Option<LimitsRequest>,
 }
 
-/// At most one of the two. With neither, the workspace starts empty.
+/// With none of these, the workspace starts empty. `path` goes with neither of the others.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WorkspaceSource {
@@ -59,6 +59,9 @@ pub struct WorkspaceSource {
     pub path: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub git: Option<GitSource>,
+    /// The id or the name of a snapshot to start from. With `git` as well, its `ref` is then fetched and checked out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, ToSchema)]
@@ -172,7 +175,7 @@ pub struct Session {
     pub name: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub status: SessionStatus,
-    /// Why the status is `failed`.
+    /// Why the status is `failed` or `unavailable`.
     pub reason: Option<String>,
     #[schema(value_type = ApprovalMode)]
     pub approval_mode: AskForApproval,
@@ -191,6 +194,8 @@ pub struct Session {
     /// The principal's name.
     pub owner: String,
     pub node_id: NodeId,
+    /// Whether `[storage]` has all its changes, so that it can go on without its worker.
+    pub saved: bool,
     /// For a sub-agent, its parents' sessions, the workspace's owner first.
     pub ancestors: Vec<SessionId>,
     #[serde(flatten)]
@@ -205,6 +210,35 @@ pub struct Session {
     /// A count that is raised whenever grants or the fields above change.
     #[serde(skip)]
     pub version: i64,
+    /// How often its workspace has moved between workers.
+    #[serde(skip)]
+    pub epoch: i32,
+    /// Whether its worker has no lease.
+    #[serde(skip)]
+    pub is_away: bool,
+    /// Whether its worker has yet to take in its files and its unfinished calls.
+    #[serde(skip)]
+    pub is_arriving: bool,
+    /// What its model has yet to be told.
+    #[serde(skip)]
+    pub notice: Option<String>,
+}
+
+impl Session {
+    /// The session that owns its workspace.
+    pub fn root(&self) -> SessionId {
+        self.ancestors.first().copied().unwrap_or(self.id)
+    }
+
+    /// The session as clients see it. `unavailable` is never stored, since it ends by itself when the worker returns.
+    #[must_use]
+    pub fn shown(mut self) -> Self {
+        if self.is_away && !self.saved && self.status != SessionStatus::Failed {
+            self.status = SessionStatus::Unavailable;
+            self.reason = Some("its worker is away, and has changes that are saved nowhere else".into());
+        }
+        self
+    }
 }
 
 /// What an erasure did. Nothing that it covers can be read through Tollgate, or from a dump, any more.
@@ -212,6 +246,12 @@ pub struct Session {
 pub struct Erasure {
     /// The session, and those of its sub-agents.
     pub sessions: Vec<SessionId>,
+    /// The snapshots that were taken of it, which are deleted.
+    #[serde(default)]
+    pub snapshots: Vec<SnapshotId>,
+    /// The sessions that were forked from it, directly or not. They live on, with the files that they began with.
+    #[serde(default)]
+    pub forks: Vec<SessionId>,
     /// False if its worker is away. That removes the files when it is back.
     pub files_removed: bool,
     /// Whether the database's own files have been rewritten without it. Tollgate does that only to a private database.

@@ -90,6 +90,7 @@ impl CallRow {
 }
 
 /// A call that was not final when its worker stopped. Its documents are left for the caller to decode.
+#[derive(Clone)]
 pub struct Unfinished {
     pub call: Call,
     pub submission: Submission,
@@ -99,6 +100,7 @@ pub struct Unfinished {
     pub is_refused: bool,
 }
 
+#[derive(Clone)]
 pub struct StoredAttempt {
     pub number: i32,
     pub finished: bool,
@@ -177,15 +179,25 @@ impl Store {
 
     /// The unfinished calls of one node, oldest first.
     pub async fn unfinished_calls(&self, node: NodeId) -> Result<Vec<Unfinished>> {
-        self.unfinished(Some(node), Duration::ZERO).await
+        self.unfinished(Some(node), None, Duration::ZERO).await
+    }
+
+    /// The same for one workspace that is arriving there. The others leave such calls out.
+    pub async fn arriving_calls(&self, node: NodeId, workspace: SessionId) -> Result<Vec<Unfinished>> {
+        self.unfinished(Some(node), Some(workspace), Duration::ZERO).await
     }
 
     /// The unfinished calls of workers that have had no lease for `age`, which could not go on if those returned.
     pub async fn abandoned_calls(&self, age: Duration) -> Result<Vec<Unfinished>> {
-        self.unfinished(None, age).await
+        self.unfinished(None, None, age).await
     }
 
-    async fn unfinished(&self, node: Option<NodeId>, age: Duration) -> Result<Vec<Unfinished>> {
+    async fn unfinished(
+        &self,
+        node: Option<NodeId>,
+        arriving: Option<SessionId>,
+        age: Duration,
+    ) -> Result<Vec<Unfinished>> {
         let rows = query! {
             r#"select session_id, c.id, request, packed_request, submitted_by, c.approval_mode, action, packed_action,
                       is_refused, attempt, is_attempt_finished is true as "is_attempt_finished!", attempt_output as output
@@ -194,8 +206,10 @@ impl Store {
                        where id = $1 or ($1 is null and lease_until < now() - $2 * interval '1 second'))
                   and ($1 is not null or s.deleted_at is not null or is_refused
                        or (attempt is not null and not is_attempt_finished))
-               order by c.created_at, number"#,
-            node as _, age.as_secs_f64(),
+                  and ($1 is null or $3::uuid is not distinct from (
+                          select session_id from saves where session_id = coalesce(s.ancestors[1], s.id) and is_arriving))
+                order by c.created_at, number"#,
+            node as _, age.as_secs_f64(), arriving as _,
         };
         let mut unfinished = Vec::new();
         for row in rows.fetch_all(&self.pool).await? {

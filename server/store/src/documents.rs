@@ -35,7 +35,7 @@ macro_rules! documents {
 
 documents! {
     Action, AgentStatus, Answer, Vec<Answer>, Covers, Decider, DynamicToolSpec, Labels, Push, Question, RuleBody,
-    SessionSettings, ToolOutput, Vec<PathBuf>, String, Value, Box<RawValue>,
+    SessionSettings, tollgate_model::SnapshotDetails, ToolOutput, Vec<PathBuf>, String, Value, Box<RawValue>,
 }
 
 pub fn encode(document: &impl Document) -> String {

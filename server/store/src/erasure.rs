@@ -62,6 +62,7 @@ impl Store {
             root.0
         );
         let family = family.fetch_all(&self.pool).await?;
+        self.delete_snapshots_of(root).await?;
         for &member in &family {
             self.erase_session(member, by).await?;
         }

@@ -15,6 +15,8 @@ fn is_fact(path: &[&str]) -> bool {
         | ["asked" | "signal" | "pid" | "total_skipped"]
         | ["bytes" | "bytes_sent" | "bytes_received" | "entries" | "files" | "tools" | "duration_ms"]
         | ["approval_mode" | "setup_pending" | "port"]
+        | ["snapshot_id" | "previous_snapshot_id" | "origin" | "from" | "to" | "node_id" | "draining"]
+        | ["lost", "total_calls"]
         | ["decided_by", "type" | "id" | "name"]
         | ["decided_by", "also", "type" | "id" | "name"]
         | ["session", "id" | "team" | "principal" | "owner" | "ancestors" | "profile" | "approval_mode"]

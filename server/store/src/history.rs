@@ -52,14 +52,15 @@ impl Store {
         let (capitals, small) = capitals_of(&terms.concat());
         let lines = query_as! {
             SessionLine,
-            r#"select id, name, labels::text as "labels!: Stored<_>", owner, status as "status: _", active_at,
+            r#"select id, name, labels::text as "labels!: Stored<_>", owner, active_at,
+                      shown_status(status, node_id, coalesce(ancestors[1], id)) as "status!: _",
                       team as "team: _", deleted_at is not null as "is_deleted!",
                       (select status from agents where session_id = s.id) as "agent!: Stored<_>",
                       (select count(*) from approvals where session_id = s.id and status = 'pending') as "pending!",
                       s.id in (select session_id from calls where finished_at is null) as "busy!",
                       (select summary from calls where session_id = s.id and number > 0
                        order by created_at desc limit 1) as last_call
-               from (select id, name, labels, owner, status, deleted_at from sessions
+               from (select id, name, labels, owner, status, deleted_at, node_id, ancestors from sessions
                      where case when $2::uuid is null then deleted_at is null
                                 else erased_at is null and (id = $2 or (ancestors <> '{}' and ancestors @> array[$2])) end
                        and ($1::uuid is null or id < $1) and ($5::text[] is null or team = any($5))

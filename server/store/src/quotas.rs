@@ -33,7 +33,7 @@ pub struct Holdings {
 }
 
 impl Store {
-    /// Stores a new session that has a lifetime or a quota, and returns false if the idempotency key is taken.
+    /// Stores a new session that has a lifetime or a quota, or is a fork, and returns false if the idempotency key is taken.
     ///
     /// `check` is given the number of sessions that its team and its principal have. No other node adds one meanwhile.
     pub async fn insert_limited_session(
@@ -41,6 +41,7 @@ impl Store {
         session: &Session,
         idempotency: Option<&Idempotency>,
         check: Option<impl FnOnce(u64, u64) -> Result<()>>,
+        fork: Option<&super::snapshots::Fork<'_>>,
     ) -> Result<bool> {
         let mut tx = self.begin().await?;
         if let Some(check) = check {
@@ -59,6 +60,9 @@ impl Store {
         let is_new = sessions::insert(&mut *tx.sql, session, idempotency).await?;
         if let Some(seconds) = session.settings.limits.lifetime_seconds {
             tx.set_lifetime(session.id, seconds).await?;
+        }
+        if let Some(fork) = fork.filter(|_| is_new) {
+            tx.record_fork(session.id, fork).await?;
         }
         tx.hints.push(Hint::Events(session.id));
         tx.commit().await?;
@@ -122,14 +126,16 @@ impl Store {
         Ok(())
     }
 
-    /// What the principals of these teams keep on every node but `except`.
+    /// What the principals of these teams keep in layers, and in workspaces on every node but `except`.
     pub async fn holdings(&self, teams: &[TeamName], except: Option<NodeId>) -> Result<Vec<Holdings>> {
         let teams: Vec<&str> = teams.iter().map(TeamName::as_str).collect();
         let holdings = query_as! {
             Holdings,
-            r#"select team as "team: _", principal, count(*) as "sessions!", sum(disk_bytes)::bigint as "bytes!"
-                 from sessions
-                where team = any($1) and deleted_at is null and ancestors = '{}' and node_id is distinct from $2
+            r#"select team as "team!: _", principal as "principal!", sum(sessions)::bigint as "sessions!",
+                      coalesce(sum(bytes), 0)::bigint as "bytes!"
+                 from (select team, principal, 1 as sessions, disk_bytes as bytes from sessions
+                        where team = any($1) and deleted_at is null and ancestors = '{}' and node_id is distinct from $2
+                       union all select team, principal, 0, bytes from layers where team = any($1)) held
                 group by team, principal"#,
             teams as _, except as _,
         };

@@ -33,8 +33,13 @@ macro_rules! select_sessions {
                       (select report from nodes where id = node_id) as "enforced!: Stored<_>",
                       array(select s.name from session_secrets s
                              where s.session_id = coalesce(sessions.ancestors[1], sessions.id)) as "supplied_secrets!",
-                      created_at, active_at, setup_pending, coalesce(version, 0) as "version!", sessions.team as "team: _"
-                 from sessions join heads on session_id = id where "# $(+ $condition)+,
+                      created_at, active_at, setup_pending, coalesce(version, 0) as "version!", sessions.team as "team: _",
+                      is_saved(root) as "saved!", not has_lease(node_id) as "is_away!",
+                      (select epoch from heads h where h.session_id = root) as "epoch!",
+                      exists (select from saves s where s.session_id = root and is_arriving) as "is_arriving!",
+                      (select text from notices n where n.session_id = id) as notice
+                 from sessions join heads on session_id = id, coalesce(ancestors[1], id) root
+                where "# $(+ $condition)+,
             $($argument)+
         )
     };
@@ -123,13 +128,14 @@ impl Store {
             where "id = any($1) and erased_at is null and ($2::text[] is null or sessions.team = any($2))",
             ids as _, scope.teams()
         };
-        Ok(sessions.fetch_all(&self.pool).await?)
+        Ok(sessions.fetch_all(&self.pool).await?.into_iter().map(Session::shown).collect())
     }
 
     /// The session, if this principal may see it. To anyone else it does not exist.
     pub async fn session_seen_by(&self, id: SessionId, principal: &Principal) -> Result<Session> {
         Some(self.session(id).await?)
             .filter(|it| principal.sees(&it.team, &it.principal))
+            .map(Session::shown)
             .ok_or_else(|| Error::no_such("session", id))
     }
 
@@ -167,7 +173,8 @@ impl Store {
             let ids = query_scalar! {
                 r#"select id as "id: SessionId" from sessions
                     where deleted_at is null and ($1::text is null or principal = $1)
-                      and ($2::text is null or status = $2) and ($3::jsonb = '{}' or labels @> $3)
+                      and ($2::text is null or $2 = shown_status(status, node_id, coalesce(ancestors[1], id)))
+                      and ($3::jsonb = '{}' or labels @> $3)
                       and ($4::text is null or strpos(translate(lower(name), $9, $10), $4) > 0)
                       and ($5::uuid is null or (ancestors <> '{}' and ancestors @> array[$5]))
                       and ($6::uuid is null or id < $6) and ($8::text[] is null or team = any($8))
@@ -178,7 +185,7 @@ impl Store {
             let ids = ids.fetch_all(&mut *sql).await?;
             let found = readable_sessions(&mut sql, &ids).await?;
             let is_whole = found.len() == ids.len();
-            sessions.extend(found);
+            sessions.extend(found.into_iter().map(Session::shown));
             if is_whole {
                 return Ok(sessions);
             }
@@ -265,7 +272,8 @@ impl Store {
     /// Fails the node's sessions that a stop caught while provisioning. A clone or a `setup` script is not run twice.
     pub async fn fail_provisioning(&self, node: NodeId) -> Result<()> {
         let ids = query_scalar!(
-            "select id from sessions where node_id = $1 and deleted_at is null and status = 'provisioning'",
+            "select id from sessions where node_id = $1 and deleted_at is null and status = 'provisioning'
+                and not exists (select from saves where session_id = id and is_arriving)",
             node.0
         );
         let reason = Some("its worker stopped while it was being provisioned; create a new session");
@@ -338,7 +346,7 @@ impl Transaction<'_> {
     }
 
     /// The session and its sub-agents' sessions, parents first, which is the order in which they are locked.
-    async fn family(&mut self, id: SessionId) -> Result<Vec<SessionId>> {
+    pub(super) async fn family(&mut self, id: SessionId) -> Result<Vec<SessionId>> {
         let ids = query_scalar!(
             r#"select id as "id: _" from sessions
                 where deleted_at is null and (id = $1 or (ancestors <> '{}' and ancestors @> array[$1])) order by id"#,

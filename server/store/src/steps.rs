@@ -13,6 +13,7 @@ use super::{
     results::Printed,
     retry_while_unavailable,
     rows::NewRows,
+    saves::Fence,
     storable,
 };
 
@@ -53,6 +54,10 @@ pub struct Step<'a> {
     pub first: Option<&'a Submission>,
     pub action: Option<&'a EncodedAction>,
     pub holder: Option<Holder>,
+    /// For a workspace that can move, what its worker takes it to be. The step is refused if it has moved.
+    pub fence: Option<Fence>,
+    /// Whether it starts an attempt that may change such a workspace.
+    pub changes_files: bool,
     /// What the decision to start rests on. The step is refused if these are out of date, or the lease is not held.
     pub decided_on: Option<Versions>,
     pub starts_attempt: Option<i32>,
@@ -72,6 +77,8 @@ impl<'a> Step<'a> {
             first: None,
             action: None,
             holder: None,
+            fence: None,
+            changes_files: false,
             decided_on: None,
             starts_attempt: None,
             ends_attempt: None,
@@ -96,6 +103,8 @@ pub enum Stepped {
     /// The grants or the rules have changed since the decision.
     Stale,
     NoLease,
+    /// The workspace is now another worker's.
+    Moved,
 }
 
 impl Store {
@@ -138,8 +147,9 @@ pub(super) async fn write(executor: impl PgExecutor<'_>, step: &Step<'_>) -> Res
     });
     let rows = NewRows::of(events);
     let stepped = sqlx::query_scalar! {
-        r#"select step_call($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
-                            $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33) as "stepped!: Stepped""#,
+        r#"select case when $34::uuid is not null and not hold_workspace($34, $35, $1, $36, null) then 'moved'
+             else step_call($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
+                            $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33) end as "stepped!: Stepped""#,
         call.session_id.0, call.id.0, step.id, call.status.as_str(), call.approval_ids as _,
         call.call_id.as_str(), call.response_id as _, call.turn_id as _, call.parent_call_id as _,
         first.map(|first| &first.submitted_by), first.map(|first| first.mode.as_str()), storable(&call.tool),
@@ -151,6 +161,7 @@ pub(super) async fn write(executor: impl PgExecutor<'_>, step: &Step<'_>) -> Res
         step.starts_attempt, step.ends_attempt, step.attempt_output,
         packed_result, ending.map(|(item, result)| (item.len() + result.len()) as i32), printed.takes(events),
         outcome, exit_code, call.created_at, call.finished_at, &rows.types, &rows.data,
+        step.fence.map(|fence| fence.workspace.0), step.fence.map(|fence| fence.epoch), step.changes_files.then_some(call.id.0),
     };
     Ok(stepped.fetch_one(executor).await?)
 }

@@ -18,6 +18,13 @@ async def main() -> None:
         log = await copy.read_file("log")
         assert await session.ports() == [] and ".localhost:" in (await session.preview(3000))["url"]
 
+        snapshot = await session.snapshot("client")
+        assert await (await tollgate.fork("client", name="fork")).read_file("log") == log
+        assert (await copy.restore(snapshot["id"]))["snapshot_id"] == snapshot["id"]
+        await tollgate.delete_snapshot(snapshot["id"])
+        assert [found["origin"] for found in await tollgate.snapshots()] == ["before_restore"]
+        assert [node["sessions"] for node in await tollgate.nodes()] == [3]
+
         echo = {"name": "shell", "arguments": {"command": ["echo"]}}
         message = {"role": "assistant", "tool_calls": [{"type": "function", "id": "0", "function": echo}]}
         ids = [(await session.batch({"id": id, "choices": [{"message": message}]}))[0]["id"] for id in "aba"]

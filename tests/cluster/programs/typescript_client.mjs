@@ -15,6 +15,13 @@ await copy.upload(await session.download());
 const log = new TextDecoder().decode(await copy.readFile("log"));
 assert((await session.ports()).length === 0 && (await session.preview(3000)).url.includes(".localhost:"));
 
+const snapshot = await session.snapshot("client");
+assert.equal(new TextDecoder().decode(await (await tollgate.fork("client")).readFile("log")), log);
+assert.equal((await copy.restore(snapshot.id)).snapshot_id, snapshot.id);
+await tollgate.deleteSnapshot(snapshot.id);
+assert.equal((await tollgate.snapshots())[0].origin, "before_restore");
+assert.equal((await tollgate.nodes())[0].sessions, 3);
+
 const content = [{ type: "tool_use", id: "0", name: "shell", input: { command: ["echo"] } }];
 const ids = [];
 for (const id of "aba") ids.push((await session.batch({ id, role: "assistant", content }))[0].id);

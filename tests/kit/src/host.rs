@@ -61,7 +61,7 @@ pub fn cache_dir() -> PathBuf {
     cache.unwrap_or_else(|| std::env::home_dir().expect("a home").join(".cache")).join("tollgate")
 }
 
-fn installed(relative: &str) -> PathBuf {
+pub(crate) fn installed(relative: &str) -> PathBuf {
     let path = cache_dir().join(relative);
     assert!(path.exists(), "{} is missing: run `scripts/setup test`", path.display());
     path

@@ -181,6 +181,31 @@ impl Session {
         link["url"].as_str().expect("a link has a URL").to_owned()
     }
 
+    /// The session as it is now.
+    pub async fn current(&self) -> Value {
+        self.agent.get(&self.path("")).await.expect(200)
+    }
+
+    /// Takes a snapshot with no name, and returns its id.
+    pub async fn snapshot(&self) -> String {
+        let snapshot = self.agent.post(&self.path("/snapshots"), json!({})).await.expect(201);
+        snapshot["id"].as_str().expect("a snapshot has an id").to_owned()
+    }
+
+    /// Starts a session of the same agent, in the same approval mode, from a snapshot.
+    pub async fn start_from(&self, snapshot: &str) -> Self {
+        let settings = json!({"approval_mode": self.info["approval_mode"], "workspace": {"snapshot": snapshot}});
+        Self { admin: self.admin.clone(), ..Self::create(&self.agent, settings).await }
+    }
+
+    pub async fn fork(&self) -> Self {
+        self.start_from(&self.snapshot().await).await
+    }
+
+    pub async fn restore(&self, snapshot: &str) -> Reply {
+        self.agent.post(&self.path("/restore"), json!({"snapshot": snapshot})).await
+    }
+
     pub async fn events(&self) -> Events {
         self.agent.events(&self.path("/events"), None).await
     }

@@ -550,16 +550,23 @@ class Entry(TypedDict):
     type: str
 
 
+SnapshotId: TypeAlias = str
+
+
 class Erasure(TypedDict):
     """What an erasure did. Nothing that it covers can be read through Tollgate, or from a dump, any more."""
     database_scrubbed: bool
     """Whether the database's own files have been rewritten without it. Tollgate does that only to a private database."""
     files_removed: bool
     """False if its worker is away. That removes the files when it is back."""
+    forks: NotRequired[list[SessionId]]
+    """The sessions that were forked from it, directly or not. They live on, with the files that they began with."""
     remarks: list[str]
     """Why either of those is false."""
     sessions: list[SessionId]
     """The session, and those of its sub-agents."""
+    snapshots: NotRequired[list[SnapshotId]]
+    """The snapshots that were taken of it, which are deleted."""
 
 
 class EscalationQuestion(TypedDict):
@@ -625,8 +632,12 @@ class GitAuthor(TypedDict):
 class GitSource(TypedDict):
     author: NotRequired[GitAuthor | None]
     """Whose commits the agent's are."""
+    depth: NotRequired[int | None]
+    """How many commits of history to fetch, of `ref` alone. All of it, and every branch, if left out."""
     ref: NotRequired[str | None]
     """A branch, a tag, a commit or a full ref. The repository's default branch if left out."""
+    submodules: NotRequired[bool]
+    """Whether to check out its submodules, and theirs."""
     url: str
     """`http` or `https`, with no credentials: a secret supplies those."""
 
@@ -696,6 +707,15 @@ class LimitsRequest(TypedDict):
     processes: NotRequired[int | None]
 
 
+class Loss(TypedDict):
+    """What a session gave up to go on without its worker."""
+    calls: list[str]
+    """The `call_id` of each call whose changes may be gone, oldest first. At most 100 are named."""
+    other: list[str]
+    """What else may be gone, such as an upload."""
+    total_calls: int
+
+
 MessageId: TypeAlias = str
 
 
@@ -762,6 +782,28 @@ class NewToken(TypedDict):
 
 
 NodeId: TypeAlias = str
+
+
+NodeStatus: TypeAlias = Literal["ready", "draining", "away"]
+
+
+class Node(TypedDict):
+    draining: bool
+    """Whether it takes no new sessions, and hands over those that it has. That outlasts a restart."""
+    id: NodeId
+    lease_until: str
+    room: int
+    """How many more sessions it takes."""
+    sessions: int
+    """The workspaces on it, with those that another worker has yet to take in from it."""
+    status: NodeStatus
+    storage: bool
+    """Whether it has `[storage]`."""
+    unsaved_sessions: int
+    """Those of its workspaces that have changes which are on its disk alone."""
+    unsaved_snapshots: int
+    """The snapshots that are on its disk alone."""
+    url: str
 
 
 ReloadStatus: TypeAlias = Literal["reloaded", "refused", "no_answer"]
@@ -1020,6 +1062,72 @@ class Question(TypedDict):
     """The name of the secret that it would carry."""
 
 
+SandboxMode: TypeAlias = Literal["read-only", "workspace-write"]
+
+
+class SandboxSettings(TypedDict):
+    filesystem: list[PathAccess]
+    git_writable: bool
+    """Whether a `.git` that came with the workspace may be written without asking."""
+    mode: SandboxMode
+
+
+class WorkspaceSource(TypedDict):
+    """With none of these, the workspace starts empty. `path` goes with neither of the others."""
+    git: NotRequired[GitSource | None]
+    path: NotRequired[str | None]
+    """A host folder, used in place and never deleted."""
+    snapshot: NotRequired[str | None]
+    """The id or the name of a snapshot to start from. With `git` as well, its `ref` is then fetched and checked out."""
+
+
+SessionStatus: TypeAlias = Literal["provisioning", "ready", "failed", "unavailable"]
+
+
+class Recovered(TypedDict):
+    """A session that goes on elsewhere, and what it gave up for that."""
+    env: dict[str, str]
+    environment: NotRequired[str | None]
+    image: NotRequired[str | None]
+    """The image that it named."""
+    limits: LimitsRequest
+    network: NetworkSettings
+    pinned_image: NotRequired[PinnedImage | None]
+    """What its image, or its environment's, was when it was made."""
+    profile: NotRequired[str | None]
+    sandbox: SandboxSettings
+    secrets: list[str]
+    setup: NotRequired[str | None]
+    tools: dict[str, Any]
+    workspace: WorkspaceSource
+    active_at: str
+    ancestors: list[SessionId]
+    """For a sub-agent, its parents' sessions, the workspace's owner first."""
+    approval_mode: ApprovalMode
+    created_at: str
+    cwd: str
+    """The workspace, as commands see it."""
+    enforced: NotRequired[dict[str, Any] | None]
+    """The backend of the session's worker, its abilities, and which limits are enforced or only monitored."""
+    id: SessionId
+    labels: dict[str, str]
+    name: NotRequired[str | None]
+    node_id: NodeId
+    owner: str
+    """The principal's name."""
+    principal: str
+    protected: list[str]
+    """What came with the workspace and is read-only until granted."""
+    reason: NotRequired[str | None]
+    """Why the status is `failed` or `unavailable`."""
+    saved: bool
+    """Whether `[storage]` has all its changes, so that it can go on without its worker."""
+    status: SessionStatus
+    team: TeamName
+    turn_id: NotRequired[TurnId | None]
+    lost: Loss
+
+
 class Reload(TypedDict):
     complete: bool
     """Whether every node has reloaded."""
@@ -1101,6 +1209,20 @@ class RequestQuestion(TypedDict):
     """Its path, as the only word. A remembered answer covers that and what is below it, unless `prefix` is another."""
 
 
+class RestoreRequest(TypedDict):
+    snapshot: str
+    """An id or a name."""
+
+
+class Restored(TypedDict):
+    """What a restore did."""
+    previous_snapshot_id: SnapshotId
+    """A snapshot of what the session had until now."""
+    snapshot_id: SnapshotId
+    turn_id: str
+    """The turn that the restore counts as. Undoing it restores `previous_snapshot_id`."""
+
+
 class Retried(TypedDict):
     deliveries: int
     """How many deliveries are due again."""
@@ -1124,19 +1246,9 @@ class RuleImport(TypedDict):
     """The team of all these rules, whatever each says."""
 
 
-SandboxMode: TypeAlias = Literal["read-only", "workspace-write"]
-
-
 class SandboxRequest(TypedDict):
     filesystem: NotRequired[list[PathAccess]]
     mode: NotRequired[SandboxMode | None]
-
-
-class SandboxSettings(TypedDict):
-    filesystem: list[PathAccess]
-    git_writable: bool
-    """Whether a `.git` that came with the workspace may be written without asking."""
-    mode: SandboxMode
 
 
 class SuppliedSecret(TypedDict):
@@ -1169,16 +1281,6 @@ class ServerReport(TypedDict):
     """`off`, `starting`, `ready` or `failed`."""
     tools: int
     warnings: list[str]
-
-
-class WorkspaceSource(TypedDict):
-    """At most one of the two. With neither, the workspace starts empty."""
-    git: NotRequired[GitSource | None]
-    path: NotRequired[str | None]
-    """A host folder, used in place and never deleted."""
-
-
-SessionStatus: TypeAlias = Literal["provisioning", "ready", "failed"]
 
 
 class Session(TypedDict):
@@ -1215,7 +1317,9 @@ class Session(TypedDict):
     protected: list[str]
     """What came with the workspace and is read-only until granted."""
     reason: NotRequired[str | None]
-    """Why the status is `failed`."""
+    """Why the status is `failed` or `unavailable`."""
+    saved: bool
+    """Whether `[storage]` has all its changes, so that it can go on without its worker."""
     status: SessionStatus
     team: TeamName
     turn_id: NotRequired[TurnId | None]
@@ -1302,6 +1406,34 @@ class SignInLink(TypedDict):
     """Revoking this token ends it."""
     url: str
     """Shown only this once."""
+
+
+SnapshotOrigin: TypeAlias = Literal["requested", "before_restore", "recovered"]
+
+
+class Snapshot(TypedDict):
+    """A session's workspace, `HOME` and system as they were at one moment."""
+    bytes: int
+    """What its files take on a disk, with those that it shares with other snapshots."""
+    created_at: str
+    id: SnapshotId
+    name: NotRequired[str | None]
+    """A name shares it with its team. It moves to the newest snapshot that is given it."""
+    node_id: NodeId
+    origin: SnapshotOrigin
+    """`before_restore` undoes a restore. `recovered` is what a worker had of a session that went on without it."""
+    owner: str
+    """The principal's name."""
+    principal: str
+    saved: bool
+    """Whether `[storage]` has all of it."""
+    session_id: SessionId
+    team: TeamName
+
+
+class SnapshotRequest(TypedDict):
+    name: NotRequired[str | None]
+    """Shares it with the team. If another snapshot has this name, it moves to the new one."""
 
 
 class Stored(TypedDict):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 from urllib.parse import quote
 
-from .api import Approval, Call, Erasure, PathInfo, Port, PreviewLink, Reload, Team
+from .api import Approval, Call, Erasure, Node, PathInfo, Port, PreviewLink, Recovered, Reload, Restored, Snapshot, Team
 from .api import Session as SessionInfo
 from .transport import WAIT_SECONDS, Transport
 from .types import Decision, Dialect, Item, SdkObject
@@ -94,6 +94,21 @@ class Session:
         response = await self._transport.request("POST", f"{self._path}/ports", json={"port": port})
         return cast(PreviewLink, response.json())
 
+    async def snapshot(self, name: str | None = None) -> Snapshot:
+        """Keeps its files as they are now. A name shares the snapshot with the team, and moves to the newest."""
+        return cast(
+            Snapshot, (await self._transport.request("POST", f"{self._path}/snapshots", json={"name": name})).json()
+        )
+
+    async def restore(self, snapshot: str) -> Restored:
+        """Ends its calls and processes, and gives it the files of the snapshot with this id or name."""
+        response = await self._transport.request("POST", f"{self._path}/restore", json={"snapshot": snapshot})
+        return cast(Restored, response.json())
+
+    async def recover(self) -> Recovered:
+        """Lets it go on from its last save while it is `unavailable`. The answer's `lost` says what that gives up."""
+        return cast(Recovered, (await self._transport.request("POST", f"{self._path}/recover")).json())
+
     async def delete(self) -> None:
         await self._transport.request("DELETE", self._path)
 
@@ -143,6 +158,22 @@ class Tollgate:
         headers = {"Idempotency-Key": str(uuid.uuid4())}
         response = await self._transport.request("POST", "sessions", json=settings, headers=headers)
         return self.session(response.json()["id"])
+
+    async def fork(self, snapshot: str, **settings: Any) -> Session:
+        """Starts a session from the snapshot with this id or name. `settings` are as for `create_session`."""
+        settings["workspace"] = {**settings.get("workspace", {}), "snapshot": snapshot}
+        return await self.create_session(**settings)
+
+    async def snapshots(self) -> list[Snapshot]:
+        """The token's own snapshots and its team's named ones, newest first."""
+        return await _list(self._transport, "snapshots", {})
+
+    async def delete_snapshot(self, id: str) -> None:
+        await self._transport.request("DELETE", f"snapshots/{quote(id, safe='')}")
+
+    async def nodes(self) -> list[Node]:
+        """The workers. Needs the operator's token."""
+        return await _list(self._transport, "nodes", {})
 
     def session(self, id: str) -> Session:
         """A session that exists already."""

@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 from urllib.parse import quote
-from .api import Approval, Call, Erasure, PathInfo, Port, PreviewLink, Reload, Team
+from .api import Approval, Call, Erasure, Node, PathInfo, Port, PreviewLink, Recovered, Reload, Restored, Snapshot, Team
 from .api import Session as SessionInfo
 from .transport import WAIT_SECONDS, Transport
 from .types import Decision, Dialect, Item, SdkObject
@@ -89,6 +89,18 @@ class Session:
         """A link that opens what it serves on `port` in a browser. Whoever has the link can use that port."""
         return finish(self._inner.preview(port))
 
+    def snapshot(self, name: str | None=None) -> Snapshot:
+        """Keeps its files as they are now. A name shares the snapshot with the team, and moves to the newest."""
+        return finish(self._inner.snapshot(name))
+
+    def restore(self, snapshot: str) -> Restored:
+        """Ends its calls and processes, and gives it the files of the snapshot with this id or name."""
+        return finish(self._inner.restore(snapshot))
+
+    def recover(self) -> Recovered:
+        """Lets it go on from its last save while it is `unavailable`. The answer's `lost` says what that gives up."""
+        return finish(self._inner.recover())
+
     def delete(self) -> None:
         return finish(self._inner.delete())
 
@@ -118,6 +130,21 @@ class Tollgate:
     def create_session(self, **settings: Any) -> Session:
         """Takes the fields of `POST /v1/sessions`."""
         return Session(finish(self._inner.create_session(**settings)))
+
+    def fork(self, snapshot: str, **settings: Any) -> Session:
+        """Starts a session from the snapshot with this id or name. `settings` are as for `create_session`."""
+        return Session(finish(self._inner.fork(snapshot, **settings)))
+
+    def snapshots(self) -> list[Snapshot]:
+        """The token's own snapshots and its team's named ones, newest first."""
+        return finish(self._inner.snapshots())
+
+    def delete_snapshot(self, id: str) -> None:
+        return finish(self._inner.delete_snapshot(id))
+
+    def nodes(self) -> list[Node]:
+        """The workers. Needs the operator's token."""
+        return finish(self._inner.nodes())
 
     def session(self, id: str) -> Session:
         """A session that exists already."""

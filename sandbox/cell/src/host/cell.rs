@@ -54,7 +54,8 @@ pub(super) struct InitHandle {
 
 impl Cell {
     pub(super) async fn open(sandbox: Arc<SandboxState>, plan: CellPlan, limits: CellLimits) -> Result<Self> {
-        let (connections, gate) = if plan.capture { Some(net::channel()?) } else { None }.unzip();
+        let (connections, gate) =
+            if plan.capture || plan.writes_over_layers() { Some(net::channel()?) } else { None }.unzip();
         let cell = Self(Arc::new(Inner {
             sandbox,
             attached: Inodes::of(

@@ -23,7 +23,7 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 pub(super) struct Layout {
     pub backend: SandboxType,
     pub user: Option<u32>,
-    state_root: PathBuf,
+    pub state_root: PathBuf,
     program: PathBuf,
     hidden: Vec<PathBuf>,
     toolchains: Toolchains,
@@ -204,6 +204,7 @@ impl Layout {
             files: spec.files.clone(),
             git_config: Default::default(),
             rehearsal: spec.rehearsal.clone(),
+            stack: Default::default(),
             capture: spec.network || spec.rehearsal.is_some(),
             limits: spec.limits,
         })
@@ -212,6 +213,7 @@ impl Layout {
 
 /// Makes the state folder if it is new, reads git's settings, and follows the links in the operator's paths.
 pub(super) fn prepare(cell: &mut CellPlan) -> Result<()> {
+    super::layers::prepare(cell)?;
     make_state(cell).map_err(setup_error("make", &cell.state))?;
     cell.git_config = git_config::of_the_host();
     if cell.rootfs.is_some() {
@@ -283,7 +285,7 @@ fn host_root(path: &Path, kind: RootKind) -> Result<Root> {
     Ok(Root { source: inside.clone(), inside, kind })
 }
 
-fn plain_name(name: &str) -> Result<&str> {
+pub(super) fn plain_name(name: &str) -> Result<&str> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
     if is_plain && !name.is_empty() && !name.starts_with('.') {
         return Ok(name);

@@ -5,6 +5,7 @@ mod child;
 mod doctor;
 mod images;
 mod inodes;
+mod layers;
 mod layout;
 mod ports;
 mod sandbox;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::sync::OnceCell;
 
 use super::cell::Cell;
 use super::doctor;
@@ -36,6 +37,7 @@ pub(super) struct SandboxState {
     pub limiter: Limiter,
     pub zygote: Zygote,
     pub bwrap: Option<PathBuf>,
+    pub has_overlays: OnceCell<bool>,
 }
 
 impl Sandbox {
@@ -76,7 +78,13 @@ impl Sandbox {
         let layout = Layout::new(config, backend)?;
         let bwrap = if backend == SandboxType::Bubblewrap { Some(find_bwrap(config)?) } else { None };
         let (abilities, lacks) = Ability::ALL.into_iter().partition(|ability| backend.has(*ability));
-        let shared = Arc::new(SandboxState { layout, limiter: limiter.clone(), zygote: Zygote::default(), bwrap });
+        let shared = Arc::new(SandboxState {
+            layout,
+            limiter: limiter.clone(),
+            zygote: Zygote::default(),
+            bwrap,
+            has_overlays: OnceCell::new(),
+        });
         let sandbox = Self {
             shared,
             report: Arc::new(SandboxReport { backend, abilities, lacks, limits: limiter.report(), notice: None }),
@@ -200,6 +208,7 @@ impl Sandbox {
         let order = ZygoteOrder::Empty { state: state.clone(), folders, user: self.shared.layout.user };
         self.shared.zygote.channel()?.ask::<Reply<()>>(&order, Vec::new()).await?.1?;
         blocking(move || {
+            super::layers::remove_stack(&state);
             for folder in FOLDERS.iter().map(|name| state.join(name)).chain([state.clone()]) {
                 if let Err(error) = std::fs::remove_dir(folder)
                     && error.kind() != io::ErrorKind::NotFound
@@ -220,7 +229,7 @@ pub(super) fn limiter(config: &Config) -> Result<Limiter> {
     Ok(Limiter::new(&config.node, &config.state_root))
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
 }
 

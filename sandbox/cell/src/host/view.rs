@@ -27,7 +27,7 @@ const MAX_IDLE: usize = 4;
 /// A handle to a view. Dropping the last one retires the view: it takes no more work, and its background processes live
 /// on unless it is a widened view.
 #[derive(Clone)]
-pub struct View(Arc<RetireOnDrop>);
+pub struct View(Arc<RetireOnDrop>, #[expect(dead_code, reason = "it is only dropped")] Option<Arc<dyn Send + Sync>>);
 
 /// A handle that can close a view, but does not keep it from retiring.
 pub struct ViewCloser(Arc<Inner>);
@@ -63,7 +63,13 @@ impl View {
             requests: OnceCell::new(),
             closed: AtomicBool::new(false),
         });
-        Self(Arc::new(RetireOnDrop(inner)))
+        Self(Arc::new(RetireOnDrop(inner)), None)
+    }
+
+    /// Another handle to the view, which keeps `guard` for as long as it or a clone of it lives.
+    #[must_use]
+    pub fn holding(&self, guard: impl Send + Sync + 'static) -> Self {
+        Self(self.0.clone(), Some(Arc::new(guard)))
     }
 
     pub async fn spawn(&self, mut command: Command) -> Result<Child> {

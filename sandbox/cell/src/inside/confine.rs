@@ -56,6 +56,18 @@ pub(super) fn confine(
     Filter::new(&groups(cell, view)).install().step("install the seccomp filter")
 }
 
+/// Confines this process, which runs no command, to some folders. With `overrides_modes` it can read and write all of
+/// its user's files in them.
+pub(super) fn to_folders(readable: Vec<PathBuf>, writable: Vec<PathBuf>, overrides_modes: bool) -> Reply<()> {
+    keep_capabilities(if overrides_modes { OVER_OWN_FILES } else { CapabilitySet::empty() })
+        .step("drop capabilities")?;
+    let abi = ABI::from(landlock_abi());
+    let readable = readable.into_iter().map(|path| (path, AccessFs::from_read(abi)));
+    let writable = writable.into_iter().map(|path| (path, AccessFs::from_all(abi)));
+    restrict(readable.chain(writable).collect(), abi, false)?;
+    Filter::new(&[Group::NoSockets]).install().map(drop).step("install the seccomp filter")
+}
+
 /// The extra filter for a view's commands, if they need one. Where Landlock cannot confine a read-only view's signals,
 /// its commands may send none. The filter is not the whole view's, because the runner must still send them.
 pub(super) fn command_filter(kind: ViewKind) -> Option<Filter> {
@@ -78,7 +90,10 @@ fn groups(cell: &CellPlan, view: &ViewPlan) -> Vec<Group> {
         // Requests are our own code, which changes only files that Landlock has let it make.
         (Group::NoMetadata, on_the_host && (read_only || view.role == Role::Commands)),
         (Group::Capture, captured),
-        (Group::Renames, captured && cell.rehearsal.is_some()),
+        (
+            Group::Renames,
+            (cell.rehearsal.is_some() || cell.writes_over_layers()) && !read_only && view.role == Role::Commands,
+        ),
     ];
     wanted.into_iter().filter_map(|(group, wanted)| wanted.then_some(group)).collect()
 }

@@ -11,15 +11,16 @@ use nix::unistd::Pid;
 
 use super::chmod_proxy::ChmodProxy;
 use super::tree::{self, Children};
-use super::{Service, confine, ports, view};
+use super::{Service, confine, folder_renames, ports, view};
 use crate::emulation::Emulation;
 use crate::error::Step;
 use crate::filesystem::Access;
-use crate::net::Capture;
+use crate::net::{Capture, FolderRename};
 use crate::plan::CellPlan;
 use crate::plan::view::Expected;
 use crate::sys::process::{fork, pidfd};
 use crate::sys::ready;
+use crate::sys::seccomp::Answer;
 use crate::wire::{Channel, InitOrder, Reply, ViewPlan};
 
 pub(super) struct Init {
@@ -31,6 +32,8 @@ pub(super) struct Init {
     service: Service,
     children: Children,
     views: HashMap<u32, Pid>,
+    /// The children that are renaming a folder.
+    renaming: HashMap<Pid, FolderRename>,
 }
 
 impl Init {
@@ -47,11 +50,23 @@ impl Init {
         let mut capture = capture.transpose().step("capture connections")?;
         let mut chmod_proxy = None;
         match &mut capture {
-            Some(capture) => capture.emulation = Some(Emulation::of(&cell)),
+            Some(capture) => {
+                capture.emulation = Some(Emulation::of(&cell));
+                capture.folder_renames = cell.writes_over_layers().then(Vec::new);
+            }
             None => chmod_proxy = Some(ChmodProxy::new(Emulation::of(&cell)).step("watch changes of mode")?),
         }
         let children = Children::helpers().step("adopt orphans")?;
-        Ok(Self { cell, mounted, capture, chmod_proxy, service, children, views: HashMap::new() })
+        Ok(Self {
+            cell,
+            mounted,
+            capture,
+            chmod_proxy,
+            service,
+            children,
+            views: HashMap::new(),
+            renaming: HashMap::new(),
+        })
     }
 
     /// Serves the server's orders until it hangs up, and then ends every view.
@@ -67,6 +82,9 @@ impl Init {
             // One caller's failure is its own; the others are still served.
             if connecting && let Some(capture) = &mut self.capture {
                 let _ = capture.serve();
+                for rename in capture.folder_renames.as_mut().map(std::mem::take).unwrap_or_default() {
+                    self.start_rename(rename);
+                }
             }
             if changing && let Some(chmod_proxy) = &mut self.chmod_proxy {
                 let _ = chmod_proxy.serve();
@@ -82,6 +100,7 @@ impl Init {
             }
         }
         self.views.clear();
+        self.renaming.clear();
         self.kill_strays();
         Ok(())
     }
@@ -115,6 +134,16 @@ impl Init {
         Ok(())
     }
 
+    #[expect(unsafe_code)]
+    fn start_rename(&mut self, rename: FolderRename) {
+        let keep = [rename.call.raw_fd(), rename.mounts.as_raw_fd()];
+        // SAFETY: the init starts no thread. The child uses only the rename's two descriptors, which are kept.
+        match unsafe { fork(CloneFlags::empty(), &keep, || folder_renames::carry_out(&self.cell, &rename)) } {
+            Ok(pid) => drop(self.renaming.insert(pid, rename)),
+            Err(_) => rename.call.answer(Answer::Proceed),
+        }
+    }
+
     /// Starts to answer the system calls that a view's filter intercepts.
     fn watch(&mut self, plan: &ViewPlan, listener: OwnedFd) -> Reply<()> {
         let watched = match (&mut self.capture, &mut self.chmod_proxy) {
@@ -132,8 +161,12 @@ impl Init {
 
     /// Kills whatever is not under a live view, so that no process outlives the view that gave it its rights.
     fn kill_strays(&mut self) {
-        let views = self.views.values().copied().collect();
-        let alive = self.children.kill_all_but(views, |pid| view::clean_up(&self.cell, pid));
+        let spared = self.views.values().chain(self.renaming.keys()).copied().collect();
+        let alive = self.children.kill_all_but(spared, |pid| view::clean_up(&self.cell, pid));
         self.views.retain(|_, pid| alive.contains(pid));
+        for (_, rename) in self.renaming.extract_if(|pid, _| !alive.contains(pid)) {
+            // It has been answered, unless the child was killed.
+            rename.call.answer(Answer::Proceed);
+        }
     }
 }

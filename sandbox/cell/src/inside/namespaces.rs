@@ -12,10 +12,11 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, chdir, getegid, geteuid, pivot_root, sethostname};
 
-use super::{mounts, overlay, system_root, zygote};
+use super::{layers, mounts, overlay, system_root, zygote};
 use crate::blocker::Blocker;
 use crate::error::Step;
 use crate::plan::{CellPlan, HOST_NAME, INSIDE_ID, Mount, Root, RootKind, What, system};
+use crate::stack::START_DIR;
 use crate::sys::mount::{attach, clone_tree, identify_fd, locate, map_owners, mount_point};
 use crate::sys::process::{become_user, fork};
 use crate::wire::Reply;
@@ -138,17 +139,19 @@ fn build(mut cell: CellPlan, trees: Option<Vec<OwnedFd>>, host: &[Mount]) -> Rep
     let none = None::<&str>;
     mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none).blocked(Blocker::Mount)?;
     let open = |root: &Root| mounts::open(&root.source, root.kind != RootKind::Readable);
-    let trees = match trees {
+    let mut trees = match trees {
         Some(trees) => trees,
         None => cell.roots.iter().map(open).collect::<Reply<_>>()?,
     };
     let mut plan = system::mounts(&cell, host);
     plan.extend(system_root::parts(&cell).step("read the root filesystem")?);
     let system = mounts::OpenedMounts::new(&plan)?;
+    chdir(&cell.state.with_file_name("")).step("enter the sessions' folder")?;
     // Until here a root server's id still opens its own closed folders, such as /root.
     if cell.user.is_some() {
         become_user(INSIDE_ID).step("give up root")?;
     }
+    let start = layers::cover(&cell, &mut trees)?;
     let new_root = Path::new(NEW_ROOT);
     mounts::OpenedMounts::new(&[What::Memory { mode: 0o755, bytes: 64 << 20 }.at(new_root)])?.apply(Path::new("/"))?;
     system.apply(new_root)?;
@@ -160,11 +163,15 @@ fn build(mut cell: CellPlan, trees: Option<Vec<OwnedFd>>, host: &[Mount]) -> Rep
             .and_then(|identity| attach(&tree, mount_point(&root.source, identity.is_folder)?))
             .step(format_args!("mount {}", root.inside.display()))?;
     }
+    if let Some(start) = start {
+        let place = mount_point(&cell.source_of(&cell.paths.store).join(START_DIR), true);
+        place.and_then(|place| attach(start, place)).step("show the fork's starting point")?;
+    }
     zygote::check_attached(&cell)?;
     if let Some(layer) = &cell.rehearsal {
         overlay::cover(&cell, layer)?;
     }
-    system_root::assemble(&cell, &[])?;
+    system_root::assemble(&cell)?;
     sethostname(HOST_NAME).step("set the host name")?;
     crate::sys::raise_loopback().step("bring up loopback")?;
     // The network is the cell's own, so a web server may have port 80. A container may refuse this setting.

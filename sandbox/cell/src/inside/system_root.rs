@@ -15,14 +15,16 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::mount::{MntFlags, umount2};
 use nix::unistd::{chdir, pivot_root};
 
+use super::layers::{Writes, overlay};
 use super::namespaces::STAGE;
 use crate::error::Step;
 use crate::filesystem::{Access, FileSystemPolicy};
 use crate::plan::{CellPlan, Mount, SYSTEM, What, beneath, image, system};
 use crate::spec::ViewKind;
+use crate::stack::folders_of;
 use crate::sys::mount::{attach, clone_tree, locate, make_folder, mount_point};
 use crate::wire::{Reply, ViewPlan};
 
@@ -46,8 +48,15 @@ pub(super) fn parts(cell: &CellPlan) -> io::Result<Vec<Mount>> {
         What::Bind { source: cell.state.clone(), writable: true }.at(staged("state")),
         What::Folder.at(staged("root")),
     ];
+    let frozen = folders_of(&cell.state.with_file_name(""), &cell.stack.layers, SYSTEM).into_iter().enumerate();
+    mounts.extend(frozen.map(|(depth, source)| What::Bind { source, writable: false }.at(frozen_at(depth))));
     mounts.extend(image::fittings(cell, rootfs).into_iter().map(|it| it.beneath(&staged("fittings"))));
     Ok(mounts)
+}
+
+/// Where the init keeps what one of the session's layers changed in the system. The newest has depth 0.
+fn frozen_at(depth: usize) -> PathBuf {
+    staged("frozen").join(depth.to_string())
 }
 
 /// The folders beneath all that any session wrote, topmost first.
@@ -55,23 +64,27 @@ fn pristine() -> [PathBuf; 2] {
     [staged("fittings"), staged("image")]
 }
 
-/// Puts the session's changes over its image. `frozen` are the folders of earlier changes, newest first.
-pub(super) fn assemble(cell: &CellPlan, frozen: &[PathBuf]) -> Reply<()> {
+/// Puts the session's changes over its image.
+pub(super) fn assemble(cell: &CellPlan) -> Reply<()> {
     if !cell.writable_system {
         return Ok(());
     }
     make_mount_points(cell).step("make room in the image")?;
     let own = staged("state").join(SYSTEM);
-    let mut lower = [frozen, &pristine()].concat();
+    let mut lower: Vec<_> = (0..).map(frozen_at).take_while(|folder| folder.exists()).chain(pristine()).collect();
     let writes = match &cell.rehearsal {
-        None => Writes { upper: own, work: staged("state").join("work").join(SYSTEM), is_kept: true },
+        None => Writes { upper: own, work: staged("state").join("work").join(SYSTEM) },
         Some(layer) => {
             lower.insert(0, own);
             let layer = cell.source_of(&cell.paths.store).join("layers").join(layer).join(SYSTEM);
-            Writes { upper: layer.join("upper"), work: layer.join("work"), is_kept: false }
+            Writes { upper: layer.join("upper"), work: layer.join("work") }
         }
     };
-    overlay(&lower, Some(&writes)).step("put the session's changes over its image")
+    // This is the mode of `/`.
+    make_folder(&writes.upper)
+        .and_then(|_| fs::set_permissions(&writes.upper, fs::Permissions::from_mode(0o755)))
+        .and_then(|()| overlay(&staged("root"), &lower, Some(&writes)))
+        .step("put the session's changes over its image")
 }
 
 /// Makes every place that a view mounts on, where that does not count as a change by the session.
@@ -84,30 +97,6 @@ fn make_mount_points(cell: &CellPlan) -> io::Result<()> {
         mount_point(&beneath(&fittings, &root.inside), root.source.is_dir())?;
     }
     Ok(())
-}
-
-/// Where an overlay keeps what is written to it.
-struct Writes {
-    upper: PathBuf,
-    work: PathBuf,
-    /// Whether that must survive a crash. If not, unmounting need not sync the whole disk.
-    is_kept: bool,
-}
-
-/// Mounts an overlay of the `lower` folders, topmost first, as the staged root.
-fn overlay(lower: &[PathBuf], writes: Option<&Writes>) -> io::Result<()> {
-    let lower: Vec<_> = lower.iter().map(|folder| folder.to_string_lossy()).collect();
-    let mut options = format!("lowerdir={},userxattr,index=off", lower.join(":"));
-    if let Some(Writes { upper, work, is_kept }) = writes {
-        make_folder(upper)?;
-        make_folder(work)?;
-        // This is the mode of `/`.
-        fs::set_permissions(upper, fs::Permissions::from_mode(0o755))?;
-        let durability = if *is_kept { "" } else { ",volatile" };
-        options += &format!(",upperdir={},workdir={}{durability}", upper.display(), work.display());
-    }
-    let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV;
-    Ok(mount(Some("overlay"), &staged("root"), Some("overlay"), flags, Some(options.as_str()))?)
 }
 
 /// Moves this process, which has a mount namespace of its own, into the root that `view` gets. Returns the cell and the
@@ -128,7 +117,7 @@ pub(super) fn enter<'a>(cell: &'a CellPlan, view: &'a ViewPlan) -> Reply<(Cow<'a
     }
     let is_pristine = cell.writable_system && view.kind == ViewKind::Widened;
     if is_pristine {
-        overlay(&pristine(), None).step("mount the image")?;
+        overlay(&staged("root"), &pristine(), None).step("mount the image")?;
     }
     change_root(&staged("root")).step("enter the root filesystem")?;
     if !is_pristine {

@@ -6,7 +6,7 @@ use nix::sched::CloneFlags;
 
 use super::init::Init;
 use super::namespaces::Launcher;
-use super::{Service, bubblewrap, empty};
+use super::{Service, bubblewrap, empty, on_disk};
 use crate::backend::SandboxType;
 use crate::error::{Failure, Step};
 use crate::plan::{CellPlan, RootKind};
@@ -49,6 +49,9 @@ fn carry_out(order: ZygoteOrder, fds: Vec<OwnedFd>, server: &Channel, service: S
         ZygoteOrder::Cell(cell) => init(prepare_on_host(cell)?, fds, server, service),
         ZygoteOrder::Bubblewrap { program, cell, view } => {
             bubblewrap::start(&program, prepare_on_host(cell)?, &view, fds, server)
+        }
+        ZygoteOrder::OnDisk { sessions, readable, writable, user } => {
+            on_disk::serve(&sessions, (readable, writable), user, server, service)
         }
         ZygoteOrder::Empty { state, folders, user } => {
             // The folders above may be closed to the cells' user.

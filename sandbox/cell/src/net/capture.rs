@@ -13,7 +13,7 @@ use nix::sys::socket::{SockType, SockaddrStorage, connect, getsockopt, setsockop
 
 use super::caller::Caller;
 use super::channel::{CaptureEvent, EventSender};
-use super::renames::Renames;
+use super::renames::{FolderRename, Renames};
 use super::resolver::{NAMESERVER, Resolver, is_synthetic};
 use crate::emulation::Emulation;
 use crate::sys::seccomp::{Answer, InterceptedCall, prefer_direct_wake_ups};
@@ -38,6 +38,8 @@ pub struct Capture {
     tcp_listener: TcpListener,
     tcp_address: SocketAddrV4,
     renames: Renames,
+    /// The renames that wait for the init to carry them out, in a cell that writes over layers.
+    pub(crate) folder_renames: Option<Vec<FolderRename>>,
     /// What answers the other calls that the same filters intercept.
     pub(crate) emulation: Option<Emulation>,
 }
@@ -60,6 +62,7 @@ impl Capture {
             tcp_address: SocketAddrV4::new(Ipv4Addr::LOCALHOST, tcp_listener.local_addr()?.port()),
             tcp_listener,
             renames: Renames::default(),
+            folder_renames: None,
             emulation: None,
         })
     }
@@ -90,6 +93,12 @@ impl Capture {
                     self.connect(&call).unwrap_or_else(|errno| Answer::Done(Err(errno)))
                 } else if let Some(answer) = self.emulation.and_then(|emulation| emulation.answer(&call)) {
                     answer
+                } else if let Some(waiting) = &mut self.folder_renames {
+                    if let Some(rename) = FolderRename::of(&call, self.proc_dir.as_fd()) {
+                        waiting.push(rename);
+                        continue;
+                    }
+                    Answer::Proceed
                 } else {
                     self.renames.note(&call, self.proc_dir.as_fd(), &self.sender);
                     Answer::Proceed

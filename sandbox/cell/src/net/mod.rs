@@ -18,4 +18,5 @@ mod tests;
 pub use caller::{mark, tag_of_name};
 pub use capture::Capture;
 pub use channel::{Connection, Connections, Traces, channel};
+pub(crate) use renames::FolderRename;
 pub use resolver::RESOLV_CONF;

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::backend::SandboxType;
 use crate::limits::Limits;
 use crate::spec::CellPaths;
+use crate::stack::Stack;
 
 pub const FILES_DIR: &str = "/run/tollgate/files";
 pub(crate) const BIN_DIR: &str = "/run/tollgate/bin";
@@ -60,6 +61,7 @@ pub(crate) struct CellPlan {
     /// What stands for the host's `/etc/gitconfig`.
     pub git_config: Arc<[u8]>,
     pub rehearsal: Option<String>,
+    pub stack: Stack,
     /// Whether connections are captured for the gate.
     pub capture: bool,
     pub limits: Limits,
@@ -94,6 +96,11 @@ impl CellPlan {
     /// The workspace, `HOME` and `/tmp`.
     pub(crate) fn work_roots(&self) -> &[Root] {
         &self.roots[..3]
+    }
+
+    /// Whether commands write through an overlay, so that the init has to help them rename folders.
+    pub(crate) fn writes_over_layers(&self) -> bool {
+        self.rehearsal.is_none() && (self.writable_system || !self.stack.layers.is_empty())
     }
 
     /// The host's folders that count towards the disk limit.

@@ -23,7 +23,7 @@ pub enum Group {
     Base,
     /// Hands every `connect` to the filter's listener.
     Capture,
-    /// Shows every rename to the filter's listener, for a rehearsal. It is used together with `Capture`.
+    /// Shows every rename to the filter's listener, for a cell that has overlays.
     Renames,
     /// Allows `openat2`, for a view that runs only our own code. It must come before `Base`, which refuses it.
     Openat2,

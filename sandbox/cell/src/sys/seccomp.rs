@@ -1,7 +1,7 @@
 //! Loading a seccomp filter, and answering the system calls that it intercepts.
 
 use std::io::IoSliceMut;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -37,6 +37,23 @@ pub enum Answer {
 pub struct InterceptedCall<'a> {
     listener: BorrowedFd<'a>,
     notice: libc::seccomp_notif,
+}
+
+/// An intercepted call that is answered later, or by another process.
+pub struct DeferredCall {
+    listener: OwnedFd,
+    notice: libc::seccomp_notif,
+}
+
+impl DeferredCall {
+    /// Lets the caller go on. Only the first answer counts.
+    pub fn answer(&self, answer: Answer) {
+        InterceptedCall { listener: self.listener.as_fd(), notice: self.notice }.answer(answer);
+    }
+
+    pub fn raw_fd(&self) -> RawFd {
+        self.listener.as_raw_fd()
+    }
 }
 
 /// Asks that caller and listener hand the CPU straight to each other. Kernels before 6.6 decline,
@@ -94,11 +111,16 @@ impl<'a> InterceptedCall<'a> {
     }
 
     /// Fails if the caller has gone. While it still waits, its process id cannot have passed to another process.
-    fn check_waiting(&self) -> nix::Result<()> {
+    pub fn check_waiting(&self) -> nix::Result<()> {
         // SAFETY: the request reads one `u64`, which is what it is given.
         let valid =
             unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &self.notice.id) };
         Errno::result(valid).map(drop)
+    }
+
+    /// Keeps the call, to be answered once this borrow of the listener has ended.
+    pub fn defer(&self) -> std::io::Result<DeferredCall> {
+        Ok(DeferredCall { listener: self.listener.try_clone_to_owned()?, notice: self.notice })
     }
 
     /// Lets the caller go on. That fails only if it has died, and then nobody is waiting.

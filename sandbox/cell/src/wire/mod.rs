@@ -36,6 +36,8 @@ pub(crate) enum ZygoteOrder {
     Bubblewrap { program: PathBuf, cell: CellPlan, view: ViewPlan },
     /// Empties `folders` of the state folder, as `user`.
     Empty { state: PathBuf, folders: Vec<String>, user: Option<u32> },
+    /// Answers one request, as `user`, with access to only these folders in `sessions`.
+    OnDisk { sessions: PathBuf, readable: Vec<PathBuf>, writable: Vec<PathBuf>, user: Option<u32> },
 }
 
 /// What the server asks of a cell's init.

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::io::AsyncReadExt;
 use tollgate_sandbox::*;
 
-/// Turns each `async fn name(host: Host)` into one test per backend.
+/// Turns each `async fn name(host: Host)` into one test per backend, and one more in a fork.
 macro_rules! on_every_backend {
     ($(async fn $name:ident($host:ident: Host) $body:block)*) => {$(
         async fn $name($host: Host) $body
@@ -23,6 +23,11 @@ macro_rules! on_every_backend {
             async fn namespaces() {
                 // Spawned, to show that every future here may move between threads.
                 tokio::spawn(async { super::$name(super::Host::new(SandboxType::Namespaces).await).await }).await.unwrap();
+            }
+
+            #[tokio::test]
+            async fn fork() {
+                super::$name(super::Host::new(SandboxType::Namespaces).await.with_layers().await).await;
             }
 
             #[tokio::test]
@@ -88,6 +93,20 @@ impl Host {
         let hidden = vec![folder.path().join("data")];
         let config = Config { backend: Some(backend), hidden, ..Config::new(folder.path().join("data/sessions")) };
         Self { sandbox: Sandbox::start(config).await.unwrap(), backend, folder }
+    }
+
+    /// Puts frozen layers beneath the session's folders, as a fork has.
+    pub async fn with_layers(self) -> Self {
+        let mut stack = Stack::default();
+        for (layer, script) in [("older", "mkdir old ~/old; touch old/file"), ("newer", "rm -r old ~/old")] {
+            let session = self.session().await;
+            session.ok(script).await;
+            session.cell.close().await;
+            stack.layers.insert(0, layer.into());
+            stack.start.clone_from(&stack.layers);
+            self.sandbox.freeze("one", &stack).await.unwrap();
+        }
+        self
     }
 
     /// A host folder that the cells' user owns, so that only the sandbox stands in a command's way.

@@ -3,6 +3,7 @@
 //! Like `git checkout`, it does not sync the disk, and so promises nothing across a power cut.
 
 mod attributes;
+mod inherited;
 mod journal;
 mod place;
 
@@ -12,7 +13,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 pub use journal::LOG as JOURNAL_LOG;
@@ -132,6 +133,17 @@ impl Transaction {
         })
     }
 
+    /// Replaces a folder on an overlay with an equal one that is wholly in the upper layer, and so can be renamed.
+    pub fn make_movable(mut self, path: &Path) -> Result<(), ApplyError> {
+        // There is nothing to commit: once the sibling has taken the folder's name, undoing the step does nothing.
+        self.at(path, |this, place| {
+            let new = this.sibling();
+            this.journal.record(Step::SetAside(new), path)?;
+            inherited::move_contents(place, (&place.folder, new.name().as_ref()), 0)?;
+            place.rename(new.name(), place.name)
+        })
+    }
+
     /// Removes a folder at the commit, if it is empty by then. Name the deepest first.
     pub fn prune_dir(&mut self, path: &Path) -> Result<(), ApplyError> {
         self.journal.record(Step::Prune, path).map_err(|error| ApplyError::new(path, error))
@@ -218,7 +230,14 @@ impl Transaction {
         }
         let old = self.sibling();
         self.journal.record(Step::SetAside(old), path)?;
-        place.rename(place.name, old.name()).map(|()| Some(old))
+        match place.rename(place.name, old.name()) {
+            Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+                inherited::move_contents(place, (&place.folder, old.name().as_ref()), 0)?;
+                fs::unlinkat(&place.folder, place.name, AtFlags::REMOVEDIR)?;
+            }
+            renamed => renamed?,
+        }
+        Ok(Some(old))
     }
 
     fn install(&mut self, path: &Path, place: &Place, staged: Sibling) -> io::Result<()> {

@@ -14,8 +14,8 @@ use rustix::io::Errno;
 const MAX_LINKS: usize = 40;
 const MAX_PATH_BYTES: usize = 4096;
 /// Each level of a tree being removed holds a descriptor and a stack frame.
-const MAX_DEPTH: usize = 512;
-const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+pub(super) const MAX_DEPTH: usize = 512;
+pub(super) const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// `path`, taken from the absolute folder `base`, with every symlink and `..` resolved. Its tail may be missing.
 pub fn resolve(base: &Path, path: &Path) -> io::Result<PathBuf> {
@@ -130,7 +130,7 @@ pub(super) fn permitted(mode: u32) -> Mode {
 }
 
 /// `fchmod` refuses an `O_PATH` handle, and no other handle can be had on a file that is not readable.
-fn chmod(handle: &OwnedFd, mode: u32) -> io::Result<()> {
+pub(super) fn chmod(handle: &OwnedFd, mode: u32) -> io::Result<()> {
     Ok(fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), permitted(mode))?)
 }
 
@@ -171,7 +171,7 @@ fn move_beside(from: (&OwnedFd, &OsStr), to: (&OwnedFd, &OsStr), depth: usize) -
     Ok(fs::renameat(from.0, from.1, to.0, &name)?)
 }
 
-fn names(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
+pub(super) fn names(folder: &OwnedFd) -> io::Result<Vec<OsString>> {
     let mut names = Vec::new();
     for entry in fs::Dir::new(fs::openat(folder.as_fd(), ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)? {
         names.push(OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned());

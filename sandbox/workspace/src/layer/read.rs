@@ -20,6 +20,7 @@ use crate::{
     path::RelPath,
     scope::Scope,
     scratch::Scratch,
+    start,
     store::Store,
     tree::Tree,
     turns::DiffStyle,
@@ -79,6 +80,7 @@ impl Job for ReadLayer {
     fn run(self, _: Vec<OwnedFd>) -> Result<Reading, JobError> {
         let scratch = Scratch::compile(&self.scope.scratch)?;
         Store::with(&self.scope, |store| {
+            start::open_all(store, &self.scope)?;
             Ok(match self.read(store, &scratch) {
                 Ok(effect) => Reading::Effect(effect),
                 Err(Stop::Unfaithful(reason)) => Reading::Unfaithful(reason),

@@ -74,6 +74,9 @@ impl<'a> Ignores<'a> {
 
     fn read_original(&self, file: &RelPath) -> Option<Vec<u8>> {
         let (state, present) = (&self.store.state, read(self.tree, file));
+        if let Some(start) = self.store.start.as_ref().filter(|_| state.is_only_in_start(file)) {
+            return if state.owner.turn().is_some() { read(start, file) } else { present };
+        }
         let present_content = present.as_deref().map(Content::of);
         let indexed = state.index.entry(file).and_then(Entry::content);
         let original = match present_content != indexed && state.owner.turn().is_none() {

@@ -23,19 +23,26 @@ pub(crate) use self::{
     index::Known,
     outline::{Identity, Member, Outline},
     pack::Pack,
-    state::{IGNORE_FILE, Record, State},
+    state::{Baseline, IGNORE_FILE, Record, State},
 };
 use crate::{
     entry::{Content, Entry},
+    path::RelPath,
     scope::{Limits, Scope},
     scratch::Parsed,
+    tree::Tree,
 };
+
+/// The folder in the store at which the cell mounts a fork's starting point.
+const START: &str = "start";
 
 pub(crate) struct Store {
     folder: PathBuf,
     pub state: State,
     pub pack: Pack,
     pub parsed: Parsed,
+    /// For a fork, the workspace as it began. Nothing can change it.
+    pub start: Option<Arc<Tree>>,
     /// `None` until the first checkpoint.
     log: Option<Log>,
     /// Whether the workspace's starting point is known.
@@ -77,7 +84,12 @@ impl Store {
             Some(_) => Pack::open(&folder, state.generation)?,
             None => fresh_pack(&folder, state.generation)?,
         };
-        Ok(Self { folder, state, pack, parsed: Parsed::default(), started: log.is_some(), log })
+        let mut start = None;
+        if Tree::open(&scope.store)?.is_mounted_over(&RelPath::default().join(START.as_bytes())) {
+            start = Some(Arc::new(Tree::open(&scope.store.join(START))?));
+            state.unopened.extend(log.is_none().then(RelPath::default));
+        }
+        Ok(Self { folder, state, pack, parsed: Parsed::default(), start, started: log.is_some(), log })
     }
 
     pub fn is_started(&self) -> bool {
@@ -103,6 +115,18 @@ impl Store {
         if doubled || crowded || self.log.as_ref().is_none_or(Log::is_long) {
             self.tidy()?;
         }
+        Ok(())
+    }
+
+    pub fn learn(&mut self, baseline: Baseline) -> io::Result<()> {
+        if !baseline.stored.is_empty() {
+            self.pack.sync()?;
+        }
+        let record = Record { baseline: Some(baseline), ..Record::default() };
+        if let Some(log) = &mut self.log {
+            log.append(&record)?;
+        }
+        self.state.advance(record);
         Ok(())
     }
 

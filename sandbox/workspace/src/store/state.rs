@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     history::{Author, History},
     index::{Index, Known},
-    outline::Outline,
+    outline::{Identity, Outline},
 };
 use crate::{
     entry::{Change, Changes, Content, Entry},
@@ -74,6 +74,29 @@ pub(crate) struct State {
     pub outlines: HashMap<RelPath, Outline>,
     /// The files that the workspace came with and that a clone of its repository lacks, because git ignores them.
     pub missing_from_clones: Vec<RelPath>,
+    /// In a fork, the folders that nothing has changed. What is in them is in its starting point, and not in the index.
+    pub unopened: HashSet<RelPath>,
+    /// In a fork, the files of the index that have not been read. Their bytes are in its starting point.
+    pub borrowed: HashSet<RelPath>,
+    /// The identity that the workspace had when `outlines` got theirs.
+    pub root: Option<Identity>,
+}
+
+/// What has been learnt of how the workspace was before the present owner took over. It is nobody's change.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Baseline {
+    pub opened: Vec<RelPath>,
+    pub unopened: Vec<RelPath>,
+    pub known: Vec<(RelPath, Known)>,
+    /// Those of `known` that have not been read.
+    pub borrowed: Vec<RelPath>,
+    pub stored: HashMap<Content, u64>,
+    pub kept: Vec<RelPath>,
+    pub inherited: Vec<RelPath>,
+    pub left_out: Vec<RelPath>,
+    pub outlines: Vec<(RelPath, Outline)>,
+    pub missing_from_clones: Vec<RelPath>,
+    pub root: Option<Identity>,
 }
 
 /// What one checkpoint found.
@@ -97,16 +120,23 @@ pub(crate) struct Record {
     /// Those that are not as before.
     pub outlines: Vec<(RelPath, Option<Outline>)>,
     pub missing_from_clones: Vec<RelPath>,
+    /// A record that has this has nothing else.
+    pub baseline: Option<Baseline>,
 }
 
 impl State {
     /// Returns whether some history passed out of retention.
     pub(super) fn advance(&mut self, record: Record) -> bool {
+        if let Some(baseline) = record.baseline {
+            self.learn(baseline);
+            return false;
+        }
         let owner = std::mem::replace(&mut self.owner, record.next);
         let (mut outside, mut by_calls, mut unattended) = (Changes::new(), Changes::new(), Changes::new());
         for (path, known) in record.found {
             let new = known.as_ref().map(|known| known.entry.clone());
             let old = self.index.set(&path, known);
+            self.borrowed.remove(&path);
             if old == new {
                 continue;
             }
@@ -147,6 +177,32 @@ impl State {
             }
         }
         expired
+    }
+
+    fn learn(&mut self, baseline: Baseline) {
+        for folder in &baseline.opened {
+            self.unopened.remove(folder);
+            self.lists_left_out = true;
+        }
+        for (path, known) in baseline.known {
+            self.borrowed.remove(&path);
+            self.index.set(&path, Some(known));
+        }
+        self.unopened.extend(baseline.unopened);
+        self.borrowed.extend(baseline.borrowed);
+        self.stored.extend(baseline.stored);
+        self.kept.extend(baseline.kept);
+        self.inherited.extend(baseline.inherited);
+        self.left_out.extend(baseline.left_out.into_iter().map(|path| (path, true)));
+        self.outlines.extend(baseline.outlines);
+        self.missing_from_clones.extend(baseline.missing_from_clones);
+        self.root = baseline.root.or(self.root);
+    }
+
+    /// Whether only a fork's starting point can say what this file held at the last checkpoint.
+    pub fn is_only_in_start(&self, file: &RelPath) -> bool {
+        self.borrowed.contains(file)
+            || file.parents().chain([RelPath::default()]).any(|folder| self.unopened.contains(&folder))
     }
 
     /// Whether someone other than the session made what was at `path` at the last checkpoint, if that is known. Deep

@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::{Agent, Resume, upload};
 use crate::{
+    progress::with_progress,
     remote_client::{Remote, text, visible},
     state::Use,
 };
@@ -144,37 +145,6 @@ fn resumed(uses: &[Use], folder: &Path, resume: &Resume) -> anyhow::Result<Optio
 
 /// Waits for a clone, an image or `setup`, and shows how they are getting on.
 async fn wait_until_ready(remote: &Remote, session: Uuid) -> anyhow::Result<()> {
-    // A server that is absent fails at once. After that, a proxy may give up on a request that waits.
-    remote.get(&format!("sessions/{session}")).await?;
-    let (patient, path) = (remote.patient(), format!("sessions/{session}/sandbox/stat"));
-    tokio::select! {
-        ready = patient.get(&path) => ready.map(drop),
-        _ = print_progress(remote, session) => patient.get(&path).await.map(drop),
-    }
-}
-
-async fn print_progress(remote: &Remote, session: Uuid) -> anyhow::Result<()> {
-    let mut events = remote.respond(remote.request(Method::GET, &format!("sessions/{session}/events"))).await?;
-    let mut unread = Vec::new();
-    while let Some(chunk) = events.chunk().await? {
-        unread.extend_from_slice(&chunk);
-        let whole = unread.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-        let lines = unread[..whole].split(|byte| *byte == b'\n');
-        for event in lines.filter_map(|line| serde_json::from_slice::<Value>(line.strip_prefix(b"data:")?).ok()) {
-            if event["type"] == "session.progress" {
-                eprintln!("{}", progress_line(&event["data"]));
-            }
-        }
-        unread.drain(..whole);
-    }
-    Ok(())
-}
-
-fn progress_line(progress: &Value) -> String {
-    let count = match (progress["done"].as_u64(), progress["total"].as_u64()) {
-        (Some(done), Some(total)) => format!(" ({done} of {total})"),
-        (Some(done), None) => format!(" ({done})"),
-        _ => String::new(),
-    };
-    visible(&format!("{}: {}{count}", text(&progress["task"]), text(&progress["message"])))
+    let path = format!("sessions/{session}/sandbox/stat");
+    with_progress(remote, &session.to_string(), remote.get(&path)).await.map(drop)
 }

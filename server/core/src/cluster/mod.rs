@@ -1,14 +1,18 @@
 //! Several nodes on one Postgres: which worker has a session, and getting a request to it.
 
 mod forward;
+pub mod moves;
 pub mod retention;
 mod tunnel;
 pub mod upkeep;
 
 use std::sync::Arc;
 
-use tollgate_model::{Error, NodeId, Principal, Result, SessionId, TeamName};
-use tollgate_store::Store;
+use tollgate_model::{Error, NodeId, Principal, Result, Session, SessionId, TeamName};
+use tollgate_store::{
+    Store,
+    moves::{Cause, Moved},
+};
 
 pub use forward::Forwarder;
 pub use tunnel::accept_tunnel;
@@ -52,17 +56,42 @@ impl Cluster {
 
     /// Finds a session and its team, and resumes it if it is this node's. To one who may not see it, it does not exist.
     pub async fn locate(&self, id: SessionId, principal: &Principal) -> Result<(TeamName, Location)> {
-        if let Some(session) = self.live(id, principal) {
-            return Ok((session.team.clone(), Location::Here(session)));
+        let live = self.live(id, principal);
+        if let Some(session) = live.as_ref().filter(|session| !session.workspace.may_have_moved()) {
+            return Ok((session.team.clone(), Location::Here(session.clone())));
         }
-        let record = self.store.session_seen_by(id, principal).await?;
+        let mut record = match (self.store.session_seen_by(id, principal).await, live) {
+            // It can still be stopped while the database is down.
+            (Err(Error::Unavailable(_)), Some(session)) => return Ok((session.team.clone(), Location::Here(session))),
+            (record, _) => record?,
+        };
+        if record.is_away && record.saved && !self.is_here(record.node_id) {
+            self.move_workspace(record.root(), Cause::WorkerAway).await?;
+            record = self.store.session(id).await?;
+        }
         let team = record.team.clone();
         if !self.is_here(record.node_id) {
             return Ok((team, Location::Elsewhere(record.node_id)));
         }
         let priority = principal.within(&team).map_or(Priority::Ordinary, |member| Priority::of(&member));
-        let resumed = self.orchestrator()?.worker.resume(record, priority).await;
-        Ok((team, resumed.map_or_else(Location::Away, Location::Here)))
+        Ok((team, self.resume(record, priority).await.map_or_else(Location::Away, Location::Here)))
+    }
+
+    async fn resume(&self, mut record: Session, priority: Priority) -> Result<Arc<LiveSession>> {
+        let here = self.orchestrator()?;
+        if record.is_arriving {
+            here.take_in(record.root()).await?;
+            record = self.store.session(record.id).await?;
+        }
+        match here.worker.live(record.id) {
+            Some(session) => Ok(session),
+            None => here.worker.resume(record, priority).await,
+        }
+    }
+
+    /// Gives a workspace to another worker, which is this node's if that can take it.
+    pub async fn move_workspace(&self, id: SessionId, cause: Cause<'_>) -> Result<Moved> {
+        self.store.move_workspace(id, cause, self.orchestrator.as_ref().map(|here| here.worker.lease.holder.id)).await
     }
 
     /// The other workers that have room for a session, best first.

@@ -59,6 +59,7 @@ pub async fn sweep_aged(config: LiveConfig, store: Store, worker: Option<Arc<Wor
             }
             // One moment for both, so that facts never come of age before their content has.
             let started = now();
+            store.delete_aged_snapshots(started - content_age).await?;
             has_removed |= remove_aged(&store, Aged::Content, started - content_age).await?;
             if let Some(audit_age) = retention.audit_age() {
                 has_removed |= remove_aged(&store, Aged::Facts, started - audit_age).await?;

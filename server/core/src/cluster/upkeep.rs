@@ -1,6 +1,9 @@
 //! What a node does on a timer: renewing its lease, and sweeping up after others.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use tokio::time::{Instant, sleep, timeout};
 use tollgate_model::{Error, Result};
@@ -15,11 +18,15 @@ const INDEX_PERIOD: Duration = Duration::from_secs(3);
 pub async fn renew(worker: &Worker) -> Result<bool> {
     let (sent, length) = (Instant::now(), Duration::from_secs(worker.config.get().cluster.lease_seconds.into()));
     let renewal = timeout(length, worker.store.renew_lease(worker.lease.holder, length, worker.room()));
-    let held = renewal.await.map_err(|_| Error::Unavailable("the database gave no answer".into()))??;
-    if held {
-        worker.lease.extend(sent + length);
+    let renewed = renewal.await.map_err(|_| Error::Unavailable("the database gave no answer".into()))??;
+    let Some(is_emptying) = renewed else { return Ok(false) };
+    worker.lease.is_emptying.store(is_emptying, Ordering::Relaxed);
+    if !worker.lease.is_held() && worker.volumes.storage.is_some() {
+        // No more can leave now, but some may have.
+        worker.evict_departed().await?;
     }
-    Ok(held)
+    worker.lease.extend(sent + length);
+    Ok(true)
 }
 
 /// Keeps renewing the lease. Ends only if another process has taken this node's identity.

@@ -116,6 +116,7 @@ pub async fn undo(
 
 async fn carry_out(session: &Arc<LiveSession>, job: Undo, by: &str) -> Result<Result<UndoResult, UndoRefused>> {
     let (turn, undo_turn, force) = (job.turn.clone(), job.undo_turn.clone(), job.force != Force::No);
+    let _change = session.workspace.begin_change("an undo").await?;
     // A call may have come and gone since the job was made, so it gets a new scope.
     let undo = async { run(session, Undo { scope: scope(session).await, ..job }).await };
     match session.workspace.tracker.run_alone(root(session), undo).await? {
@@ -147,6 +148,14 @@ async fn carry_out(session: &Arc<LiveSession>, job: Undo, by: &str) -> Result<Re
             }))
         }
     }
+}
+
+/// A restore, as the answer to the undo that it was.
+pub async fn changes_of_restore(session: &Arc<LiveSession>, turn_id: String) -> Result<UndoResult> {
+    // It has taken place, also where it changed nothing or checkpoints cannot say what.
+    let reviewed = review(session, Some(&turn_id.clone().try_into()?)).await;
+    let changes = reviewed.map(|(_, summary)| summary).unwrap_or_default().into();
+    Ok(UndoResult { turn_id: Some(turn_id), changes, skipped: Vec::new(), total_skipped: 0 })
 }
 
 /// The scope, unless the checkpoints cannot speak for `turn`.

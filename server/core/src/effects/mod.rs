@@ -6,7 +6,9 @@ mod tracker;
 
 use std::{path::PathBuf, sync::Arc};
 
-pub use history::{UndoRefused, diff, rehearsed_file_diff, review, review_diff, review_file, turns, undo};
+pub use history::{
+    UndoRefused, changes_of_restore, diff, rehearsed_file_diff, review, review_diff, review_file, turns, undo,
+};
 pub use rehearsal::{Layer, Rehearsal, rehearse};
 use tollgate_files::Job;
 use tollgate_model::Result;
@@ -50,7 +52,7 @@ pub async fn before_patch(session: &Arc<LiveSession>, paths: &[PathBuf]) {
 }
 
 /// The session that the workspace belongs to. Its sub-agents share its checkpoints and its turns.
-fn root(session: &Arc<LiveSession>) -> &Arc<LiveSession> {
+pub fn root(session: &Arc<LiveSession>) -> &Arc<LiveSession> {
     session.parent.as_ref().map_or(session, root)
 }
 

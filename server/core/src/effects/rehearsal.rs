@@ -81,6 +81,8 @@ impl Layer {
         command: impl FnOnce(Arc<View>) -> F,
     ) -> Result<Rehearsal> {
         let (started, policy) = (SystemTime::now(), session.policy().await?.file_system.clone());
+        // While this is held, a snapshot leaves the folders that the rehearsal reads where they are.
+        let _in_use = session.workspace.service_view().await?;
         let spec = CellSpec { rehearsal: Some(self.id.clone()), ..session.workspace.spec() };
         let cell = session.worker.sandbox.open_cell(spec).await?;
         let connections = cell.take_connections().ok_or_else(|| Error::internal("a rehearsal's cell has no gate"))?;

@@ -16,7 +16,7 @@ use tollgate_model::{Confinement, Error, NewEvent, Result, TurnId, events::Check
 use tollgate_workspace::{Checkpoint, IdlePeriod, Owner, PresentOwner};
 
 use super::{root, run, scope};
-use crate::worker::{LiveSession, Tracker, TrackerState, Worker};
+use crate::worker::{Activity, LiveSession, Tracker, TrackerState, Worker};
 
 /// The turn of calls made before any was named.
 pub const UNNAMED_TURN: &str = "0";
@@ -34,6 +34,8 @@ const MOST_IDLE_PERIODS: usize = 256;
 pub struct Changing {
     session: Arc<LiveSession>,
     is_upload: bool,
+    /// An upload's. That of a call is held by its attempt.
+    _activity: Option<Activity>,
 }
 
 /// Gives the workspace to the turn. Call it before every attempt that may change the workspace.
@@ -42,18 +44,19 @@ pub async fn before_change(session: &Arc<LiveSession>, turn: Option<&TurnId>) ->
         Some(_) => root(session).turn().await,
         None => turn.cloned(),
     };
-    Ok(begin(session, Owner::Turn(turn.as_ref().map_or(UNNAMED_TURN, TurnId::as_str).to_owned())).await)
+    Ok(begin(session, Owner::Turn(turn.as_ref().map_or(UNNAMED_TURN, TurnId::as_str).to_owned()), None).await)
 }
 
 /// Gives the workspace to the backend, whose own writes belong to no turn.
 pub async fn before_upload(session: &Arc<LiveSession>) -> Result<Changing> {
-    Ok(begin(session, Owner::Upload).await)
+    let activity = session.workspace.begin_change("an upload").await?;
+    Ok(begin(session, Owner::Upload, Some(activity)).await)
 }
 
-async fn begin(session: &Arc<LiveSession>, owner: Owner) -> Changing {
+async fn begin(session: &Arc<LiveSession>, owner: Owner, _activity: Option<Activity>) -> Changing {
     let tracker = &session.workspace.tracker;
     let mut state = tracker.state.lock().await;
-    let changing = Changing { session: root(session).clone(), is_upload: owner == Owner::Upload };
+    let changing = Changing { session: root(session).clone(), is_upload: owner == Owner::Upload, _activity };
     changing.counter().fetch_add(1, SeqCst);
     if let Owner::Turn(turn) = &owner {
         state.turn = Some(turn.clone());

@@ -101,6 +101,7 @@ async fn spawn(family: &Family<'_>, request: args::SpawnAgent) -> Result<ToolOut
         created_at: now,
         active_at: now,
         version: 0,
+        notice: None,
         ..parent
     };
     let task = Message::new(child.id, &family.own_path, MessageKind::Task, message);

@@ -67,6 +67,10 @@ pub struct SessionContext {
 }
 
 impl SessionContext {
+    pub(super) async fn save_shell_state(&self, state: Vec<u8>) -> Result<()> {
+        self.live.save_shell_state(state).await
+    }
+
     pub(super) fn new(live: Arc<LiveSession>, tools: Arc<ToolState>) -> Self {
         Self { config: live.worker.config.get(), live, tools, rehearsal: None }
     }
@@ -95,7 +99,7 @@ impl SessionContext {
     }
 
     pub async fn policy(&self) -> Result<Arc<SessionPolicy>> {
-        self.live.policy().await
+        retry_while_unavailable(|| self.live.policy()).await
     }
 
     pub(super) async fn policy_snapshot(&self) -> Result<PolicySnapshot> {

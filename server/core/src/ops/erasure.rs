@@ -67,6 +67,7 @@ impl Ops {
         if !matches!(deleted, Err(Error::NotFound(_))) {
             deleted?;
         }
+        let (snapshots, forks) = (store.delete_snapshots_of(id).await?, store.forks_of(id).await?);
         let sessions = store.erase(id, by).await?;
 
         let files = match worker {
@@ -86,6 +87,6 @@ impl Ops {
         };
         let (files_removed, database_scrubbed) = (files.is_ok(), database.is_ok());
         let remarks = files.err().into_iter().chain(database.err()).collect();
-        Ok(Erasure { sessions, files_removed, database_scrubbed, remarks })
+        Ok(Erasure { sessions, snapshots, forks, files_removed, database_scrubbed, remarks })
     }
 }

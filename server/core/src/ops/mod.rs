@@ -7,11 +7,13 @@
 mod admin;
 mod calls;
 mod erasure;
+mod nodes;
 mod policy;
 mod ports;
 mod reload;
 mod sandbox;
 mod sessions;
+mod snapshots;
 mod usage;
 mod workspace;
 

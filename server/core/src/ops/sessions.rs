@@ -17,7 +17,7 @@ use tollgate_policy::AskForApproval;
 use tollgate_store::sessions::Idempotency;
 
 use super::{Ops, SessionOps};
-use crate::auth::FORWARDED;
+use crate::{auth::FORWARDED, worker::ForkPlan};
 
 /// Pairs an idempotency key with a hash of its request, in which the order of keys does not count.
 pub fn idempotency(key: &str, mut request: Value) -> Result<Idempotency> {
@@ -28,24 +28,38 @@ pub fn idempotency(key: &str, mut request: Value) -> Result<Idempotency> {
 
 impl Ops {
     /// Makes a session on this node, or finds the one that an earlier request with this key made.
-    /// `None` means that this node has no room: see [`Self::forward_to_any_worker`].
+    /// `None` means that this node has no room, or cannot get the snapshot: see [`Self::forward_to_any_worker`].
     pub async fn create_session(&self, request: SessionRequest, key: Option<Idempotency>) -> Result<Option<Session>> {
         let team = self.caller.choose_team(request.team.clone(), Submit)?;
         self.node.config.get().team(&team)?;
-        let create = async move |Ops { node, caller }| loop {
+        let create = async move |ops: Ops| loop {
+            let Ops { node, caller } = &ops;
             if let Some(key) = &key
                 && let Some(earlier) = node.store.session_for_key(&team, &caller.id, key).await?
             {
                 return Ok(Some(earlier));
             }
+            let snapshot = match request.workspace.as_ref().and_then(|source| source.snapshot.as_ref()) {
+                Some(name) => Some(ops.usable_snapshot(&team, name, None).await?),
+                None => None,
+            };
             let Some(here) = node.cluster.orchestrator.as_ref().filter(|here| here.worker.room() > 0) else {
                 return Ok(None);
             };
             if let Some(tools) = &request.tools {
                 here.registry.check(&node.config.get(), tools)?;
             }
-            if let Some(session) = here.worker.create(&caller, &team, &request, key.as_ref()).await? {
-                return Ok(Some(session));
+            let created = match snapshot {
+                Some(snapshot) => {
+                    let Some(fork) = ForkPlan::new(&here.worker, snapshot).await? else { return Ok(None) };
+                    here.worker
+                        .create(caller, &team, &fork.complete(request.clone())?, Some(&fork), key.as_ref())
+                        .await?
+                }
+                None => here.worker.create(caller, &team, &request, None, key.as_ref()).await?,
+            };
+            if created.is_some() {
+                return Ok(created);
             }
         };
         self.perform(Submit, create).await
@@ -70,6 +84,12 @@ impl Ops {
     /// Unless `is_repeatable`, it goes no further than the first that may have received it.
     pub async fn forward_to_any_worker(&self, parts: &Parts, body: Bytes, is_repeatable: bool) -> Result<Response> {
         let why = "no worker has room for a session (limits.sessions_per_node, node.min_free_disk_mb)";
+        self.forward_refused(parts, body, is_repeatable, Error::Unavailable(why.into())).await
+    }
+
+    /// The same for a session that begins with a snapshot.
+    pub async fn forward_fork(&self, parts: &Parts, body: Bytes, is_repeatable: bool) -> Result<Response> {
+        let why = "no worker that has this snapshot, or can fetch it from [storage], has room for a session";
         self.forward_refused(parts, body, is_repeatable, Error::Unavailable(why.into())).await
     }
 

@@ -66,6 +66,10 @@ impl SessionOps {
 
     /// Takes back what a turn changed.
     pub async fn undo(&self, turn: &TurnId, force: Force) -> Result<Result<UndoResult, UndoRefused>> {
+        if let Some(before) = self.snapshot_before(turn).await? {
+            let turn_id = self.restore(before.to_string()).await?.turn_id;
+            return effects::changes_of_restore(self.live()?, turn_id).await.map(Ok);
+        }
         effects::undo(&self.authorize(Intervene)?, turn, force, &self.ops.caller.name).await
     }
 

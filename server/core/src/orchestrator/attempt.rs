@@ -123,11 +123,11 @@ impl CallRunner {
             }
             Start::WithoutAttempt => self.journal.begin_waiting(CallStatus::Running, versions).await,
             Start::AfterCommit => {
-                self.journal.open_attempt(versions, token);
+                self.journal.open_attempt(versions, token, launch.footprint == Footprint::Workspace).await;
                 self.journal.flush().await
             }
             Start::BeforeCommit => {
-                self.journal.open_attempt(versions, token);
+                self.journal.open_attempt(versions, token, launch.footprint == Footprint::Workspace).await;
                 Ok(())
             }
         }

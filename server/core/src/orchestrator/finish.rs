@@ -39,6 +39,9 @@ impl CallRunner {
             output.notes.extend(self.hook_notes.iter().cloned());
         }
         self.pass_on_reviewers_notes(&mut output);
+        if has_output && self.journal.record().parent_call_id.is_none() {
+            output.notes.extend(self.session.take_notice().await);
+        }
         images::fit(&self.session, self.call.request.reply, &mut output).await;
         self.journal.finish(status, &output).await?;
         Ok(Event::Stored)

@@ -18,7 +18,7 @@ use tollgate_store::{
 use tollgate_tools::{ToolCall, ToolOutput, ToolSettings, render};
 
 use super::machine::{Done, Ending, Retry, Stop, refusal};
-use crate::worker::{LiveCall, LiveSession};
+use crate::worker::{Activity, LiveCall, LiveSession};
 
 /// How long a call may take to get anywhere before it is stored as `queued`, so that its client can be answered.
 const UNSTORED_FOR: Duration = Duration::from_millis(50);
@@ -47,6 +47,9 @@ struct OpenAttempt {
     unstored: Option<Versions>,
     /// Makes a draining node wait for it.
     _token: TaskTrackerToken,
+    /// Makes a restore or a move wait for it.
+    _activity: Activity,
+    changes_files: bool,
 }
 
 /// What one step does, besides storing the record.
@@ -155,10 +158,11 @@ impl Journal {
     }
 
     /// Opens an attempt. Its start is stored by the next step, which is refused unless `versions` are still current.
-    pub fn open_attempt(&mut self, versions: Versions, token: TaskTrackerToken) {
+    pub async fn open_attempt(&mut self, versions: Versions, token: TaskTrackerToken, changes_files: bool) {
+        let _activity = self.session.workspace.volume.begin(changes_files).await;
         self.record.status = CallStatus::Running;
         self.attempts += 1;
-        self.open = Some(OpenAttempt { unstored: Some(versions), _token: token });
+        self.open = Some(OpenAttempt { unstored: Some(versions), _token: token, _activity, changes_files });
     }
 
     /// Stores the status as clients see it, with the events that the call has logged and a start that was not stored.
@@ -235,6 +239,7 @@ impl Journal {
                 self.session.worker.lease.give_up();
                 Err(Stop::Retry(Retry::NoLease))
             }
+            Ok(Stepped::Moved) => Err(Stop::Abandon(Done::Lost(self.session.workspace.volume.found_moved()))),
             Err(error) => Err(Stop::Abandon(Done::Lost(error))),
         }
     }
@@ -263,6 +268,8 @@ impl Journal {
             first: self.submission.as_ref(),
             action: self.action.as_ref(),
             holder: Some(self.session.worker.lease.holder),
+            fence: self.session.workspace.volume.fence,
+            changes_files: change.starts_attempt.is_some() && self.open.as_ref().is_some_and(|open| open.changes_files),
             decided_on: change.decided_on,
             starts_attempt: change.starts_attempt,
             ends_attempt: (change.ends_attempt && self.open.is_some()).then_some(self.attempts),

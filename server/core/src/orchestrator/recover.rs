@@ -5,12 +5,13 @@ use std::{
     time::Duration,
 };
 
-use tollgate_model::{Approval, Call, Error, Result, config::quota::Pool};
+use tollgate_model::{Approval, Call, Error, Result, SessionId, config::quota::Pool};
 use tollgate_store::{
     Store,
     approvals::Unanswered,
     calls::{StoredAttempt, Unfinished},
     documents::decode,
+    retry_while_unavailable,
     steps::Step,
 };
 use tollgate_tools::{Reply, ToolCall, ToolOutput, ToolPayload};
@@ -43,19 +44,49 @@ impl ToolOrchestrator {
         store.lose_processes(Some(node)).await?;
         crate::effects::settle_after_restart(&self.worker).await;
         for unfinished in store.unfinished_calls(node).await? {
-            let recovered = read(store, &unfinished).await?;
-            match (self.worker.session(unfinished.call.session_id, Priority::Recovered).await, &recovered.phase) {
-                (Ok(session), Phase::Finishing(ending @ Ending::Interrupted(_))) => {
-                    // Opening the cell completes or undoes a half-applied change, which the host would otherwise see.
-                    let _ = session.workspace.service_view().await;
-                    end(store, unfinished.call, &recovered.request, ending).await?;
-                }
-                (Ok(session), _) => self.resume(session, unfinished, recovered).await?,
-                (Err(_), Phase::Finishing(ending)) => end(store, unfinished.call, &recovered.request, ending).await?,
-                (Err(error), _) => end(store, unfinished.call, &recovered.request, &not_run(&error)).await?,
-            }
+            self.take_up(unfinished).await?;
         }
         Ok(())
+    }
+
+    /// Brings here a workspace that has been given to this worker, and goes on with its unfinished calls.
+    /// It goes on if the caller leaves.
+    pub async fn take_in(self: &Arc<Self>, workspace: SessionId) -> Result<()> {
+        let this = self.clone();
+        let take_in = async move {
+            let (worker, store) = (&this.worker, &this.worker.store);
+            let Some(arrival) = worker.begin_arrival(workspace).await? else { return Ok(()) };
+            // Read before any new call can be posted.
+            let calls = store.arriving_calls(worker.lease.holder.id, workspace).await?;
+            worker.finish_arrival(&arrival).await?;
+            for unfinished in calls {
+                retry_while_unavailable(|| this.take_up(unfinished.clone())).await?;
+            }
+            Ok(())
+        };
+        tokio::spawn(take_in).await.map_err(Error::internal)?
+    }
+
+    async fn take_up(self: &Arc<Self>, unfinished: Unfinished) -> Result<()> {
+        let store = &self.worker.store;
+        let recovered = read(store, &unfinished).await?;
+        match (self.worker.session(unfinished.call.session_id, Priority::Recovered).await, &recovered.phase) {
+            (Ok(session), Phase::Finishing(ending @ Ending::Interrupted(_))) => {
+                // Opening the cell completes or undoes a half-applied change, which the host would otherwise see.
+                let _ = session.workspace.service_view().await;
+                end(store, unfinished.call, &recovered.request, ending).await
+            }
+            (Ok(session), _) => self.resume(session, unfinished, recovered).await,
+            // It has moved on, and its calls with it.
+            (Err(_), _) if self.has_left(unfinished.call.session_id).await => Ok(()),
+            (Err(_), Phase::Finishing(ending)) => end(store, unfinished.call, &recovered.request, ending).await,
+            (Err(error), _) => end(store, unfinished.call, &recovered.request, &not_run(&error)).await,
+        }
+    }
+
+    async fn has_left(&self, session: SessionId) -> bool {
+        let record = retry_while_unavailable(|| self.worker.store.session(session)).await;
+        record.is_ok_and(|record| record.node_id != self.worker.lease.holder.id || record.is_arriving)
     }
 
     async fn resume(

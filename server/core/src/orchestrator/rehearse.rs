@@ -43,6 +43,7 @@ impl CallRunner {
         let rehearsal = self.attempt(Launch::harmless_command(self.circumstances()?), versions, work).await?;
         if let Rehearsal::Changed(_, layer) = &rehearsal {
             self.layers.push(layer.id.clone());
+            self.session.workspace.begin_change("a rehearsal").await?;
         }
         if call.cancel.is_cancelled() {
             return Err(Stop::CANCELLED);

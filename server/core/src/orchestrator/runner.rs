@@ -99,12 +99,17 @@ impl CallRunner {
     }
 
     async fn run(mut self, mut phase: Phase) {
+        let volume = self.session.workspace.volume.clone();
         let done = loop {
             if let Phase::Done(done) = phase {
                 break done;
             }
             let panicked = |_| Err(FunctionCallError::Fatal("Tollgate failed while handling this call".into()).into());
-            let performed = AssertUnwindSafe(self.perform(&mut phase)).catch_unwind().await.unwrap_or_else(panicked);
+            let performed = tokio::select! {
+                biased;
+                () = volume.moved.cancelled() => break Done::Lost(volume.found_moved()),
+                performed = AssertUnwindSafe(self.perform(&mut phase)).catch_unwind() => performed.unwrap_or_else(panicked),
+            };
             phase = next(phase, performed.unwrap_or_else(Event::Stopped));
         };
         self.leave(done).await;
@@ -256,6 +261,7 @@ impl CallRunner {
         session.remove_call(id);
         self.call.progress.send_modify(|now| match stored {
             Ok(call) => (now.call, now.stored) = (call, true),
+            Err(_) if now.stored && session.workspace.volume.moved.is_cancelled() => now.has_left = true,
             Err(error) => now.refused = Some(error),
         });
     }

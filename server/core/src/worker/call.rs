@@ -82,14 +82,16 @@ pub struct Progress {
     pub is_behind_its_batch: bool,
     /// How many of its connections wait for a person.
     pub held_connections: usize,
+    /// Whether it goes on on another worker, to which its workspace has moved.
+    pub has_left: bool,
     /// Why it never became a call.
     pub refused: Option<Error>,
 }
 
 impl Progress {
-    /// Whether the call is final, or was never stored.
+    /// Whether the call is final, was never stored, or has left this worker.
     pub fn has_ended(&self) -> bool {
-        self.refused.is_some() || self.call.status.is_final()
+        self.refused.is_some() || self.has_left || self.call.status.is_final()
     }
 
     /// The status that clients see: a running call awaits approval while one of its connections does.
@@ -145,6 +147,7 @@ impl LiveCall {
                 is_behind_a_question: false,
                 is_behind_its_batch: false,
                 held_connections: 0,
+                has_left: false,
                 refused: None,
             }),
             events: Mutex::default(),

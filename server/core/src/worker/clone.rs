@@ -1,26 +1,23 @@
-//! Clones a session's workspace from its git URL, inside the cell and through the gate.
+//! Clones a session's workspace from its git URL, or brings a fork's up to date, inside the cell and through the gate.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use regex::bytes::Regex;
 use tollgate_model::{CallRef, Error, Result, check_text, config::network::UrlPrefix, network::GitSource};
 use tollgate_policy::hosts::HostApprovalKey;
 
-use super::{LiveSession, Origin};
+use super::{LiveSession, Origin, progress::Reporter};
 
 const PURPOSE: &str = "clone";
 const DEFAULT_AUTHOR: (&str, &str) = ("Tollgate agent", "agent@tollgate.invalid");
 
-/// A clone brings branches and tags. Any other ref, such as a pull request's, has to be fetched by name. LFS files
-/// stay pointers, since their content is often on a host that the clone may not reach.
-const SCRIPT: &str = r#"
-url=$1 ref=$2
-export GIT_LFS_SKIP_SMUDGE=1
-git clone --quiet ${ref:+--no-checkout} --config "user.name=$3" --config "user.email=$4" -- "$url" .
-if [ -n "$ref" ] && ! git checkout --quiet "$ref" -- 2>/dev/null; then
-    git fetch --quiet origin "$ref"
-    git checkout --quiet FETCH_HEAD --
-fi
-"#;
+const SCRIPT: &str = include_str!("clone.sh");
+
+/// A line with which git tells how it is getting on, and its counts if it has them.
+static PROGRESS: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let lines = r"^(?:remote: )?(?:([A-Z][a-z]+ [a-z]+): +(?:\d+% \((\d+)/(\d+)\)|\d+)|Total \d+|Cloning into |From | [ *+-] .* -> )";
+    Regex::new(lines).ok()
+});
 
 /// Checks a source, and returns the host that it is on.
 pub(super) fn host_of(source: &GitSource) -> Result<HostApprovalKey> {
@@ -49,6 +46,17 @@ pub(super) fn is_clone(origin: &Origin) -> bool {
 pub(super) async fn run(session: &Arc<LiveSession>, source: &GitSource) -> Result<()> {
     let (name, email) = source.author.as_ref().map_or(DEFAULT_AUTHOR, |author| (&author.name, &author.email));
     let reference = source.reference.as_deref().unwrap_or_default();
-    let command = ["sh", "-ec", SCRIPT, PURPOSE, &source.url, reference, name, email].map(String::from).into();
-    session.run_own(session.workspace.service_view().await?, PURPOSE, command, &[]).await
+    let depth = source.depth.map(|depth| depth.to_string()).unwrap_or_default();
+    let submodules = if source.submodules { "yes" } else { "" };
+    let command = ["sh", "-ec", SCRIPT, PURPOSE, &source.url, reference, name, email, &depth, submodules];
+    let reporter = Reporter::new(&session.worker, session.id, PURPOSE);
+    let is_progress = |line: &[u8]| {
+        let Some(found) = PROGRESS.as_ref().and_then(|lines| lines.captures(line)) else { return false };
+        let text = |group| str::from_utf8(found.get(group)?.as_bytes()).ok();
+        let number = |group| text(group)?.parse().ok();
+        text(1).iter().for_each(|step| reporter.report(step, number(2).zip(number(3))));
+        true
+    };
+    let view = session.workspace.service_view().await?;
+    session.run_own(view, PURPOSE, command.map(String::from).into(), is_progress).await
 }

@@ -1,6 +1,9 @@
 //! Makes and deletes sessions on this node.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+};
 
 use tollgate_model::{
     Error, Principal, Result, Session, SessionId, SessionRequest, SessionStatus, TeamName, config::quota::Pool,
@@ -8,13 +11,16 @@ use tollgate_model::{
 use tollgate_sandbox::{Access, normalize};
 use tollgate_store::sessions::Idempotency;
 
-use super::{LiveSession, Worker, Workspace};
+use super::{ForkPlan, LiveSession, Worker, Workspace};
 use crate::quota::{Account, Permit, Priority, bounds::Held};
 
 impl Worker {
     /// How many more sessions this node takes.
     pub fn room(&self) -> usize {
-        if self.lease.draining.is_cancelled() || self.check_disk().is_err() {
+        if self.lease.draining.is_cancelled()
+            || self.lease.is_emptying.load(Ordering::Relaxed)
+            || self.check_disk().is_err()
+        {
             return 0;
         }
         self.config.get().limits.sessions_per_node.saturating_sub(self.quotas.total(Pool::Sessions) as usize)
@@ -26,9 +32,13 @@ impl Worker {
         principal: &Principal,
         team: &TeamName,
         request: &SessionRequest,
+        fork: Option<&ForkPlan>,
         idempotency: Option<&Idempotency>,
     ) -> Result<Option<Session>> {
         let mut record = self.draft(principal, team, request)?;
+        if let Some(fork) = fork {
+            fork.apply(self, &mut record).await?;
+        }
         self.images.pin(&mut record.settings).await?;
         if self.images.is_missing(&record.settings) {
             record.status = SessionStatus::Provisioning;
@@ -42,7 +52,7 @@ impl Worker {
         }
         let place = self.make_room(&account, Priority::Ordinary).await?;
         self.sizes.add(id, account, counted, 0, true);
-        let created = self.establish(record, request, idempotency, place).await;
+        let created = self.establish(record, request, fork, idempotency, place).await;
         if !matches!(created, Ok(Some(_))) {
             self.remove_files(id).await;
         }
@@ -73,6 +83,11 @@ impl Worker {
             active_at: now,
             setup_pending: !self.setup_scripts(&settings).is_empty(),
             version: 0,
+            saved: false,
+            epoch: 0,
+            is_away: false,
+            is_arriving: false,
+            notice: None,
             settings,
         };
         record.cwd = self.sandbox.paths(&self.cell_spec(&self.config.get(), &record)?).workspace;
@@ -83,6 +98,7 @@ impl Worker {
         self: &Arc<Self>,
         mut record: Session,
         request: &SessionRequest,
+        fork: Option<&ForkPlan>,
         idempotency: Option<&Idempotency>,
         place: Permit,
     ) -> Result<Option<Session>> {
@@ -96,9 +112,13 @@ impl Worker {
         session.prime(record.clone()).await;
         self.sandbox.check(&session.workspace.spec(), &session.policy().await?.file_system)?;
         session.check_setup().await?;
-        if !self.insert(&record, idempotency).await? {
+        if let Some(fork) = fork {
+            fork.lay_out(self, &record).await?;
+        }
+        if !self.insert(&record, fork, idempotency).await? {
             return Ok(None);
         }
+        session.workspace.volume.schedule_first_save();
         let session = self.admit(&session, place);
         self.network.open(&session, request).await?;
         if record.status == SessionStatus::Provisioning {
@@ -110,16 +130,22 @@ impl Worker {
     }
 
     /// Stores a new session, unless its team or token has its quota of them on all nodes together.
-    async fn insert(&self, record: &Session, idempotency: Option<&Idempotency>) -> Result<bool> {
+    async fn insert(
+        &self,
+        record: &Session,
+        fork: Option<&ForkPlan>,
+        idempotency: Option<&Idempotency>,
+    ) -> Result<bool> {
         let has_quota = self.config.get().lowest_quota(&record.team, Pool::Sessions).is_some();
-        if !has_quota && record.settings.limits.lifetime_seconds.is_none() {
+        if !has_quota && fork.is_none() && record.settings.limits.lifetime_seconds.is_none() {
             return self.store.insert_session(record, idempotency).await;
         }
         let check = |by_team, by_token| {
             let held = Held { by_token, by_team, by_all: by_team };
             self.quotas.check_installation(Pool::Sessions, &Account::of_session(record), held)
         };
-        self.store.insert_limited_session(record, idempotency, has_quota.then_some(check)).await
+        let fork = fork.map(ForkPlan::stored);
+        self.store.insert_limited_session(record, idempotency, has_quota.then_some(check), fork.as_ref()).await
     }
 
     /// Refuses a session whose own filesystem entries reach past the operator's roots.
@@ -180,15 +206,13 @@ impl Worker {
     }
 
     async fn remove_files(&self, id: SessionId) {
-        self.sizes.remove(id);
+        self.volumes.remove(id);
         if let Err(error) = self.recover_attached_folder(id).await {
             tracing::warn!(session = %id, %error, "cannot look for an interrupted change in an attached folder");
         }
         let _ = tokio::fs::remove_file(self.unsettled_note(id)).await;
-        let _ = tokio::fs::remove_file(self.start_note(id)).await;
-        self.remove_server_files(id).await;
-        let _ = tokio::fs::remove_dir_all(self.spool_folder(id)).await;
-        if let Err(error) = self.sandbox.remove_state(&id.to_string()).await {
+        let _ = tokio::fs::remove_dir_all(self.catalog_folder(id)).await;
+        if let Err(error) = self.remove_workspace(id).await {
             tracing::warn!(session = %id, %error, "cannot remove a deleted session's files");
         }
     }

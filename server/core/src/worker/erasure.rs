@@ -15,7 +15,7 @@ use super::{Worker, spool::SHELL_STATE};
 const CALLS_END_WITHIN: Duration = Duration::from_secs(5);
 
 /// The folders of the data directory in which the name of whatever belongs to a session begins with its id.
-const SESSION_FOLDERS: [&str; 4] = ["sessions", "output", "starts", "unsettled"];
+const SESSION_FOLDERS: [&str; 5] = ["sessions", "output", "starts", "unsettled", "catalogs"];
 
 impl Worker {
     /// Deletes a session, and waits until its calls have ended, so that the log has their ends and none writes a file later.
@@ -37,6 +37,8 @@ impl Worker {
         for &id in sessions.iter().rev() {
             self.discard(id).await;
         }
+        self.collect_layers().await?;
+        self.collect_objects().await?;
         // Such as the files of an MCP server that is no longer configured.
         for name in self.names_of(sessions, &["sessions"]).await? {
             self.sandbox.remove_state(&name).await?;

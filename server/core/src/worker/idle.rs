@@ -80,6 +80,7 @@ impl Worker {
     pub(super) async fn finish_suspending(&self, session: &SessionState) {
         if session.parent.is_none() {
             session.workspace.stop().await;
+            session.workspace.volume.save_soon();
         }
         let _ = self.store.append(session.id, &[NewEvent::new(&SessionSuspended {})]).await;
     }

@@ -1,16 +1,32 @@
 //! Sends file work into a view, and serves it there.
 
-use std::os::fd::OwnedFd;
+use std::{os::fd::OwnedFd, path::PathBuf};
 
 use tollgate_files::{Job, JobError, JobErrorKind};
 use tollgate_model::{Error, Result};
-use tollgate_sandbox::View;
+use tollgate_sandbox::{Sandbox, View};
 
 /// The outer error is the cell's, and the inner one the job's own.
 pub async fn try_run<J: Job>(view: &View, job: J, fds: Vec<OwnedFd>) -> Result<Result<J::Output, JobError>> {
-    let request = postcard::to_stdvec(&(J::NAME, job)).map_err(|error| Error::Invalid(error.to_string()))?;
-    let reply = view.request(&request, fds).await?;
-    postcard::from_bytes(&reply).map_err(|error| Error::Internal(format!("the cell's reply is garbled: {error}")))
+    decode::<J>(&view.request(&encode(job)?, fds).await?)
+}
+
+/// Runs a job on folders as they are on the disk. It can read the first of `folders`, and write the second.
+pub async fn run_on_disk<J: Job>(
+    sandbox: &Sandbox,
+    folders: (Vec<PathBuf>, Vec<PathBuf>),
+    job: J,
+    fds: Vec<OwnedFd>,
+) -> Result<J::Output> {
+    Ok(decode::<J>(&sandbox.request_on_disk(folders, &encode(job)?, fds).await?)??)
+}
+
+fn encode<J: Job>(job: J) -> Result<Vec<u8>> {
+    postcard::to_stdvec(&(J::NAME, job)).map_err(|error| Error::Invalid(error.to_string()))
+}
+
+fn decode<J: Job>(reply: &[u8]) -> Result<Result<J::Output, JobError>> {
+    postcard::from_bytes(reply).map_err(|error| Error::Internal(format!("the cell's reply is garbled: {error}")))
 }
 
 pub async fn run<J: Job>(view: &View, job: J, fds: Vec<OwnedFd>) -> Result<J::Output> {
@@ -52,6 +68,9 @@ pub const FILE_JOBS: &[(&str, Server)] = &[
     entry::<tollgate_files::ViewText>(),
     entry::<tollgate_files::WriteFile>(),
     entry::<tollgate_push::FindRepositories>(),
+    entry::<tollgate_workspace::Combine>(),
+    entry::<tollgate_workspace::Restore>(),
+    entry::<tollgate_workspace::Save>(),
 ];
 
 /// The cell's side of `run`.

@@ -1,5 +1,7 @@
 //! This worker's right to start work, as far as it can tell without asking Postgres.
 
+use std::sync::atomic::AtomicBool;
+
 use tokio::{sync::watch, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tollgate_store::nodes::Holder;
@@ -8,6 +10,8 @@ pub struct Lease {
     pub holder: Holder,
     /// Cancelled when the node is asked to stop: it starts nothing more.
     pub draining: CancellationToken,
+    /// Whether an operator has asked that it take no sessions, and hand over those that it has.
+    pub is_emptying: AtomicBool,
     /// Attempts whose results are not yet stored.
     pub attempts: TaskTracker,
     until: watch::Sender<Instant>,
@@ -16,7 +20,13 @@ pub struct Lease {
 impl Lease {
     pub(super) fn new(holder: Holder) -> Self {
         let until = watch::Sender::new(Instant::now());
-        Self { holder, draining: CancellationToken::new(), attempts: TaskTracker::new(), until }
+        Self {
+            holder,
+            draining: CancellationToken::new(),
+            is_emptying: AtomicBool::new(false),
+            attempts: TaskTracker::new(),
+            until,
+        }
     }
 
     /// Notes a renewal. `until` must count from before that was sent, so as to end no later than the stored lease.

@@ -5,7 +5,8 @@
 //! These locks are held across an `await`. A task that holds one takes only those below it.
 //!
 //! 1. A session's `known_calls` and then its `turn`, or its `provisioning`, or its `preview`.
-//! 2. The workspace's `tracker.state`, or its `edits`.
+//! 2. The volume's `activity`, its `saving` or its place in `moves`, and its `layers`; then the workspace's
+//!    `tracker.state`, or its `edits`.
 //! 3. A session's `policy` and then its parent's, or the team's rules.
 //! 4. The workspace's `state`, which has its cells and views.
 //!
@@ -35,6 +36,7 @@ mod output;
 mod policy;
 mod ports;
 mod process;
+mod progress;
 mod protect;
 mod provision;
 mod reload;
@@ -49,6 +51,7 @@ mod tool_servers;
 mod tracker;
 mod transfer;
 mod transfer_log;
+mod volume;
 mod workspace;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
@@ -71,6 +74,7 @@ pub use tool_servers::ServerProcess;
 pub(crate) use tracker::{Tracker, TrackerState};
 pub use transfer::{Download, Upload};
 pub use transfer_log::TransferLog;
+pub use volume::{Activity, ForkPlan, Volumes};
 pub use workspace::Workspace;
 
 use self::{groups::Groups, sizes::Sizes};
@@ -91,6 +95,7 @@ pub struct Worker {
     pub lease: Lease,
     pub network: network::Network,
     pub data_dir: PathBuf,
+    pub volumes: Volumes,
     /// What the sandbox enforces.
     pub report: Box<RawValue>,
     sessions: Mutex<HashMap<SessionId, Arc<SessionState>>>,
@@ -113,7 +118,9 @@ impl Worker {
         network::empty_spool_folder(&data_dir).await?;
         store.narrow_sessions(holder.id, |session| config.get().narrow(session)).await?;
         quotas.set_offered(Pool::DiskMb, sandbox.limiter().free_disk());
-        Ok(Arc::new(Self {
+        let volumes = Volumes::new(volume::Storage::open(&config.get().storage)?, sandbox.has_overlays().await);
+        let worker = Arc::new(Self {
+            volumes,
             sizes: Sizes::new(quotas.clone(), store.workspaces_on(holder.id).await?),
             images: images::Images::open(config.clone(), sandbox.clone(), &data_dir).await?,
             groups: Groups::new(quotas.clone(), sandbox.limiter().clone()),
@@ -127,7 +134,9 @@ impl Worker {
             approvals,
             sandbox,
             data_dir,
-        }))
+        });
+        worker.remove_staged_layers().await?;
+        Ok(worker)
     }
 
     /// The session, if it is not suspended.
@@ -151,6 +160,9 @@ impl Worker {
     pub async fn resume(self: &Arc<Self>, mut record: Session, priority: Priority) -> Result<Arc<LiveSession>> {
         if record.node_id != self.lease.holder.id {
             return Err(Error::Unavailable(format!("session {} lives on another worker", record.id)));
+        }
+        if record.is_arriving {
+            return Err(Error::Unavailable(format!("session {} is being moved here; try again", record.id)));
         }
         let parent = match record.ancestors.last() {
             Some(&parent) => Some(Box::pin(self.session(parent, priority)).await?),

@@ -21,10 +21,11 @@ const REASON_BYTES: usize = 4096;
 const OWN_TAG: u64 = 0;
 
 impl Worker {
-    /// The `setup` scripts: the environment's, then the session's.
+    /// The `setup` scripts: the environment's, then the session's. A fork has what the environment's made.
     pub fn setup_scripts(&self, settings: &SessionSettings) -> Vec<String> {
         let config = self.config.get();
         let image = settings.environment.as_ref().and_then(|name| config.environments.get(name));
+        let image = image.filter(|_| settings.workspace.snapshot.is_none());
         image.and_then(|image| image.setup.clone()).into_iter().chain(settings.setup.clone()).collect()
     }
 }
@@ -63,7 +64,8 @@ impl LiveSession {
 
     pub(super) async fn provision(self: &Arc<Self>) {
         let _turn = self.provisioning.lock().await;
-        if let Err(error) = self.workspace.provide_image().await {
+        let _change = self.workspace.volume.begin(true).await;
+        if let Err(error) = self.provide_own_layers().await.and(self.workspace.provide_image().await) {
             return self.conclude(Err(error.to_string()), None).await;
         }
         let Some(source) = &self.settings().workspace.git else { return self.conclude(Ok(()), None).await };
@@ -106,7 +108,7 @@ impl LiveSession {
                     tokio::spawn(async move { session.set_up().await }).await.map_err(Error::internal)??;
                 }
                 SessionStatus::Ready => return Ok(()),
-                SessionStatus::Provisioning => changes.await,
+                SessionStatus::Provisioning | SessionStatus::Unavailable => changes.await,
             }
         }
     }
@@ -117,12 +119,13 @@ impl LiveSession {
             return Ok(());
         }
         self.worker.check_room_to_provision(&self.account).await?;
+        let _change = self.workspace.begin_change("setup").await?;
         // Stored first, so that a restart in the middle fails the session rather than running it twice.
         let begun = SessionChange { status: Some(SessionStatus::Provisioning), ..SessionChange::default() };
         retry_while_unavailable(|| self.worker.store.change_session(self.id, &begun)).await?;
         let run = async {
             for script in self.worker.setup_scripts(&self.settings()) {
-                self.run_own(self.view(&Confinement::Normal).await?, "setup", argv(&script), &[]).await?;
+                self.run_own(self.view(&Confinement::Normal).await?, "setup", argv(&script), |_| false).await?;
             }
             Ok(())
         };
@@ -139,13 +142,13 @@ impl LiveSession {
         }
     }
 
-    /// Runs a command of the service's own to its end. A failure carries its output.
+    /// Runs a command of the service's own to its end. A failure carries its output, but for the lines that `is_noise` takes.
     pub(super) async fn run_own(
         &self,
         view: Arc<View>,
         purpose: &'static str,
         command: Vec<String>,
-        env: &[(String, String)],
+        is_noise: impl Fn(&[u8]) -> bool,
     ) -> Result<()> {
         let reference = CallRef::own_work(purpose);
         let origin = Arc::new(Origin::new(OWN_TAG, self.id, reference, self.principal.clone(), Weak::new()));
@@ -153,24 +156,27 @@ impl LiveSession {
             command_line: tollgate_policy::display(&command),
             command,
             cwd: self.workspace.paths.workspace.clone(),
-            env: env.iter().cloned().collect(),
             ..CommandAction::default()
         };
         let mut process = self.spawn(view, &origin, &action, Io::Merged { stdin: false }, Vec::new()).await?;
         let mut stream = process.child.stdout.take().ok_or_else(|| Error::internal("a command has no output"))?;
         let (mut output, mut chunk) = (CaptureBuffer::new(REASON_BYTES), vec![0; 16 << 10]);
+        let mut keep = |printed: &[u8]| {
+            let lines = printed.split_inclusive(|byte| b"\r\n".contains(byte));
+            lines.filter(|line| !is_noise(line)).for_each(|line| output.push(line));
+        };
         let limit = self.worker.config.get().limits.provision_seconds;
         let mut deadline = std::pin::pin!(origin.clock.elapse(std::time::Duration::from_secs(limit)));
         let exit = loop {
             tokio::select! {
-                Ok(length @ 1..) = stream.read(&mut chunk) => output.push(&chunk[..length]),
+                Ok(length @ 1..) = stream.read(&mut chunk) => keep(&chunk[..length]),
                 exit = process.wait() => break exit?,
                 () = &mut deadline => {
                     return Err(Error::Conflict(format!("it took more than {limit} s (limits.provision_seconds)")));
                 }
             }
         };
-        output.push(stream.try_read(&mut chunk).map_or(&[], |length| &chunk[..length]));
+        keep(stream.try_read(&mut chunk).map_or(&[], |length| &chunk[..length]));
         // A server that the script left running must not die at its next print.
         tokio::spawn(async move { tokio::io::copy(&mut stream, &mut tokio::io::sink()).await });
         let ending = match exit.outcome {

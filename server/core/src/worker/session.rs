@@ -168,7 +168,7 @@ impl LiveSession {
 
     /// The view that has the rights of `confinement`, under the session's present policy.
     pub async fn view(&self, confinement: &Confinement) -> Result<Arc<View>> {
-        let mut policy = self.policy().await?;
+        let mut policy = retry_while_unavailable(|| self.policy()).await?;
         loop {
             let granted = Some((self.id, &policy.grants.rights));
             let view = match confinement {
@@ -189,7 +189,7 @@ impl LiveSession {
                 }
             }?;
             // A revocation in between did not know of this view.
-            let now = self.policy().await?;
+            let now = retry_while_unavailable(|| self.policy()).await?;
             if Arc::ptr_eq(&now, &policy) {
                 return Ok(view);
             }
@@ -254,6 +254,15 @@ impl LiveSession {
 
     pub fn take_notes(&self) -> Vec<String> {
         std::mem::take(&mut self.notes.lock())
+    }
+
+    /// What the model has yet to be told of a restore, a move or a loss. It stays stored until it is taken.
+    pub async fn take_notice(&self) -> Option<String> {
+        let notice = self.policy().await.ok()?.session.notice.clone()?;
+        // If this fails, the model is told again.
+        let _ = self.worker.store.notice_told(self.id, &notice).await;
+        self.signals.changed.advance();
+        Some(notice)
     }
 
     pub fn touch(&self) {

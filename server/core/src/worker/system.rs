@@ -53,9 +53,13 @@ impl Workspace {
 }
 
 impl Worker {
-    /// Removes the images that no session on this node uses.
+    /// Removes the images that no session on this node uses, and that no snapshot was taken on here.
     pub(super) async fn collect_images(&self) -> Result<()> {
         let states = self.data_dir.join("sessions");
-        self.images.collect(|id| self.live(id).is_some() || states.join(id.to_string()).exists()).await
+        let snapshots = self.store.snapshots_taken_on(self.lease.holder.id).await?;
+        let snapshots: std::collections::HashSet<_> = snapshots.into_iter().map(|id| id.0).collect();
+        self.images
+            .collect(|id| snapshots.contains(&id.0) || self.live(id).is_some() || states.join(id.to_string()).exists())
+            .await
     }
 }

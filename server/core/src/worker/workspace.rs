@@ -16,7 +16,10 @@ use tollgate_sandbox::{
     Access, Cell, CellPaths, CellSpec, FileSystemPolicy, Preset, View, ViewCloser, ViewKind, ViewSpec, limits::Shares,
 };
 
-use super::{Origin, Tracker, Worker, jobs, network, setup::Setups, sizes::WorkspaceCharge, system::WorkspaceImage};
+use super::{
+    Origin, Tracker, Worker, jobs, network, setup::Setups, sizes::WorkspaceCharge, system::WorkspaceImage,
+    volume::Volume,
+};
 use crate::quota::Account;
 
 /// How many calls that left processes behind are still named in questions and lists.
@@ -38,6 +41,7 @@ pub struct Workspace {
     pub id: SessionId,
     pub team: TeamName,
     pub paths: CellPaths,
+    pub volume: Arc<Volume>,
     /// Held while a patch is applied, so that the workspace takes one at a time.
     pub edits: tokio::sync::Mutex<()>,
     pub(crate) tracker: Arc<Tracker>,
@@ -78,6 +82,16 @@ impl State {
     /// The cells that are running.
     fn cells(&self) -> impl Iterator<Item = &Cell> {
         self.cell.iter().chain(&self.unsandboxed).filter(|cell| cell.is_alive())
+    }
+
+    /// Whether a cell has a process, or cannot say.
+    async fn has_processes(&self) -> bool {
+        for cell in self.cells().cloned().collect::<Vec<_>>() {
+            if !cell.processes().await.is_ok_and(|processes| processes.is_empty()) {
+                return true;
+            }
+        }
+        false
     }
 }
 
@@ -140,7 +154,7 @@ impl Workspace {
     /// Prepares a workspace, and starts no cell yet. `used` is false only if no cell has ever had it.
     pub(super) fn new(worker: Arc<Worker>, session: &Session, used: bool) -> Result<Arc<Self>> {
         let (setups, account) = (Setups::new(&worker, session)?, Account::of_session(session));
-        let charge = worker.sizes.of(session.id, &account);
+        let (volume, charge) = (worker.volume_of(session)?, worker.sizes.of(session.id, &account));
         Ok(Arc::new_cyclic(|this| Self {
             id: session.id,
             team: session.team.clone(),
@@ -151,6 +165,7 @@ impl Workspace {
             connections: TaskTracker::new(),
             shares: Shares { group: Some(worker.groups.of(&account)), disk: Some(charge.clone()) },
             charge,
+            volume,
             keyring: network::Keyring::default(),
             holdings: tollgate_gate::Holdings::default(),
             server_calls: Mutex::default(),
@@ -189,14 +204,39 @@ impl Workspace {
         if !is_unused() {
             return;
         }
-        for cell in state.cells().cloned().collect::<Vec<_>>() {
-            if !cell.processes().await.is_ok_and(|processes| processes.is_empty()) {
-                return;
-            }
+        if state.has_processes().await {
+            return;
         }
         self.close_cells(state).await;
         self.setups.lock().advance();
         renewed();
+    }
+
+    /// Gives up the cell and runs `work`, unless anything is using that. Returns whether it did.
+    pub(super) async fn if_idle(&self, work: impl Future<Output = tollgate_sandbox::Result<()>>) -> Result<bool> {
+        let state = &mut *self.state.lock().await;
+        if !self.volume.lent_views.is_empty() || state.has_processes().await {
+            return Ok(false);
+        }
+        // Nothing in it can write any more, so it ends in its own time.
+        for cell in state.cell.take().into_iter().chain(state.unsandboxed.take()) {
+            tokio::spawn(async move { cell.close().await });
+        }
+        (state.views, state.granted) = Default::default();
+        work.await?;
+        Ok(true)
+    }
+
+    /// Kills every process, and starts no cell until `work` has ended.
+    pub(super) async fn while_stopped(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let state = &mut *self.state.lock().await;
+        self.close_cells(state).await;
+        work.await
+    }
+
+    /// A handle to a view, whose holder counts as using the cell.
+    fn lend(&self, view: &View) -> Arc<View> {
+        Arc::new(view.holding(self.volume.lent_views.token()))
     }
 
     /// Brings one more host folder into later cells.
@@ -218,6 +258,9 @@ impl Workspace {
     }
 
     async fn open(&self, state: &mut State) -> Result<Cell> {
+        if self.volume.moved.is_cancelled() {
+            return Err(self.volume.found_moved());
+        }
         if state.deleted {
             return Err(Error::no_such("session", self.id));
         }
@@ -229,6 +272,7 @@ impl Workspace {
             old.close().await;
             (state.views, state.granted, state.unrecovered) = (Vec::new(), Vec::new(), true);
         }
+        self.flatten_unless_overlaid().await?;
         let cell = self.worker.sandbox.open_cell(self.spec()).await?;
         network::serve(self.this.clone(), &cell);
         if state.unrecovered {
@@ -256,7 +300,7 @@ impl Workspace {
         let cell = self.open(state).await?;
         if let Some(at) = state.views.iter().position(|(spec, _)| spec.kind == kind && spec.policy == *policy) {
             if state.views[at].1.is_current() {
-                return Ok(state.views[at].1.clone());
+                return Ok(self.lend(&state.views[at].1));
             }
             state.views.remove(at);
             // It may have died in the middle of a patch.
@@ -280,7 +324,7 @@ impl Workspace {
         if kind == ViewKind::Normal && writes_home && std::mem::take(&mut state.command_patch_unrecovered) {
             let _ = timeout(RECOVERY_TIMEOUT, self.recover_command_patch(&view)).await;
         }
-        Ok(view)
+        Ok(self.lend(&view))
     }
 
     /// The view for uploads, clones and checkpoints. No command of an agent's runs in it.
@@ -299,7 +343,7 @@ impl Workspace {
                 None => state.unsandboxed.insert(self.worker.sandbox.open_unsandboxed(self.spec()).await?).clone(),
             };
         }
-        Ok(Arc::new(cell.view(ViewSpec { kind: ViewKind::Widened, policy })))
+        Ok(self.lend(&cell.view(ViewSpec { kind: ViewKind::Widened, policy })))
     }
 
     /// Kills whatever runs with rights that `session` no longer has.

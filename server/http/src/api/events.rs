@@ -34,7 +34,8 @@ const GATHER: Duration = Duration::from_millis(5);
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct Resume {
-    /// The id of the last event seen, for a client that cannot send `Last-Event-ID`.
+    /// The id of the last event seen, for a client that cannot send `Last-Event-ID`. In a session's stream, `latest`
+    /// skips all that has happened so far.
     after: Option<String>,
 }
 
@@ -129,7 +130,10 @@ pub(super) async fn of_session(
 ) -> Result<Response> {
     let last = resume.last_seen(&headers);
     let unknown = || Error::Invalid(format!("{last:?} is not the id of an event in this stream"));
-    let after: i64 = last.parse().ok().filter(|after| *after >= 0).ok_or_else(unknown)?;
+    let after = match &*last {
+        "latest" => app.store.last_seq(session.id).await?,
+        id => id.parse().ok().filter(|after| *after >= 0).ok_or_else(unknown)?,
+    };
     // Waiting for an id that the log has not reached would skip every event up to it.
     if after > 0 && app.store.session_events(session.id, after - 1, 1).await?.is_empty() {
         return Err(unknown());

@@ -9,9 +9,9 @@ use tower_http::catch_panic::CatchPanicLayer;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    App, agents, approvals, audit, calls, drain, effects, events, extensions, files, health, mcp, openapi, people,
-    ports, problem, processes, reload, routing, rules, sandbox, sessions, sign_in, slow_body, socket, strict, teams,
-    telemetry, tokens,
+    App, agents, approvals, audit, calls, drain, effects, events, extensions, files, health, mcp, nodes, openapi,
+    people, ports, problem, processes, reload, routing, rules, sandbox, sessions, sign_in, slow_body, snapshots,
+    socket, strict, teams, telemetry, tokens,
 };
 
 /// Builds the server's router. `pages` are served beside the API, and do their own sign-in.
@@ -55,6 +55,12 @@ fn any_node() -> OpenApiRouter<App> {
         .routes(routes!(sessions::show))
         .routes(routes!(sessions::grants))
         .routes(routes!(sessions::erase))
+        .routes(routes!(snapshots::list))
+        .routes(routes!(snapshots::show, snapshots::delete))
+        .routes(routes!(nodes::recover))
+        .routes(routes!(nodes::list))
+        .routes(routes!(nodes::drain, nodes::undrain))
+        .routes(routes!(nodes::retire))
         .routes(routes!(calls::list))
         .routes(routes!(calls::show))
         .routes(routes!(events::of_session))
@@ -112,6 +118,8 @@ fn on_the_worker() -> OpenApiRouter<App> {
         .routes(routes!(sandbox::stat))
         .routes(routes!(sandbox::read))
         .routes(routes!(sandbox::watch_terminal))
+        .routes(routes!(snapshots::take))
+        .routes(routes!(snapshots::restore))
         .routes(routes!(mcp::of_session))
         .routes(routes!(extensions::servers))
         .routes(routes!(extensions::list, extensions::register))

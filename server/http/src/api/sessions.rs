@@ -39,9 +39,10 @@ pub(super) async fn create(ops: Ops, parts: Parts, body: Body) -> Result<Respons
         Ok::<_, Error>((request, key.map(|key| idempotency(&key, parse_json(&body)?)).transpose()?))
     };
     let (request, key) = off_runtime_if_large(&body, parse).await?;
-    let is_repeatable = key.is_some();
+    let (is_repeatable, is_fork) = (key.is_some(), request.workspace.as_ref().is_some_and(|it| it.snapshot.is_some()));
     match ops.create_session(request, key).await {
         Ok(Some(session)) => Ok((StatusCode::CREATED, Json(session)).into_response()),
+        Ok(None) if is_fork => ops.forward_fork(&parts, body, is_repeatable).await,
         Ok(None) => ops.forward_to_any_worker(&parts, body, is_repeatable).await,
         Err(refusal @ Error::TooMany(_)) => ops.forward_refused(&parts, body, is_repeatable, refusal).await,
         Err(error) => Err(error),

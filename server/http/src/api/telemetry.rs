@@ -79,6 +79,12 @@ pub(super) async fn serve_metrics(app: App, caller: Principal) -> Result<impl In
             ("session_room", "How many more sessions this node takes", count(worker.room())),
             ("running_attempts", "Attempts on this node that have not ended", count(worker.lease.attempts.len())),
         ]);
+        if let Some(storage) = &worker.volumes.storage {
+            readings.extend([
+                ("storage_up", "Whether this node reaches its object store", storage.is_up().into()),
+                ("unsaved_sessions", "Workspaces on this node that wait for a save", count(worker.volumes.unsaved())),
+            ]);
+        }
     }
     if let Ok(census) = census {
         readings.extend([
@@ -86,6 +92,7 @@ pub(super) async fn serve_metrics(app: App, caller: Principal) -> Result<impl In
             ("oldest_pending_approval_seconds", "The longest that one has waited", census.oldest_pending_seconds),
             ("unfinished_calls", "Calls in the cluster that have not ended", census.unfinished_calls),
             ("live_workers", "Workers in the cluster that hold a lease", census.live_workers),
+            ("unavailable_sessions", "Sessions with unsaved changes whose worker is away", census.unavailable_sessions),
         ]);
     }
     let teams: Vec<_> = app

@@ -1,7 +1,7 @@
 //! The events that stand between calls in a timeline, in words.
 
 use serde_json::Value;
-use tollgate_model::{Covers, Event, Time};
+use tollgate_model::{Covers, Event, RESTORE_TURN, Time};
 
 use super::{headline, page::Fields, text};
 
@@ -14,7 +14,6 @@ pub const KINDS: &[&str] = &[
     "session.moved",
     "session.recovered",
     "snapshot.created",
-    "snapshot.deleted",
     "turn.undone",
     "process.killed",
     "grant.created",
@@ -51,6 +50,9 @@ pub fn turn_name(turn: impl AsRef<str>) -> String {
     match turn.as_ref() {
         "0" => "the calls before any turn".into(),
         turn if is_undo(turn) => "an undo".into(),
+        turn if turn.strip_prefix(RESTORE_TURN).is_some_and(|id| id.parse::<uuid::Uuid>().is_ok()) => {
+            "a restore".into()
+        }
         turn => format!("turn {turn}"),
     }
 }
@@ -84,7 +86,6 @@ fn what(kind: &str, data: &Value) -> Option<String> {
         "snapshot.created" => {
             format!("took the snapshot `{}` ({})", snapshot(), text::bytes(data["bytes"].as_u64().unwrap_or(0)))
         }
-        "snapshot.deleted" => format!("deleted the snapshot `{}`", snapshot()),
         "turn.undone" => {
             let force = if data["force"] == true { ", by force" } else { "" };
             format!(
@@ -127,6 +128,7 @@ impl Happening {
         let diff =
             |turn: &String| format!("/sessions/{}/diff{}", event.session_id, Fields::default().with("turn", turn));
         let card = text_at("/grant/approval_id").map(|id| format!("/approvals/{id}"));
+        let restore = text_at("/turn_id").filter(|_| event.kind == "session.restored");
         let agent =
             text_at("/session_id").filter(|_| event.kind.starts_with("agent.")).map(|id| format!("/sessions/{id}"));
         let skipped = data["skipped"].as_array().into_iter().flatten();
@@ -135,7 +137,7 @@ impl Happening {
             at: event.at,
             by: text_at("/by").or_else(|| text_at("/grant/granted_by")),
             what: what(&event.kind, &data)?,
-            link: redo.as_ref().map(diff).or(card).or(agent),
+            link: redo.as_ref().or(restore.as_ref()).map(diff).or(card).or(agent),
             redo,
             skipped: skipped.map(|path| (word(&path["path"]), word(&path["reason"]))).collect(),
             total_skipped: data["total_skipped"].as_u64().unwrap_or(0),

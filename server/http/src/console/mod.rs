@@ -18,6 +18,7 @@ mod happening;
 mod headline;
 mod inbox;
 mod live;
+mod nodes;
 mod output;
 mod overview;
 mod page;
@@ -29,6 +30,7 @@ mod replay;
 mod rules;
 mod sessions;
 mod sign_in;
+mod snapshots;
 mod suggestions;
 mod syntax;
 mod team;
@@ -69,6 +71,8 @@ pub fn routes(app: &App) -> Router<App> {
         .route("/sessions/{id}/files", get(files::show))
         .route("/sessions/{id}/output", get(output::show))
         .route("/sessions/{id}/undo", post(workspace::undo))
+        .route("/sessions/{id}/snapshot", post(snapshots::take))
+        .route("/sessions/{id}/restore/{snapshot}", post(snapshots::restore))
         .route_layer(from_fn_with_state(app.clone(), page::to_worker));
     let stops = Router::new()
         .route("/sessions/{id}/stop", post(workspace::stop))
@@ -91,6 +95,15 @@ pub fn routes(app: &App) -> Router<App> {
         .route("/sessions/{id}/index", get(timeline::index))
         .route("/sessions/{id}/erase", get(erase::ask).post(erase::confirm))
         .route("/sessions/{id}/ports/{port}/preview", post(preview::open))
+        .route("/sessions/{id}/snapshots", get(snapshots::of_session))
+        .route("/sessions/{id}/recover", post(nodes::recover))
+        .route("/snapshots", get(snapshots::list))
+        .route("/snapshots/{id}/fork", post(snapshots::fork))
+        .route("/snapshots/{id}/delete", post(snapshots::delete))
+        .route("/nodes", get(nodes::list))
+        .route("/nodes/{id}/drain", post(nodes::drain))
+        .route("/nodes/{id}/undrain", post(nodes::undrain))
+        .route("/nodes/{id}/retire", post(nodes::retire))
         .route("/rules", get(rules::show).post(rules::save))
         .route("/rules/{id}/delete", post(rules::delete))
         .route("/audit", get(audit::show))

@@ -37,6 +37,7 @@ fn session_state(session: &SessionLine) -> (&str, String) {
         _ if session.pending > 0 => return ("pending", format!("{} waiting", session.pending)),
         (Some(AgentStatus::Errored(_)), _) if session.is_deleted => ("failed", "failed, closed"),
         _ if session.is_deleted => ("plain", "closed"),
+        (_, "unavailable") => ("failed", "unavailable"),
         (_, "ready") if session.busy => ("running", "working"),
         (Some(AgentStatus::Errored(_)), _) => ("failed", "failed"),
         (Some(AgentStatus::Interrupted), _) => ("pending", "interrupted"),
@@ -149,6 +150,13 @@ impl SessionPage {
             name,
             "This cancels its calls and ends its processes. Its files stay.",
         )
+    }
+
+    fn recover(&self) -> Destroy {
+        let (action, name) =
+            (format!("/sessions/{}/recover", self.session.id), text::session_name(&self.own.name, &self.own.id));
+        let consequence = "It goes on from its last save, on another worker. Its model is told which changes are gone.";
+        Destroy::new(action, self.frame.csrf(), "Recover", name, consequence)
     }
 
     fn revoke(&self, grant: &Grant) -> Destroy {

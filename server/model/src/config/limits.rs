@@ -35,6 +35,7 @@ pub struct ServiceLimits {
     pub calls_per_node: usize,
     pub approvals_per_session: i64,
     pub approvals_per_node: usize,
+    pub snapshots_per_team: usize,
     /// The total size of pending approvals. The one that passes it is still asked.
     pub approval_bytes_per_session: i64,
     /// How many `exec_command` processes may run.
@@ -72,6 +73,7 @@ impl Default for ServiceLimits {
             calls_per_node: 10_000,
             approvals_per_session: 256,
             approvals_per_node: 20_000,
+            snapshots_per_team: 10_000,
             approval_bytes_per_session: 8 * MIB as i64,
             terminals_per_session: 64,
             sessions_per_node: 100_000,

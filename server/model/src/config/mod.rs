@@ -18,6 +18,7 @@ pub mod retention;
 pub mod review;
 mod rules;
 mod sessions;
+pub mod storage;
 pub mod teams;
 mod variables;
 
@@ -68,6 +69,7 @@ pub struct Config {
     pub console: console::ConsoleConfig,
     pub operations: operations::OperationsConfig,
     pub retention: retention::RetentionConfig,
+    pub storage: storage::StorageConfig,
     /// The file that this was read from.
     #[serde(skip)]
     pub path: Option<PathBuf>,
@@ -192,6 +194,7 @@ impl Config {
         images::validate(self)?;
         self.limits.validate()?;
         self.retention.validate()?;
+        self.storage.validate()?;
         self.network.validate().map_err(anyhow::Error::msg)?;
         profiles::validate(self)?;
         teams::validate(self)
@@ -211,7 +214,8 @@ impl Config {
     pub fn sandbox_config(&self, data_dir: &Path) -> tollgate_sandbox::Config {
         let mut config = tollgate_sandbox::Config::new(data_dir.join("sessions"));
         config.backend = self.sandbox.backend;
-        config.hidden = std::iter::once(data_dir.to_owned()).chain(self.path.clone()).collect();
+        config.hidden =
+            std::iter::once(data_dir.to_owned()).chain(self.path.clone()).chain(self.storage.folder()).collect();
         for given in self.team_names().iter().map(|team| self.given(team)) {
             config.workspace_roots.extend([given.attachable_roots, given.grantable_roots].concat());
         }

@@ -16,7 +16,7 @@ impl Config {
     pub fn keep_start_settings(&mut self, running: &Self) -> Vec<String> {
         let Self {
             workspaces, sandbox, network, extensions, approvals, effects, limits, node, cluster, console, operations,
-            retention, images, previews,
+            retention, images, previews, storage,
             public_url: _, rules: _, secrets: _, environments: _, mcp_servers: _, guardian: _, hooks: _,
             defaults: _, profiles: _, teams: _, quotas: _,
             path: _, rule_set: _, digests,
@@ -43,7 +43,7 @@ impl Config {
             provision_seconds: _, wait_seconds: _, calls_per_session: _, calls_per_node: _, approvals_per_session: _,
             approval_bytes_per_session: _, terminals_per_session: _, sessions_per_node: _, live_sessions_per_node: _,
             connections_per_node: _, streams_per_node: _, agents_per_session: _, agent_depth: _, messages_per_agent: _,
-            message_bytes: _, approvals_per_node: _,
+            message_bytes: _, approvals_per_node: _, snapshots_per_team: _,
         } = limits;
         let ClusterConfig { database_connections, lease_seconds: _, abandon_seconds: _, drain_seconds: _ } = cluster;
         let ConsoleConfig { sign_in_hours: _, link_hours: _, oidc: _, webhooks: _ } = console;
@@ -62,6 +62,7 @@ impl Config {
         kept.keep("sandbox.backend", backend, &running.sandbox.backend);
         kept.keep("sandbox.toolchains", toolchains, &running.sandbox.toolchains);
         kept.keep("sandbox.user_id", user_id, &running.sandbox.user_id);
+        kept.keep("storage", storage, &running.storage);
         kept.names
     }
 }

@@ -94,11 +94,14 @@ impl Config {
 
     fn workspace(&self, team: &TeamName, source: WorkspaceSource) -> Result<WorkspaceSource> {
         match source {
-            WorkspaceSource { path: Some(_), git: Some(_) } => {
+            WorkspaceSource { path: Some(_), git: Some(_), .. } => {
                 Err(Error::Invalid("workspace takes either path or git, not both".into()))
             }
+            WorkspaceSource { path: Some(_), snapshot: Some(_), .. } => {
+                Err(Error::Invalid("workspace takes either path or snapshot, not both".into()))
+            }
             WorkspaceSource { path: Some(path), .. } => {
-                Ok(WorkspaceSource { path: Some(self.attachable(team, &path)?), git: None })
+                Ok(WorkspaceSource { path: Some(self.attachable(team, &path)?), ..WorkspaceSource::default() })
             }
             other => Ok(other),
         }

@@ -155,5 +155,5 @@ async fn found_by(invocation: &ToolInvocation) -> Result<Arc<ShellState>> {
 
 async fn save(session: &SessionContext, state: &ShellState) -> Result<()> {
     let encoded = postcard::to_stdvec(state).map_err(Error::internal)?;
-    session.spool().save_shell_state(encoded).await.map_err(Error::internal)
+    session.save_shell_state(encoded).await
 }

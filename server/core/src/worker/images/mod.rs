@@ -160,6 +160,11 @@ impl Images {
         self.shelf.remember(name, &image).map(|()| image).map_err(Error::internal)
     }
 
+    /// Keeps an image that is here for as long as a snapshot is, whose forks would otherwise depend on its registry.
+    pub(super) fn keep_for(&self, snapshot: tollgate_model::SnapshotId, image: &PinnedImage) -> Result<()> {
+        block_in_place(|| self.shelf.take(SessionId(snapshot.0), &image.digest)).map(drop).map_err(Error::internal)
+    }
+
     /// Waits until a session's image is here, and keeps it for as long as the session is. Sessions share one pull, which
     /// goes on if they leave.
     pub(super) async fn provide<F: Future>(
