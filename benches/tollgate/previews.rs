@@ -5,7 +5,7 @@ use std::process::Stdio;
 use anyhow::Context;
 use http_body_util::BodyExt;
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tollgate_testkit::{Postgres, TestApp};
+use tollgate_testkit::TestApp;
 
 use crate::{
     measure::{Scale, Table, median, millis},
@@ -29,11 +29,7 @@ async fn request(runs: usize, port: u16, host: &str, accept: &str) -> anyhow::Re
 }
 
 pub async fn run(scale: Scale) -> anyhow::Result<()> {
-    let database = Postgres::shared().create_database();
-    let node = |role| {
-        TestApp::builder().database(&database).env("TOLLGATE_ADMIN_TOKEN", "t".repeat(32)).args(["--role", role])
-    };
-    let (front, worker) = tokio::join!(node("api").start(), node("worker").start());
+    let [front, worker] = TestApp::cluster(["api", "worker"], "").await;
     let session = worker.unasked_session().await;
     session.serve(&format!("/usr/bin/node -e \"{APP}\" {PORT}"), PORT).await;
     let url = session.preview(PORT).await;

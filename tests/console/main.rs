@@ -10,6 +10,7 @@ mod figures;
 #[path = "../network/mocks.rs"]
 mod hosts;
 mod identity_provider;
+mod images;
 mod inbox;
 mod intent;
 mod kinds;

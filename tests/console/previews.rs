@@ -37,6 +37,8 @@ async fn a_vite_app_opens_from_the_sessions_page_and_reloads_after_a_patch() {
     session.call(custom_tool_call("apply_patch", &patch)).await.assert_success();
     // Both words, so the module was replaced and the page was not loaded again.
     browser.sees("h1", "one two").await;
+    browser.page.switch_to_window(console).await.unwrap();
+    browser.sees("#timeline", "opened a preview of port 5173").await;
 }
 
 /// Tries each way to send a request to `arguments[0]`, and says whether a fetch got through.

@@ -19,19 +19,29 @@ async fn on_debian(builder: Builder) -> (TestApp, Session, Mock) {
 }
 
 async fn check_redis(builder: Builder, install: &str) {
-    let (_app, session, _mirror) = on_debian(builder).await;
+    let (_app, session, mirror) = on_debian(builder).await;
     session.stdout(&format!("{install} -y --no-install-recommends redis-server")).await;
     assert_eq!(session.stdout("dpkg --audit; getent passwd redis | cut -d: -f1").await, "redis\n");
     assert_eq!(session.stdout(REDIS).await, "1\n");
+
+    // The registry has gone already.
+    drop(mirror);
+    let snapshot = session.agent.post(&session.path("/snapshots"), json!({})).await.expect(201);
+    let fork = session.agent.session(json!({"workspace": {"snapshot": snapshot["id"]}, "profile": "coding"})).await;
+    assert_eq!(fork.info["pinned_image"], session.info["pinned_image"]);
+    assert_eq!(fork.stdout(REDIS).await, "2\n");
+    assert_eq!(session.stdout(REDIS).await, "2\n");
+    session.delete().await;
+    assert_eq!(fork.stdout(REDIS).await, "3\n");
 }
 
 #[tokio::test]
-async fn redis_is_installed_and_runs() {
+async fn redis_is_installed_and_a_fork_runs_it() {
     check_redis(TestApp::builder(), "sudo apt-get install").await;
 }
 
 #[tokio::test]
-async fn redis_is_installed_and_runs_when_the_server_is_an_ordinary_user() {
+async fn redis_is_installed_and_a_fork_runs_it_when_the_server_is_an_ordinary_user() {
     check_redis(TestApp::builder().ordinary_user(), "apt-get install").await;
 }
 

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod debian;
+mod forks;
 mod layers;
 mod previews;
 mod pulls;

@@ -19,15 +19,6 @@ async fn serving(app: &TestApp) -> Session {
     session
 }
 
-/// An API node and a worker.
-async fn cluster() -> (TestApp, TestApp) {
-    let database = Postgres::shared().create_database();
-    let node = |role| {
-        TestApp::builder().database(&database).env("TOLLGATE_ADMIN_TOKEN", "t".repeat(32)).args(["--role", role])
-    };
-    tokio::join!(node("api").start(), node("worker").start())
-}
-
 /// A link, followed to one node's listener.
 struct Preview {
     host: String,
@@ -76,7 +67,7 @@ async fn assert_closes(mut socket: TcpStream) {
 
 #[tokio::test]
 async fn requests_streams_and_upgrades_pass_through_any_node() {
-    let (front, worker) = cluster().await;
+    let [front, worker] = TestApp::cluster(["api", "worker"], "").await;
     let session = serving(&front).await;
     let listed = session.agent.list(&session.path("/ports")).await;
     assert_eq!((&listed[0]["address"], &listed[0]["command"]), (&json!("127.0.0.1"), &json!(["node", "app.cjs"])));
@@ -190,7 +181,7 @@ while True:
 
 #[tokio::test]
 async fn forward_carries_plain_connections_through_any_node() {
-    let (front, worker) = cluster().await;
+    let [front, worker] = TestApp::cluster(["api", "worker"], "").await;
     let session = front.unasked_session().await;
     session.write("counter.py", COUNTER).await;
     session.serve("python3 counter.py", 5432).await;

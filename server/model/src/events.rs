@@ -72,8 +72,9 @@ events! {
         #[serde(skip_serializing_if = "Option::is_none")] by: Option<&'a str>,
     }
     /// How far some slow work on a workspace has come. `task` names it, as `image` does, and `done` counts up to `total`.
+    #[derive(Deserialize)]
     "session.progress" => SessionProgress {
-        task: &'static str, message: String,
+        #[serde(skip_deserializing)] task: &'static str, message: String,
         #[serde(skip_serializing_if = "Option::is_none")] done: Option<u64>,
         #[serde(skip_serializing_if = "Option::is_none")] total: Option<u64>,
     }

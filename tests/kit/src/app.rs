@@ -158,6 +158,17 @@ impl TestApp {
         Self::builder().start().await
     }
 
+    /// Starts one node for each role, on one new database and with one configuration.
+    pub async fn cluster<const N: usize>(roles: [&str; N], config: &str) -> [Self; N] {
+        let database = Postgres::shared().create_database();
+        let node = |role| {
+            let builder = Self::builder().database(&database).config(config).args(["--role", role]);
+            builder.env("TOLLGATE_ADMIN_TOKEN", "the-admin-token-of-a-whole-cluster").start()
+        };
+        let mut started = futures_util::future::join_all(roles.map(node)).await.into_iter();
+        roles.map(|_| started.next().expect("a node for each role"))
+    }
+
     pub fn url(&self) -> String {
         self.url.clone()
     }

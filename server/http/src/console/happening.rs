@@ -21,6 +21,7 @@ pub const KINDS: &[&str] = &[
     "network.push",
     "file.uploaded",
     "file.downloaded",
+    "port.opened",
     "agent.spawned",
     "agent.reported",
     "agent.closed",
@@ -110,6 +111,8 @@ fn what(kind: &str, data: &Value) -> Option<String> {
         }
         "file.uploaded" => transfer("uploaded", data),
         "file.downloaded" => transfer("downloaded", data),
+        "port.opened" if data["kind"] == "preview" => format!("opened a preview of port {}", data["port"]),
+        "port.opened" => format!("connected to port {}", data["port"]),
         "agent.spawned" => format!("started the sub-agent `{}`", agent()),
         "agent.closed" => format!("closed the sub-agent `{}`", agent()),
         "agent.reported" => match data["status"].get("errored") {

@@ -2,7 +2,10 @@
 
 use askama::Template;
 use axum::extract::Path;
-use tollgate_model::{Agent, AgentStatus, Error, Grant, Permission, Result, Session, SessionId, events::PlanUpdated};
+use tollgate_model::{
+    Agent, AgentStatus, Error, Grant, Permission, Result, Session, SessionId, SessionStatus,
+    events::{PlanUpdated, SessionProgress},
+};
 use tollgate_policy::hosts::HostEntry;
 use tollgate_store::history::{SessionLine, SessionSearch};
 use tollgate_tools::args::StepStatus;
@@ -126,6 +129,7 @@ struct SessionPage {
     is_earlier: bool,
     timeline: Timeline,
     plan: Option<PlanUpdated>,
+    progress: Option<SessionProgress>,
     children: Vec<SessionLine>,
     grants: Vec<Grant>,
     connections: Connections,
@@ -166,6 +170,15 @@ impl SessionPage {
     }
 }
 
+/// How far the work has come that a session is waiting for, if that reports any.
+async fn progress(app: &App, session: &Session) -> Result<Option<SessionProgress>> {
+    if session.status != SessionStatus::Provisioning {
+        return Ok(None);
+    }
+    let latest = app.store.latest_events::<SessionProgress>(session.id, 1).await?.pop();
+    Ok(latest.filter(|progress| progress.total.is_none() || progress.done != progress.total))
+}
+
 pub async fn show(app: App, viewer: Viewer, Path(session): Path<String>, query: Fields) -> Page {
     let (store, session) = (&app.store, on_record(&app, &viewer, &session).await?);
     let (scope, family) = (viewer.principal.scope(), SessionSearch::Family(session.id));
@@ -191,6 +204,7 @@ pub async fn show(app: App, viewer: Viewer, Path(session): Path<String>, query: 
     grants.retain(|_| !own.is_deleted);
     let (plan, settings, is_earlier) =
         (plans.into_iter().next(), Settings::of(&app, &session), query.get("at").is_some());
+    let progress = progress(&app, &session).await?;
     render(SessionPage {
         frame,
         session,
@@ -200,6 +214,7 @@ pub async fn show(app: App, viewer: Viewer, Path(session): Path<String>, query: 
         is_earlier,
         timeline,
         plan,
+        progress,
         children,
         grants,
         connections,
