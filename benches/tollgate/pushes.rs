@@ -26,19 +26,27 @@ fn repository(files: usize) -> String {
     )
 }
 
-/// Pushes, and approves. Returns the time from the start of `git push` until its approval is stored.
-async fn time_to_card(session: &Session) -> anyhow::Result<Duration> {
+/// Prints when git started, and when it began to send its push, in nanoseconds.
+const TRACED_PUSH: &str = r#"date +%s%N; rm -f /tmp/trace; export TZ=UTC
+    GIT_TRACE_CURL=/tmp/trace GIT_TRACE_CURL_NO_DATA=1 git push -q
+    date +%s%N -d "$(grep -m1 'Send header: POST' /tmp/trace | cut -d' ' -f1)""#;
+
+/// Pushes, and approves. Returns how long its approval took to be announced: from git's start, and from its `POST`.
+async fn times_to_card(session: &Session) -> anyhow::Result<(Duration, Duration)> {
     let mut events = session.events().await;
-    let call = session.submit(sh("date +%s%N; git push -q")).await;
-    let asked = loop {
-        let event = events.until("approval.requested").await;
-        if event.data["data"]["approval"]["call_id"] == call.id() {
-            break (SystemTime::now(), event.data["data"]["approval"].clone());
+    let call = session.submit(sh(TRACED_PUSH)).await;
+    let (asked_at, approval) = loop {
+        let approval = events.until("approval.requested").await.data["data"]["approval"].take();
+        if approval["call_id"] == call.id() {
+            break (SystemTime::now(), approval);
         }
     };
-    session.decide(&asked.1, "approved").await;
-    let started = DateTime::from_timestamp_nanos(session.finish(&call).await.assert_success().stdout().trim().parse()?);
-    Ok(asked.0.duration_since(started.into())?)
+    session.decide(&approval, "approved").await;
+    let call = session.finish(&call).await;
+    let (started, sent) = call.assert_success().stdout().split_once('\n').context("git's times are missing")?;
+    let since =
+        |time: &str| anyhow::Ok(asked_at.duration_since(DateTime::from_timestamp_nanos(time.trim().parse()?).into())?);
+    Ok((since(started)?, since(sent)?))
 }
 
 pub async fn run(scale: Scale) -> anyhow::Result<()> {
@@ -63,13 +71,16 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
     let (mut gated, mut ungated) = (Vec::new(), Vec::new());
     for _ in 0..scale.pick(9, 3) {
         session.stdout(TEN_COMMITS).await;
-        gated.push(time_to_card(&session).await?);
+        gated.push(times_to_card(&session).await?);
         on_host(&root.join("twin"), TEN_COMMITS).await;
         ungated.push(timed(on_host(&root.join("twin"), "git push -q origin HEAD:twin")).await);
     }
     let mut table = Table::new("Pushes");
-    let label = format!("From the start of `git push` to its card: ten commits, {files} files");
-    table.time(label, middle(gated), "the whole push, direct and without TLS", middle(ungated));
+    let ((from_start, from_post), whole) = (gated.into_iter().unzip(), middle(ungated));
+    for (since, times) in [("the push reaching the gate", from_post), ("the start of `git push`", from_start)] {
+        let label = format!("From {since} to its card: ten commits, {files} files");
+        table.time(label, middle(times), "the whole push, direct and without TLS", whole);
+    }
 
     let megabytes = scale.pick(500, 30);
     let large = format!("for n in {{1..10}}; do head -c {}MB /dev/urandom >large$n; done", megabytes / 10);

@@ -89,15 +89,16 @@ async fn a_command_that_waits_for_the_shell_is_queued_and_can_be_cancelled() {
 }
 
 #[tokio::test]
-async fn an_unexported_variable_that_bears_on_a_command_is_shown_and_voids_a_rule() {
+async fn what_an_approved_command_left_in_the_shell_is_shown_and_voids_no_rule() {
     let app = TestApp::builder().config("[[rules]]\nprefix = ['touch']\ndecision = 'allow'").start().await;
     let (session, approve) = (app.session(json!({})).await, json!({"decision": "approved"}));
     session.call_deciding(command("D=src; mkdir bin"), approve.clone()).await;
     assert!(!session.call(command("touch plain")).await.asked());
     let (_, approval) = session.call_deciding(command("mkdir $D"), approve.clone()).await;
     assert_eq!(approval["env"]["BASH_DEFINITIONS"], "declare -- D=\"src\"\n");
-    session.call_deciding(command("export -n PATH; PATH=./bin:$PATH; mkdir more"), approve).await;
-    session.ask(command("touch again")).await;
+    session.call_deciding(command("export -n PATH; PATH=./bin:$PATH"), approve).await;
+    assert!(!session.call(command("touch again")).await.assert_success().asked());
+    session.ask(command("PATH=/tmp:$PATH; touch once-more")).await;
 }
 
 #[tokio::test]

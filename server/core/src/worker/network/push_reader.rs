@@ -29,14 +29,14 @@ const INLINE_DIFF_BYTES: usize = 128 << 10;
 
 /// What a push holds. `spool` is a folder for its diffs.
 pub async fn read(
-    session: &LiveSession,
+    session: &Arc<LiveSession>,
     push: &IncomingPush<'_>,
     remote: &dyn Remote,
     spool: &Path,
 ) -> Result<(PushQuestion, PushDiffs)> {
     let (workspace, policy) = (&session.workspace, session.policy().await?);
     let _place = workspace.rehearsal_permits.acquire().await.map_err(Error::internal)?;
-    let layer = Layer { workspace: workspace.clone(), id: Uuid::now_v7().simple().to_string() };
+    let layer = Layer { session: session.clone(), id: Uuid::now_v7().simple().to_string() };
     let view = layer.open(&policy.file_system).await?;
     let (paths, limits) = (&workspace.paths, &policy.config.network);
     let granted = policy.grants.rights.entries().map(|(path, _)| path.to_owned());
@@ -70,7 +70,7 @@ pub async fn read(
 
 /// The reader's place in the session's store, which is deleted when this is dropped.
 struct Layer {
-    workspace: Arc<Workspace>,
+    session: Arc<LiveSession>,
     id: String,
 }
 
@@ -78,24 +78,27 @@ impl Layer {
     /// A view that can read what the session can, and sees the system as it was before the session wrote to it.
     async fn open(&self, file_system: &FileSystemPolicy) -> Result<Arc<View>> {
         let policy = file_system.entries().map(|(path, access)| (path, access.min(Access::Read))).collect();
-        let spec = CellSpec { rehearsal: Some(self.id.clone()), ..self.workspace.spec() };
-        match self.workspace.worker.sandbox.open_cell(spec).await {
+        let spec = CellSpec { rehearsal: Some(self.id.clone()), ..self.session.workspace.spec() };
+        match self.session.workspace.worker.sandbox.open_cell(spec).await {
             Ok(cell) => Ok(Arc::new(cell.view(ViewSpec { kind: ViewKind::Service, policy }))),
             // A second cell needs overlays. Without them, such a view is the next best: no command can reach into it.
-            Err(_) => self.workspace.shared_view(ViewKind::Service, &policy, None).await,
+            Err(_) => self.session.workspace.shared_view(ViewKind::Service, &policy, None).await,
         }
     }
 }
 
 impl Drop for Layer {
     fn drop(&mut self) {
-        let workspace = self.workspace.clone();
-        let job =
-            DropLayer { store: workspace.paths.store.clone(), id: self.id.clone(), abandoned_after: Duration::MAX };
+        let session = self.session.clone();
+        let job = DropLayer {
+            store: session.workspace.paths.store.clone(),
+            id: self.id.clone(),
+            abandoned_after: Duration::MAX,
+        };
         tokio::spawn(async move {
-            let dropped = async { jobs::run(&*workspace.service_view().await?, job, Vec::new()).await };
+            let dropped = async { jobs::run(&*session.workspace.service_view().await?, job, Vec::new()).await };
             if let Err(error) = dropped.await {
-                tracing::debug!(session = %workspace.id, %error, "a push's layer stays for now");
+                tracing::debug!(session = %session.id, %error, "a push's layer stays for now");
             }
         });
     }
