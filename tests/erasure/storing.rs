@@ -12,6 +12,7 @@ async fn a_result_that_quotes_its_events_is_read_back_whole_and_adds_little() {
         noise(3000),
         format!("{0}; sleep .3; {0} >&2; sleep .3; {0}", noise(3000)),
         format!(r#"printf '\0\1\2"\\é\n%.0s' $(seq 50); {}"#, noise(3000)),
+        format!(r"printf '\033[31mred\033[0m\n'; {0}; printf '1%%\r2%%\n'; {0}", noise(3000)),
         "for n in 1 2 3; do echo the same line, again and again; sleep .2; done".to_owned(),
     ];
     // These two frame a command's output as text and as JSON.

@@ -2,6 +2,9 @@
 //!
 //! A command's output is in its `call.output` events, in its result and in the item for the model. It is stored once, in
 //! the events, and the other two quote it: a mark and a number stand for the text of one event.
+//! The model reads output as a terminal shows it, so its item may quote only some stretches of an event.
+
+use std::collections::HashMap;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -17,12 +20,17 @@ use crate::{
 const QUOTE: char = '\u{1}';
 /// Marks a quote in JSON that is itself the text of a string, and so is escaped twice.
 const ESCAPED_QUOTE: char = '\u{2}';
+/// Follows a quote's number if it is of a stretch: `START,END;` are its bytes in the text as the quote spells it.
+const STRETCH: char = '\u{3}';
 /// The character after a mark is this one plus the number of the event, counted back from the call's last.
 const FIRST_NUMBER: u32 = '0' as u32;
 /// Once this many events can be quoted, later steps add none. Each costs a search, and a look-up on every read.
 const MOST_QUOTED: usize = 256;
 /// A text that is shorter than this is not worth a quote.
 const SHORTEST_QUOTE: usize = 16;
+const SHORTEST_STRETCH: usize = 64;
+/// How much output is searched for stretches. An item holds only a small part of more than this.
+const MOST_SEARCHED_BYTES: usize = 256 << 10;
 
 /// The texts of a call's output events that its result may quote, oldest first, as JSON spells them.
 #[derive(Default)]
@@ -63,11 +71,11 @@ impl Printed {
     /// Packs the end of a call. `events` are those of its last step.
     pub(crate) fn pack(&self, events: &[NewEvent], item: &str, result: &str, decided_by: &str) -> Vec<u8> {
         let texts: Vec<&str> = self.0.iter().map(String::as_str).chain(self.taken(events)).collect();
-        let mut item = with_quotes(item, QUOTE, &texts);
+        let mut item = with_stretches(&with_quotes(item, QUOTE, &texts), QUOTE, &texts);
         // An item has one framing, so it needs only one kind of quote.
         if !item.contains(QUOTE) && item.contains(r"\\") {
             let escaped: Vec<String> = texts.iter().map(|text| as_in_json(text)).collect();
-            item = with_quotes(&item, ESCAPED_QUOTE, &escaped);
+            item = with_stretches(&with_quotes(&item, ESCAPED_QUOTE, &escaped), ESCAPED_QUOTE, &escaped);
         }
         pack(Dictionary::Result, &[&item, &with_quotes(result, QUOTE, &texts), decided_by])
     }
@@ -100,19 +108,61 @@ fn with_quotes(document: &str, mark: char, texts: &[impl AsRef<str>]) -> String 
     quoted + &document[from..]
 }
 
+/// Replaces the stretches of lines that are left of texts with control characters, which a terminal does not show.
+fn with_stretches(document: &str, mark: char, texts: &[impl AsRef<str>]) -> String {
+    if texts.iter().map(|text| text.as_ref().len()).sum::<usize>() > MOST_SEARCHED_BYTES {
+        return document.to_owned();
+    }
+    // A line's end is `\n` however often it is escaped. Each line leads to the rest of its text.
+    let mut lines: HashMap<&str, (char, usize, &str)> = HashMap::new();
+    for (text, number) in texts.iter().rev().map(AsRef::as_ref).zip((FIRST_NUMBER..).filter_map(char::from_u32)) {
+        if text.contains(r"\u00") || text.contains(r"\r") {
+            let mut start = 0;
+            for line in text.split_inclusive(r"\n") {
+                lines.entry(line).or_insert((number, start, &text[start..]));
+                start += line.len();
+            }
+        }
+    }
+    if lines.is_empty() {
+        return document.to_owned();
+    }
+    let (mut quoted, mut rest) = (String::new(), document);
+    while let Some(line) = rest.split_inclusive(r"\n").next() {
+        let stretch = lines.get(line).map(|&(number, start, text)| {
+            let shared = rest.chars().zip(text.chars()).take_while(|(ours, theirs)| ours == theirs);
+            (number, start, shared.map(|(character, _)| character.len_utf8()).sum::<usize>())
+        });
+        if let Some((number, start, length)) = stretch.filter(|&(_, _, length)| length >= SHORTEST_STRETCH) {
+            quoted += &format!("{mark}{number}{STRETCH}{start},{};", start + length);
+            rest = &rest[length..];
+        } else {
+            quoted += line;
+            rest = &rest[line.len()..];
+        }
+    }
+    quoted
+}
+
 fn without_quotes(mut quoted: &str, texts: &[&str]) -> Option<String> {
     let mut document = String::new();
+    // An event may have many stretches quoted, and is escaped only once.
+    let mut escaped: HashMap<u32, String> = HashMap::new();
     while let Some(start) = quoted.bytes().position(|byte| [QUOTE, ESCAPED_QUOTE].contains(&byte.into())) {
         document.push_str(&quoted[..start]);
         let mut rest = quoted[start..].chars();
         let (mark, number) = (rest.next()?, u32::from(rest.next()?).checked_sub(FIRST_NUMBER)?);
-        let text = texts.iter().nth_back(number as usize)?;
-        if mark == QUOTE {
-            document.push_str(text);
-        } else {
-            document.push_str(&as_in_json(text));
+        let mut text: &str = texts.iter().nth_back(number as usize)?;
+        if mark == ESCAPED_QUOTE {
+            text = escaped.entry(number).or_insert_with(|| as_in_json(text)).as_str();
         }
         quoted = rest.as_str();
+        if let Some(stretch) = quoted.strip_prefix(STRETCH) {
+            let (range, after) = stretch.split_once(';')?;
+            let (from, to) = range.split_once(',')?;
+            (text, quoted) = (text.get(from.parse::<usize>().ok()?..to.parse::<usize>().ok()?)?, after);
+        }
+        document.push_str(text);
     }
     Some(document + quoted)
 }
