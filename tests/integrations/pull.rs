@@ -33,10 +33,15 @@ impl Pair {
         run(Command::new("sh").args(["-ec", script]).current_dir(&self.folder).env("LC_ALL", "C")).await
     }
 
-    async fn pull(&self, options: &[&str]) -> (bool, String) {
+    fn command(&self, options: &[&str]) -> Command {
         let mut command = self.app.command();
         command.args(["pull", &self.session.id]).args(options).env("XDG_STATE_HOME", &self.state);
-        outcome(command.current_dir(&self.folder).stdin(Stdio::null())).await
+        command.current_dir(&self.folder).stdin(Stdio::null());
+        command
+    }
+
+    async fn pull(&self, options: &[&str]) -> (bool, String) {
+        outcome(&mut self.command(options)).await
     }
 
     async fn assert_pulls(&self, expected: &str) {
@@ -107,4 +112,38 @@ async fn git_and_the_outside_are_refused_and_settings_need_a_yes() {
     pair.assert_refused("--allow-settings").await;
     write(pair.folder.join("mine"), "");
     assert_eq!(pair.pull(&["--allow-settings"]).await, (true, "M d/c\n".to_owned()));
+}
+
+#[tokio::test]
+async fn a_pull_that_is_killed_is_taken_back_by_the_next() {
+    let pair = Pair::new().await;
+    let before = pair.here(LISTING).await;
+    pair.session.stdout("echo more >>a; rm -r d; mkdir many; cd many; seq 1000 4000 | xargs touch").await;
+    let mut pull = pair.command(&[]).stdout(Stdio::null()).spawn().unwrap();
+    while !pair.folder.join("many").exists() {
+        assert!(pull.try_wait().unwrap().is_none());
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    pull.kill().await.unwrap();
+    assert!(pair.folder.join(".tollgate-pull/old/a").exists(), "the pull was not cut off");
+
+    // What the person has written since is spared.
+    pair.here("echo mine >>a").await;
+    let (succeeded, printed) = pair.pull(&[]).await;
+    assert!(!succeeded && printed.contains("not all could be put back"), "{printed}");
+    assert_eq!(pair.here("cat a d/c; rm a").await, "a\nmore\nmine\nc\n");
+
+    pair.session.stdout("rm -r many; echo a >a; mkdir d; echo c >d/c").await;
+    pair.assert_pulls("There is nothing new to pull.\n").await;
+    assert_eq!(pair.here(LISTING).await, before);
+}
+
+#[tokio::test]
+async fn an_attached_folder_does_not_get_its_changes_twice() {
+    let folder = host_dir();
+    write(folder.join("same"), "line\n".repeat(9));
+    let app = TestApp::builder().config(format!("[workspaces]\nattachable_roots = [{folder:?}]")).start().await;
+    let session = app.admin().session(json!({"approval_mode": "never", "workspace": {"path": folder}})).await;
+    session.stdout("echo line >>same").await;
+    Pair { app, session, folder, state: host_dir() }.assert_refused("already here").await;
 }

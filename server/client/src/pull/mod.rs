@@ -2,12 +2,12 @@
 //!
 //! The diff comes from a sandbox, so it is applied to copies, and only what passes the checks is moved into place.
 
+mod journal;
 mod paths;
 mod stage;
 
 use std::{
     collections::{BTreeSet, HashSet},
-    fs,
     io::IsTerminal,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -18,7 +18,7 @@ use reqwest::Method;
 use tokio::signal::unix::{SignalKind, signal};
 use uuid::Uuid;
 
-use self::stage::Stage;
+use self::{journal::Journal, stage::Stage};
 use crate::{
     git,
     remote_client::{Connection, Remote, confirm, print_line, visible},
@@ -39,25 +39,33 @@ pub struct Args {
 }
 
 pub async fn run(Args { session, allow_settings, connection }: Args) -> anyhow::Result<()> {
-    let diff = fetch(&connection.open()?, session).await?;
-    let folder = std::env::current_dir().context("the current folder")?;
+    let (remote, folder) = (connection.open()?, std::env::current_dir().context("the current folder")?);
+    let attached = attached_folder(&remote, session).await?.and_then(|path| path.canonicalize().ok());
+    ensure!(
+        !attached.is_some_and(|attached| folder.starts_with(attached)),
+        "nothing was changed: the session works in this folder, so its changes are already here"
+    );
+    let diff = fetch(&remote, session).await?;
+    let journal = Journal::open(&folder)?;
     // A session's diff is always from its start, so what an earlier pull brought is taken back first.
     let identity = folder.metadata()?;
     let record = state::folder("pulls")?.join(format!("{session}-{}", identity.ino()));
     let pulled = state::read_or_empty(&record)?;
 
     let names = names_in(&[&pulled, &diff]).context("nothing was changed, since the session's diff is refused")?;
-    let stage = prepare(&folder, &names, &pulled, &diff, allow_settings)?;
+    let stage = prepare(&folder, &names, &pulled, &diff, allow_settings, journal)?;
     // From here a signal must not stop us half-way.
     let _ignored = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
-    let changed = stage.install()?;
-    let kept = tempfile::NamedTempFile::new_in(state::folder("pulls")?)?;
-    fs::write(&kept, &diff)?;
-    kept.persist(&record)?;
+    let changed = stage.install(&diff, &record)?;
     if changed.is_empty() {
         return print_line("There is nothing new to pull.");
     }
     changed.iter().try_for_each(print_line)
+}
+
+/// The folder of the server's machine that a session works in, if it is attached to one.
+pub async fn attached_folder(remote: &Remote, session: Uuid) -> anyhow::Result<Option<PathBuf>> {
+    Ok(remote.get(&format!("sessions/{session}")).await?["workspace"]["path"].as_str().map(PathBuf::from))
 }
 
 /// What a session has changed, as `git diff --stat` lists it.
@@ -126,9 +134,10 @@ fn prepare(
     pulled: &[u8],
     diff: &[u8],
     allow_settings: bool,
+    journal: Journal,
 ) -> anyhow::Result<Stage> {
     let prepared = || {
-        let stage = Stage::new(folder, names)?;
+        let stage = Stage::new(folder, names, journal)?;
         let apply = |options: &[&str], diff: &[u8]| git::apply(&stage.copies(), options, diff);
         let was_taken_back = apply(&["--check", "--reverse"], pulled).is_err() && apply(&["--check"], diff).is_ok();
         let pulled = if was_taken_back { &[] } else { pulled };

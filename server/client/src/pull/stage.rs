@@ -9,10 +9,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 
-/// It is in the folder itself, so that a move is one rename. Only one pull at a time can make it.
-const STAGE: &str = ".tollgate-pull";
+use super::journal::{Journal, STAGE, Stamp, Step};
 
 #[derive(Clone, PartialEq)]
 enum Entry {
@@ -43,27 +42,11 @@ impl fmt::Display for Change {
     }
 }
 
-/// One thing that was done to the folder.
-enum Step {
-    Moved { from: PathBuf, to: PathBuf },
-    MadeFolder(PathBuf),
-    RemovedFolder(PathBuf, Permissions),
-}
-
 pub(super) struct Stage {
     folder: PathBuf,
     root: PathBuf,
     before: BTreeMap<PathBuf, Option<Entry>>,
-    /// It holds files of the person's that could not be put back.
-    is_kept: bool,
-}
-
-impl Drop for Stage {
-    fn drop(&mut self) {
-        if !self.is_kept {
-            let _ = fs::remove_dir_all(&self.root);
-        }
-    }
+    journal: Journal,
 }
 
 /// The file or link at a name, reached through no link.
@@ -92,18 +75,9 @@ fn merged_mode(old: u32, new: u32) -> u32 {
 }
 
 impl Stage {
-    pub fn new(folder: &Path, names: &BTreeSet<PathBuf>) -> anyhow::Result<Self> {
-        let root = folder.join(STAGE);
+    pub fn new(folder: &Path, names: &BTreeSet<PathBuf>, journal: Journal) -> anyhow::Result<Self> {
         ensure!(!names.iter().any(|name| name.starts_with(STAGE)), "the session has a {STAGE} of its own");
-        match fs::create_dir(&root) {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(
-                "another pull is running, or one was cut off. Any files that it replaced are in {STAGE}/old: \
-                 take back what you need, and remove {STAGE}"
-            ),
-            made => made.context("cannot write in this folder")?,
-        }
-        let mut stage = Self { folder: folder.into(), root, before: BTreeMap::new(), is_kept: false };
-        fs::set_permissions(&stage.root, Permissions::from_mode(0o700))?;
+        let mut stage = Self { folder: folder.into(), root: folder.join(STAGE), before: BTreeMap::new(), journal };
         fs::create_dir(stage.copies())?;
         for name in names {
             let entry = read(folder, name).with_context(|| format!("cannot read {name:?}"))?;
@@ -142,54 +116,42 @@ impl Stage {
         Ok(changes)
     }
 
-    /// Puts the copies in place, and lists the changes.
-    pub fn install(mut self) -> anyhow::Result<Vec<String>> {
-        let (changes, mut steps) = (self.changes()?, Vec::new());
-        let Err(error) = self.move_all(&changes, &mut steps) else {
-            return Ok(changes.iter().map(Change::to_string).collect());
-        };
-        for step in steps.into_iter().rev() {
-            let undone = match step {
-                Step::Moved { from, to } => fs::rename(to, from),
-                Step::MadeFolder(path) => fs::remove_dir(path),
-                Step::RemovedFolder(path, mode) => fs::create_dir(&path).and_then(|()| fs::set_permissions(path, mode)),
-            };
-            self.is_kept |= undone.is_err();
-        }
-        if self.is_kept {
-            return Err(error.context(format!("not all could be put back: your files are in {STAGE}/old")));
-        }
-        Err(error.context("nothing was changed"))
+    /// Puts the copies in place, keeps the `diff` that they came from as `record`, and lists the changes.
+    pub fn install(self, diff: &[u8], record: &Path) -> anyhow::Result<Vec<String>> {
+        let changes = self.changes()?;
+        self.journal.commit(diff, record, || self.move_all(&changes))?;
+        Ok(changes.iter().map(Change::to_string).collect())
     }
 
-    fn move_all(&self, changes: &[Change], steps: &mut Vec<Step>) -> anyhow::Result<()> {
+    fn move_all(&self, changes: &[Change]) -> anyhow::Result<()> {
         let aside = self.root.join("old");
         for Change { name, old, .. } in changes.iter().filter(|change| change.old.is_some()) {
             fs::create_dir_all(aside.join(name.parent().unwrap_or(name)))?;
-            rename(self.folder.join(name), aside.join(name), steps)
-                .with_context(|| format!("cannot replace {name:?}"))?;
+            let (from, to) = (self.folder.join(name), aside.join(name));
+            self.journal.note(&Step::SetAside { path: from.clone().into(), aside: to.clone().into() })?;
+            fs::rename(from, to).with_context(|| format!("cannot replace {name:?}"))?;
             ensure!(read(&aside, name)? == *old, "{name:?} was edited during the pull");
         }
         for Change { name, .. } in changes.iter().filter(|change| change.new.is_none()) {
             for above in self.folders_above(name) {
                 let Ok(found) = above.symlink_metadata() else { continue };
-                if fs::remove_dir(&above).is_ok() {
-                    steps.push(Step::RemovedFolder(above, found.permissions()));
-                }
+                self.journal.note(&Step::RemovedFolder(above.clone().into(), found.permissions().mode()))?;
+                // One that still holds something stays.
+                let _ = fs::remove_dir(&above);
             }
         }
         for Change { name, new, .. } in changes.iter().filter(|change| change.new.is_some()) {
-            self.put(name, new.as_ref(), steps).with_context(|| format!("cannot write {name:?}"))?;
+            self.put(name, new.as_ref()).with_context(|| format!("cannot write {name:?}"))?;
         }
         Ok(())
     }
 
-    fn put(&self, name: &Path, new: Option<&Entry>, steps: &mut Vec<Step>) -> anyhow::Result<()> {
+    fn put(&self, name: &Path, new: Option<&Entry>) -> anyhow::Result<()> {
         for above in self.folders_above(name).into_iter().rev() {
             ensure!(!above.is_symlink(), "{above:?} is a link, which may lead outside this folder");
             if !above.exists() {
+                self.journal.note(&Step::MadeFolder(above.clone().into()))?;
                 fs::create_dir(&above)?;
-                steps.push(Step::MadeFolder(above));
             }
         }
         let (copy, path) = (self.copies().join(name), self.folder.join(name));
@@ -197,7 +159,8 @@ impl Stage {
         if let Some(Entry::File { mode, .. }) = new {
             fs::set_permissions(&copy, Permissions::from_mode(*mode))?;
         }
-        Ok(rename(copy, path, steps)?)
+        self.journal.note(&Step::Put(path.clone().into(), Stamp::of(&copy)?))?;
+        Ok(fs::rename(copy, path)?)
     }
 
     /// The folders between a name and the top, the deepest first.
@@ -205,10 +168,4 @@ impl Stage {
         let inner = name.ancestors().skip(1).filter(|above| !above.as_os_str().is_empty());
         inner.map(|above| self.folder.join(above)).collect()
     }
-}
-
-fn rename(from: PathBuf, to: PathBuf, steps: &mut Vec<Step>) -> io::Result<()> {
-    fs::rename(&from, &to)?;
-    steps.push(Step::Moved { from, to });
-    Ok(())
 }
