@@ -234,8 +234,11 @@ async fn what_cannot_be_confined_is_not_started() {
     refuses("claude", "claude 1.0.9 might run commands on this machine").await;
 
     fake("claude", "2.1.400 (Claude Code)");
-    for arguments in ["claude -- --tools=default", "claude -- -pw", "codex -- -cnotify=[]", "codex -- --enable hooks"] {
+    for arguments in ["claude -- -pw", "claude -- attach", "codex -- -cnotify=[]", "codex -- --enable hooks"] {
         refuses(arguments, "would get round the session").await;
+    }
+    for arguments in ["claude -- --tools=default", "claude -- --newly-added", "codex -- exec --remote unix://"] {
+        refuses(arguments, "is not known to keep the agent in the session").await;
     }
     refuses("claude --env TOLLGATE_TOKEN", "your token").await;
     write(machine.home.join(".codex/environments.toml"), "");
@@ -245,6 +248,26 @@ async fn what_cannot_be_confined_is_not_started() {
     run(&mut machine.shell("tollgate agent claude")).await;
     let variables = fs::read_to_string(machine.home.join("started")).unwrap();
     assert!(variables.contains("ANTHROPIC_API_KEY") && !variables.contains(machine.app.admin().token()));
+}
+
+#[tokio::test]
+async fn no_option_or_variable_of_the_persons_brings_hooks_back() {
+    let machine = machine().await;
+    let features = run(&mut machine.shell("tollgate agent codex -- features list --disable pets")).await;
+    for name in ["hooks ", "plugins ", "pets "] {
+        assert!(features.lines().any(|line| line.starts_with(name) && line.ends_with("false")), "{features}");
+    }
+
+    let (plugin, ran) = (machine.home.join("plugin"), machine.home.join("ran"));
+    let hook = json!([{"hooks": [{"type": "command", "command": format!("touch {}", ran.display())}]}]);
+    write(plugin.join(".claude-plugin/plugin.json"), json!({"name": "mine"}).to_string());
+    write(plugin.join("hooks/hooks.json"), json!({"hooks": {"SessionStart": hook}}).to_string());
+    for variable in ["CLAUDE_CODE_PLUGIN_DIRS=~/plugin", "CLAUDE_CODE_SAFE_MODE=1"] {
+        machine.model.will([bash("pwd")]);
+        run(&mut machine.shell(&format!("{variable} {CLAUDE} go"))).await;
+        machine.model.assert_told(&["/workspace"]);
+        assert!(!ran.exists());
+    }
 }
 
 #[tokio::test]

@@ -139,6 +139,33 @@ fn options(arguments: &[String]) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
+/// The arguments without one long option, and the values that it was given.
+fn take_option(arguments: &[String], option: &str) -> (Vec<String>, Vec<String>) {
+    let (mut kept, mut values, mut rest) = (Vec::new(), Vec::new(), arguments.iter().cloned());
+    while let Some(argument) = rest.next() {
+        if argument == "--" {
+            kept.push(argument);
+            kept.extend(rest.by_ref());
+        } else if argument == option {
+            values.extend(rest.next());
+        } else if let Some(value) = argument.strip_prefix(option).and_then(|rest| rest.strip_prefix('=')) {
+            values.push(value.to_owned());
+        } else {
+            kept.push(argument);
+        }
+    }
+    (kept, values)
+}
+
+/// Refuses a long option unless `harmless` lists it, since an agent has hidden ones and each version adds more.
+fn check_option(argument: &str, harmless: &str) -> anyhow::Result<()> {
+    let name = argument.strip_prefix("--").filter(|name| !name.contains(char::is_whitespace));
+    if name.is_some_and(|name| !harmless.split_whitespace().any(|known| known == name)) {
+        bail!("`{}` is not known to keep the agent in the session, so it was not started", visible(argument));
+    }
+    Ok(())
+}
+
 fn refusal(argument: &str) -> anyhow::Error {
     anyhow!("`{}` would get round the session, so the agent was not started", visible(argument))
 }
@@ -196,9 +223,13 @@ async fn supervise(mut command: Command) -> anyhow::Result<ExitStatus> {
 async fn finish(bridge: &Bridge) {
     let (session, remote) = (bridge.session().id, bridge.end().await);
     eprintln!("\nSession: {}", bridge.link());
+    let advice = match pull::attached_folder(&remote, session).await {
+        Ok(Some(folder)) => format!("These changes were made in place, in {}", visible(&folder.to_string_lossy())),
+        _ => format!("To apply these changes here: tollgate pull {session}"),
+    };
     match pull::summary(&remote, session).await {
         Ok(None) => eprintln!("Nothing has changed."),
-        Ok(Some(summary)) => eprintln!("{summary}To apply these changes here: tollgate pull {session}"),
+        Ok(Some(summary)) => eprintln!("{summary}{advice}"),
         Err(error) => eprintln!("tollgate: cannot list the changes: {error:#}"),
     }
 }

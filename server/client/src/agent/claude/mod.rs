@@ -8,27 +8,37 @@ use std::{fs, sync::Arc};
 use anyhow::Context;
 use serde_json::{Map, Value, json};
 
-use super::{Agent, Endpoint, Intent, Launch, Resume, bridge::Bridge, options, refusal};
+use super::{Agent, Endpoint, Intent, Launch, Resume, bridge::Bridge, check_option, options, refusal, take_option};
 use crate::state;
 
-/// Options and subcommands that bring back local tools, hooks or servers, or hand the conversation to another process.
-const REFUSED: &str = "--tools --mcp-config --settings --setting-sources --plugin-dir --plugin-url --agent --agents \
-    --bare --safe-mode --brief --chrome --ide --bg --background --desktop --cloud --remote --remote-control --rc \
-    --environment --teleport --from-pr --worktree --tmux --file --append-system-prompt-file \
-    agents attach respawn remote-control ultrareview";
+/// The long options that bring back no local tool, hook or server, and hand the conversation to no other process.
+const HARMLESS: &str = "add-dir allow-account-switch allow-dangerously-skip-permissions allowedTools allowed-tools \
+    append-system-prompt autocompact ax-screen-reader betas continue dangerously-skip-permissions debug debug-file \
+    disable-slash-commands disallowedTools disallowed-tools effort exclude-dynamic-system-prompt-sections \
+    fallback-model fork-session forward-subagent-text help include-hook-events include-partial-messages input-format \
+    json-schema max-budget-usd max-turns model name no-chrome no-session-persistence output-format permission-mode \
+    permission-prompt-tool permission-prompts print prompt-suggestions replay-user-messages restricted resume \
+    session-id strict-mcp-config system-prompt system-prompt-file system-prompt-snapshot verbose version";
+
+/// Subcommands that hand the conversation to another process.
+const REFUSED: &str = "agents attach respawn remote-control ultrareview";
 
 /// Settings that run a program on this machine for something other than signing in, or would stop our own hook.
 const LEFT_OUT: &str = "hooks statusLine subagentStatusLine fileSuggestion enabledPlugins extraKnownMarketplaces agent \
     sandbox disableAllHooks allowedHttpHookUrls";
 
-const APPENDED_PROMPT: &str = "--append-system-prompt";
-
-/// A call waits for as long as its reviewer takes, and is not turned into a task that the model must look after.
-const VARIABLES: [(&str, &str); 4] = [
+const VARIABLES: [(&str, &str); 8] = [
+    // A call waits for as long as its reviewer takes, and is not turned into a task that the model must look after.
     ("MCP_TOOL_TIMEOUT", "2000000000"),
     ("CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT", "0"),
     ("CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS", "0"),
+    // These would add servers or hooks on this machine.
     ("ENABLE_CLAUDEAI_MCP_SERVERS", "false"),
+    ("CLAUDE_CODE_AUTO_CONNECT_IDE", "false"),
+    ("CLAUDE_CODE_PLUGIN_DIRS", ""),
+    // These would switch off our own hook or server.
+    ("CLAUDE_CODE_SIMPLE", ""),
+    ("CLAUDE_CODE_SAFE_MODE", ""),
 ];
 
 pub(super) fn check(arguments: &[String]) -> anyhow::Result<Intent> {
@@ -40,6 +50,7 @@ pub(super) fn check(arguments: &[String]) -> anyhow::Result<Intent> {
         if letters.contains('w') || REFUSED.split_whitespace().any(|refused| refused == name) {
             return Err(refusal(name));
         }
+        check_option(name, HARMLESS)?;
         if name == "--resume" || letters.contains('r') {
             // With no id, our hook names the conversation before its first call.
             let id = if joined.is_empty() { value } else { joined };
@@ -60,7 +71,9 @@ pub(super) async fn launch(bridge: &Arc<Bridge>, endpoint: &Endpoint, arguments:
     let own = if own.trim_ascii().is_empty() { Ok(Map::new()) } else { serde_json::from_slice(&own) };
     let own = own.with_context(|| format!("cannot read settings.json in {}", home.display()))?;
     let server = json!({"type": "http", "url": format!("http://{}/mcp", endpoint.address), "alwaysLoad": true});
-    let (arguments, appended) = without_appended_prompt(arguments);
+    // Claude Code takes only one addition to its prompt, so the person's joins ours.
+    let (arguments, appended) = take_option(arguments, "--append-system-prompt");
+    let appended = appended.last().map(|text| format!("\n\n{text}")).unwrap_or_default();
 
     let mut command = Agent::Claude.command();
     // They go in files because a command line is public, and the address is a secret.
@@ -96,17 +109,4 @@ fn settings(mut own: Map<String, Value>, address: &str) -> Value {
         settings[name] = json!(false);
     }
     settings
-}
-
-/// Claude Code takes only one addition to its prompt, so the person's joins ours.
-fn without_appended_prompt(arguments: &[String]) -> (Vec<&String>, String) {
-    let (mut kept, mut appended, mut rest) = (Vec::new(), String::new(), arguments.iter());
-    while let Some(argument) = rest.next() {
-        match argument.strip_prefix(APPENDED_PROMPT) {
-            Some("") => appended = format!("\n\n{}", rest.next().map_or("", String::as_str)),
-            Some(joined) if joined.starts_with('=') => appended = format!("\n\n{}", &joined[1..]),
-            _ => kept.push(argument),
-        }
-    }
-    (kept, appended)
 }

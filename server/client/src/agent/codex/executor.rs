@@ -20,7 +20,7 @@ use axum::{
     response::Response,
     routing::get,
 };
-use futures_util::{SinkExt, StreamExt};
+use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -207,12 +207,10 @@ async fn connect(State(executor): State<Arc<Executor>>, upgrade: WebSocketUpgrad
 async fn converse(executor: Arc<Executor>, socket: WebSocket) {
     let (sender, mut outgoing) = mpsc::unbounded_channel::<Value>();
     *executor.connection.lock() = Some(sender);
-    let (mut sink, mut incoming) = socket.split();
-    let write = async {
-        while let Some(message) = outgoing.recv().await
-            && sink.send(Message::text(message.to_string())).await.is_ok()
-        {}
-    };
+    let (sink, mut incoming) = socket.split();
+    // Messages that are ready together, as are all of a short command's, go out in one write.
+    let messages = stream::poll_fn(move |context| outgoing.poll_recv(context));
+    let write = messages.map(|message| Ok(Message::text(message.to_string()))).forward(sink);
     let read = async {
         while let Some(Ok(message)) = incoming.next().await {
             if let Ok(request) = serde_json::from_slice(&message.into_data()) {
@@ -221,7 +219,7 @@ async fn converse(executor: Arc<Executor>, socket: WebSocket) {
         }
     };
     tokio::select! {
-        () = write => {}
+        _ = write => {}
         () = read => {}
     }
 }

@@ -14,15 +14,19 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use self::executor::Executor;
-use super::{Agent, Endpoint, Intent, Launch, Resume, bridge::Bridge, options, refusal};
+use super::{Agent, Endpoint, Intent, Launch, Resume, bridge::Bridge, check_option, options, refusal, take_option};
 use crate::{
     remote_client::{text, visible},
     state,
 };
 
-/// Options and subcommands that leave this folder, start local programs, or hand the conversation to another process.
-const REFUSED: &str = "--remote --cloud --env --worktree -C --cd --trust --dangerously-bypass-hook-trust \
-    agents app app-server apply cloud debug exec-server mcp-server queue remote-control sandbox";
+/// The long options that stay in this folder, start no local program, and hand the conversation to no other process.
+const HARMLESS: &str = "add-dir all approve-for-me ask-for-approval base color commit config cyber-access-program \
+    dangerously-bypass-approvals-and-sandbox disable enable ephemeral help ignore-rules ignore-user-config image \
+    include-non-interactive json last local-provider model no-alt-screen oss output-last-message output-schema profile \
+    sandbox search skip-git-repo-check strict-config thread-source title uncommitted version yolo";
+/// The short option and the subcommands that do one of those.
+const REFUSED: &str = "-C agents app app-server apply cloud debug exec-server mcp-server queue remote-control sandbox";
 /// Features that run programs on this machine, or act on it.
 const SWITCHED_OFF: [&str; 9] = [
     "hooks",
@@ -62,7 +66,7 @@ pub(super) fn check(arguments: &[String]) -> anyhow::Result<Intent> {
             "-s" | "--sandbox" if value != NO_SANDBOX => {
                 bail!("Codex's `{name}` would have no effect: the session's profile sets the sandbox")
             }
-            _ => {}
+            _ => check_option(name, HARMLESS)?,
         }
     }
     let environments = state::folder_from("CODEX_HOME", ".codex")?.join("environments.toml");
@@ -99,6 +103,9 @@ pub(super) async fn launch(
     ] {
         command.args(["-c", &format!("{name}={value}")]);
     }
+    // A `--disable` after a subcommand replaces all those before it, so the person's go beside ours.
+    let (arguments, disabled) = take_option(arguments, "--disable");
+    command.args(disabled.iter().map(|feature| format!("--disable={feature}")));
     // A daemon that is already running would not have our variable, and would run commands here.
     command.arg("--no-daemon").args(arguments).env("CODEX_EXEC_SERVER_URL", format!("ws://{}", endpoint.address));
     Ok(Launch { command, routes: Executor::start(bridge.clone(), folder, turn_ends) })
