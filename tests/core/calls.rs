@@ -136,3 +136,38 @@ async fn a_page_of_long_results_ends_early_and_loses_none() {
     assert_eq!(first["data"].as_array().unwrap().len(), 2);
     assert_eq!(session.agent.list(&session.path("/calls")).await.len(), 4);
 }
+
+#[tokio::test]
+async fn a_call_that_is_stored_behind_a_cursor_is_still_listed_once() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    // As if the call had been posted this many minutes before it was stored.
+    let post = async |word: &str, minutes: u32| {
+        session.stdout(&format!("echo {word}")).await;
+        app.sql(&format!(
+            "update calls set created_at = created_at - interval '{minutes} minutes' where summary = 'echo {word}'"
+        ));
+    };
+    let list = async |limit: u32, cursor: &str| {
+        let page = session.agent.get(&session.path(&format!("/calls?limit={limit}&cursor={cursor}"))).await.expect(200);
+        let calls = page["data"].as_array().unwrap().iter();
+        let words: String = calls.map(|call| call["summary"].as_str().unwrap().replace("echo ", "")).collect();
+        (words, page["next"].as_str().unwrap_or_default().to_owned())
+    };
+    for (word, minutes) in [("b", 0), ("a", 10), ("c", 0)] {
+        post(word, minutes).await;
+    }
+    let (first, cursor) = list(2, "").await;
+    assert_eq!(first, "ab");
+    post("y", 20).await;
+    post("x", 30).await;
+    let (second, last_cursor) = list(2, &cursor).await;
+    assert_eq!(second, "cx");
+    post("z", 40).await;
+    assert_eq!(list(9, &last_cursor).await, ("yz".into(), String::new()));
+    assert_eq!(list(9, "").await.0, "zxyabc");
+
+    let released_cursor = app.sql("select number from calls where summary = 'echo a'");
+    assert_eq!(list(9, &released_cursor).await.0, "zxyc");
+    session.agent.get(&session.path(&format!("/calls?cursor=0-9-{}-1", i64::MAX))).await.expect(400);
+}

@@ -11,7 +11,7 @@ use tollgate_model::{
 use tollgate_policy::AskForApproval;
 
 use super::{
-    Page, Rows, Store,
+    CallCursor, Page, Rows, Store,
     documents::{decode, if_readable},
     packing::either,
     page::cut_to_size,
@@ -158,23 +158,39 @@ impl Store {
         Ok(any.fetch_optional(&self.pool).await?.is_some())
     }
 
-    /// A page of the session's calls, in the order of posting.
-    pub async fn calls(&self, session: SessionId, page: Page<i64>) -> Result<Rows<Call>> {
+    /// A page of the session's calls, in the order of posting, each with the place after it.
+    pub async fn calls(&self, session: SessionId, page: Page<CallCursor>) -> Result<Rows<(Call, CallCursor)>> {
         let mut sql = self.snapshot().await?;
-        let keys = query! {
-            r#"select id, coalesce(result_bytes, octet_length(item) + octet_length(result), 0) as "bytes!" from calls
-                where session_id = $1 and number > 0
-                 and (created_at, number) > (coalesce((select created_at from calls where session_id = $1 and number = $2),
-                                                      '-infinity'), $2)
-               order by created_at, number limit $3"#,
-            session.0, page.after.unwrap_or(0), page.limit,
-        };
-        let mut keys = keys.fetch_all(&mut *sql).await?;
+        // A session's calls are numbered while its head is locked, so none up to this number is still to come.
+        let newest = query_scalar!("select max(number) from calls where session_id = $1 and number > 0", session.0);
+        let newest = newest.fetch_one(&mut *sql).await?.unwrap_or(0);
+        let current = page.after.unwrap_or_default();
+        let next = current.next_round(newest);
+        let mut keys = Vec::new();
+        for from in [current, next] {
+            let found = query! {
+                r#"select id, coalesce(result_bytes, octet_length(item) + octet_length(result), 0) as "bytes!" from calls
+                    where session_id = $1 and number > 0 and number > $2 and number <= $3
+                      and (created_at, number) > ($4, $5)
+                    order by created_at, number limit $6"#,
+                session.0, from.round.0, from.round.1, from.last.0, from.last.1, page.limit - keys.len() as i64,
+            };
+            keys.extend(found.fetch_all(&mut *sql).await?);
+        }
         let is_cut = cut_to_size(&mut keys, |key| key.bytes);
         let ids: Vec<_> = keys.iter().map(|key| key.id).collect();
-        let calls =
-            select_calls!("session_id = $2 and id = any($3) order by created_at, number", true, session.0, &ids);
-        Ok(Rows { rows: calls.fetch_all(&mut *sql).await?, is_cut })
+        let calls = select_calls!(
+            "session_id = $2 and id = any($3) order by array_position($3, id)",
+            true,
+            session.0,
+            &ids
+        );
+        let with_place = |call: Call| {
+            let round = if call.number <= current.round.1 { current } else { next };
+            let place = round.after(&call);
+            (call, place)
+        };
+        Ok(Rows { rows: calls.fetch_all(&mut *sql).await?.into_iter().map(with_place).collect(), is_cut })
     }
 
     /// The unfinished calls of one node, oldest first.

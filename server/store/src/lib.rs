@@ -7,6 +7,7 @@ pub mod agents;
 pub mod approvals;
 pub mod audit;
 pub mod bus;
+mod call_cursor;
 pub mod calls;
 pub mod census;
 pub mod chain;
@@ -60,7 +61,10 @@ use sqlx::{
 };
 use tollgate_model::{Error, EventData, NewEvent, Result, SessionId, TeamName};
 
-pub use self::page::{Page, Rows};
+pub use self::{
+    call_cursor::CallCursor,
+    page::{Page, Rows},
+};
 use self::{
     bus::{Bus, Hint},
     rows::NewRows,

@@ -114,7 +114,8 @@ pub(super) async fn submit_batch(
     responses((status = 200, description = "Oldest first", body = List<Call>)))]
 pub(super) async fn list(app: App, Seen(session): Seen, Query(paging): Query<Paging>) -> Result<Json<List<Call>>> {
     let page = paging.page()?;
-    Ok(List::of(app.store.calls(session.id, page).await?, page, |call| call.number))
+    let Json(List { data, next }) = List::of(app.store.calls(session.id, page).await?, page, |(_, place)| *place);
+    Ok(Json(List { data: data.into_iter().map(|(call, _)| call).collect(), next }))
 }
 
 /// Get a call
