@@ -85,3 +85,29 @@ async fn a_call_ages_from_its_end_and_holds_back_no_other() {
     let stored = session.agent.list(&session.path("/calls")).await;
     assert!(stored[0]["result"]["stdout"].as_str().unwrap().starts_with("1\n2\n"), "{stored:?}");
 }
+
+#[tokio::test]
+async fn the_search_index_keeps_nothing_of_what_is_erased_or_dropped() {
+    let mut app = TestApp::start().await;
+    let session = app.session(json!({"name": "MARKER-name"})).await;
+    for number in 0..260 {
+        session.write(&format!("MARKER-{number}"), "").await;
+    }
+    let filters = async || {
+        let is_made = "select count(*) > 0 and count(*) = count(filter) from search_index";
+        wait_until("the index", async || app.sql(is_made) == "t").await;
+        app.sql("select md5(filter) from search_index order by last_position")
+    };
+    let before = filters().await;
+    session.erase().await;
+    let after = filters().await;
+    assert_ne!(after, before);
+    app.sql("update search_index set filter = null");
+    assert_eq!(filters().await, after, "filters made afresh from the erased log");
+
+    let config = std::fs::read_to_string(app.config_path()).unwrap();
+    std::fs::write(app.config_path(), format!("{config}\n[retention]\n{}", retention("audit_days", 2.0))).unwrap();
+    app.restart().await;
+    let holding = "select count(*) from search_index where encode(filter, 'hex') ~ '[^0]'";
+    wait_until("the filters of dropped events to go", async || app.sql(holding) == "0").await;
+}

@@ -155,6 +155,8 @@ impl Store {
             session.0, head.erased_call, cutoff, STEP_ROWS,
         };
         let mut has_more = calls.execute(&mut *tx.sql).await?.rows_affected() == STEP_ROWS as u64;
+        // Once the events are gone, nothing leads to their filters, which also hold the session's name.
+        tx.drop_filters(session, 0..=through).await?;
         let last = query! {
             r#"with last as (select seq, hash from (select seq, hash from events where session_id = $1 and seq <= $2
                                                      order by seq limit $3) oldest order by seq desc limit 1),
