@@ -30,6 +30,17 @@ async fn run_approving(app: &TestApp, program: &mut Command) -> String {
     }
 }
 
+/// A server whose webhook `hook` has given up one delivery.
+async fn with_a_failed_delivery() -> (TestApp, Mock) {
+    let receiver = Mock::start(Router::new()).await;
+    let hook = format!("[console.webhooks.hook]\nurl = '{}'\nsecret_env = 'HOOK_SECRET'", receiver.url());
+    let config = format!("{hook}\nretry_seconds = [0]\nevents = ['session.deleted']");
+    let app = TestApp::builder().config(config).env("HOOK_SECRET", "dGhlIHJlY2VpdmVyIGFuZCB0aGUgc2VydmVy").start().await;
+    app.session(json!({})).await.delete().await;
+    wait_until("both attempts", async || receiver.requests().len() == 2).await;
+    (app, receiver)
+}
+
 /// The server is killed while the client's first call waits for a reviewer.
 async fn check_client(mut app: TestApp, mut client: Command) {
     let reviewing = async {
@@ -43,14 +54,14 @@ async fn check_client(mut app: TestApp, mut client: Command) {
 
 #[tokio::test]
 async fn the_python_client_waits_through_an_approval_and_a_restart() {
-    let app = TestApp::start().await;
+    let (app, _receiver) = with_a_failed_delivery().await;
     let client = program(python(), "tests/cluster/programs/python_client.py", &app.admin());
     check_client(app, client).await;
 }
 
 #[tokio::test]
 async fn the_typescript_client_waits_through_an_approval_and_a_restart() {
-    let (app, built) = (TestApp::start().await, host_dir());
+    let ((app, _receiver), built) = (with_a_failed_delivery().await, host_dir());
     let source = repo_root().join("clients/typescript");
     std::fs::copy(source.join("package.json"), built.join("package.json")).unwrap();
     run(Command::new(node_modules().join(".bin/tsc")).arg("--project").arg(source).arg("--outDir").arg(&built)).await;

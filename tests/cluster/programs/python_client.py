@@ -17,6 +17,7 @@ async def main() -> None:
         await copy.upload(await session.download())
         log = await copy.read_file("log")
         assert await session.ports() == [] and ".localhost:" in (await session.preview(3000))["url"]
+        assert await tollgate.retry_webhook("hook") == 1
 
         snapshot = await session.snapshot("client")
         assert await (await tollgate.fork("client", name="fork")).read_file("log") == log

@@ -14,6 +14,7 @@ const call = await session.call({ type: "function_call", call_id: "a/1", name: "
 await copy.upload(await session.download());
 const log = new TextDecoder().decode(await copy.readFile("log"));
 assert((await session.ports()).length === 0 && (await session.preview(3000)).url.includes(".localhost:"));
+assert.equal(await tollgate.retryWebhook("hook"), 1);
 
 const snapshot = await session.snapshot("client");
 assert.equal(new TextDecoder().decode(await (await tollgate.fork("client")).readFile("log")), log);
