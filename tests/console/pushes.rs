@@ -5,6 +5,7 @@ use tollgate_testkit::*;
 use crate::browser::Browser;
 use crate::cards::card;
 use crate::hosts::{forge, repositories};
+use crate::reading::assert_two_thirds_are_diff;
 
 const NETWORK: &str = "[network]\nallow = ['git.test:*']\n[network.hosts]\n'git.test' = '127.0.0.1'";
 
@@ -40,6 +41,17 @@ async fn a_push_reads_like_a_pull_request_and_a_rule_can_be_tried_on_it() {
     browser.sees("#trial", "asks two").await;
     browser.click("#trial button.primary").await;
     browser.sees("#team-rules", "refs/heads/main").await;
+}
+
+#[tokio::test]
+async fn a_push_of_300_files_gives_two_thirds_of_its_height_to_the_diff() {
+    let (app, forge) = (TestApp::builder().config(NETWORK).start().await, forge(repositories().await, "").await);
+    let url = format!("http://git.test:{}/app.git", forge.port());
+    let session = app.session(json!({"profile": "coding", "workspace": {"git": {"url": url}}})).await;
+    session.stdout("seq 300 | split -l1; git add -A; git commit -qm Parts").await;
+    let browser = Browser::admin(&app).await;
+    let (_, approval) = card(&browser, &session, "push", sh("git push origin main")).await;
+    assert_two_thirds_are_diff(&browser, &approval).await;
 }
 
 #[tokio::test]

@@ -12,13 +12,8 @@ fn patch_of(folder: &str, files: usize) -> Value {
     custom_tool_call("apply_patch", &format!("*** Begin Patch\n{}*** End Patch", added.collect::<String>()))
 }
 
-#[tokio::test]
-async fn a_card_of_300_files_gives_two_thirds_of_its_height_to_the_diff_and_takes_keys() {
-    let app = TestApp::start().await;
-    let session = app.session(json!({"approval_mode": "on_change", "name": "a long name ".repeat(15)})).await;
-    let (_, fewer) = session.ask(patch_of("old", 30)).await;
-    let (_, approval) = session.ask(patch_of("src", 300)).await;
-    let browser = Browser::admin(&app).await;
+/// Opens a card on a phone and then on a laptop, where it leaves the browser.
+pub async fn assert_two_thirds_are_diff(browser: &Browser, approval: &Value) {
     // The share of the card's pane, from top to bottom, at which a diff is the topmost thing.
     let share = "(() => {
         const pane = document.querySelector('#detail').getBoundingClientRect();
@@ -28,12 +23,24 @@ async fn a_card_of_300_files_gives_two_thirds_of_its_height_to_the_diff_and_take
     })()";
     for (width, height) in [(390, 800), (1366, 768)] {
         browser.resize(width, height).await;
-        for approval in [&fewer, &approval] {
-            browser.open(&format!("/approvals/{}", id(approval))).await;
-            browser.ready(approval).await;
-            let at_first = browser.eval(share).await.as_f64().unwrap();
-            assert!(at_first >= 2.0 / 3.0, "{at_first} at {width}×{height}");
-        }
+        browser.open(&format!("/approvals/{}", id(approval))).await;
+        browser.ready(approval).await;
+        let at_first = browser.eval(share).await.as_f64().unwrap();
+        assert!(at_first >= 2.0 / 3.0, "{at_first} of {} at {width}×{height}", approval["kind"]);
+    }
+}
+
+#[tokio::test]
+async fn a_card_of_300_files_gives_two_thirds_of_its_height_to_the_diff_and_takes_keys() {
+    let app = TestApp::start().await;
+    let session = app.session(json!({"approval_mode": "on_change", "name": "a long name ".repeat(15)})).await;
+    let (_, fewer) = session.ask(patch_of("old", 30)).await;
+    let (_, approval) = session.ask(patch_of("src", 300)).await;
+    let other = app.session(json!({"approval_mode": "on_change"})).await;
+    let (_, effect) = other.ask(sh("seq 300 | split -l1")).await;
+    let browser = Browser::admin(&app).await;
+    for approval in [&fewer, &effect, &approval] {
+        assert_two_thirds_are_diff(&browser, approval).await;
     }
 
     browser.press(PAGE_DOWN).await;

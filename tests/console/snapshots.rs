@@ -24,6 +24,8 @@ async fn a_snapshot_is_taken_restored_undone_forked_and_deleted() {
     browser.destroy("#snapshots .restore").await;
     browser.sees("#done", "Restored the snapshot").await;
     assert_eq!(session.read_text("f").await, "early\n");
+    browser.sees("main", "restored the snapshot <b>ready</b>").await;
+    browser.sees("main", "began a restore, which kept the files from before it").await;
     browser.sees("#turns", "restore").await;
     browser.click("#turns li a").await;
     browser.destroy("main").await;

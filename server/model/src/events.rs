@@ -82,7 +82,7 @@ events! {
     "session.stopped" => SessionStopped<'a> { by: &'a str }
     "session.deleted" => SessionDeleted<'a> { by: &'a str }
     "session.restored" => SessionRestored<'a> {
-        snapshot_id: SnapshotId, previous_snapshot_id: SnapshotId, turn_id: &'a str, by: &'a str,
+        snapshot_id: SnapshotId, name: Option<&'a str>, previous_snapshot_id: SnapshotId, turn_id: &'a str, by: &'a str,
     }
     "session.moved" => SessionMoved { from: NodeId, to: NodeId }
     /// Someone gave up the changes that only a lost worker had.

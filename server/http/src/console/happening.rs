@@ -84,6 +84,9 @@ fn what(kind: &str, data: &Value) -> Option<String> {
         "session.restored" => format!("restored the snapshot `{}`", snapshot()),
         "session.moved" => format!("moved the session from node `{}` to `{}`", word(&data["from"]), word(&data["to"])),
         "session.recovered" => "recovered the session, without its unsaved changes".into(),
+        "snapshot.created" if data["origin"] == "before_restore" => {
+            format!("began a restore, which kept the files from before it as the snapshot `{}`", snapshot())
+        }
         "snapshot.created" => {
             format!("took the snapshot `{}` ({})", snapshot(), text::bytes(data["bytes"].as_u64().unwrap_or(0)))
         }

@@ -47,7 +47,7 @@ fn id(text: &str) -> Result<NodeId> {
 
 pub async fn list(app: App, viewer: Viewer) -> Page {
     let nodes = viewer.ops(&app).nodes().await?;
-    render(NodesPage { frame: Frame::new(&app, viewer, "overview").await?, nodes })
+    render(NodesPage { frame: Frame::new(&app, viewer, "sessions").await?, nodes })
 }
 
 pub async fn drain(app: App, Path(node): Path<String>, Posted(viewer, form): Posted) -> Page {

@@ -179,8 +179,8 @@ impl LiveSession {
             Ok(())
         };
         workspace.while_stopped(replace).await?;
-        let (snapshot_id, previous_snapshot_id) = (snapshot.id, *previous);
-        let event = || SessionRestored { snapshot_id, previous_snapshot_id, turn_id: &turn_id, by: &by.name };
+        let (snapshot_id, name, previous_snapshot_id) = (snapshot.id, snapshot.name.as_deref(), *previous);
+        let event = || SessionRestored { snapshot_id, name, previous_snapshot_id, turn_id: &turn_id, by: &by.name };
         retry_while_unavailable(|| worker.store.record_restore(self.id, event(), &change)).await?;
         *pending = None;
         workspace.release_layers(None).await?;
