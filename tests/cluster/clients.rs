@@ -35,7 +35,8 @@ async fn with_a_failed_delivery() -> (TestApp, Mock) {
     let receiver = Mock::start(Router::new()).await;
     let hook = format!("[console.webhooks.hook]\nurl = '{}'\nsecret_env = 'HOOK_SECRET'", receiver.url());
     let config = format!("{hook}\nretry_seconds = [0]\nevents = ['session.deleted']");
-    let app = TestApp::builder().config(config).env("HOOK_SECRET", "dGhlIHJlY2VpdmVyIGFuZCB0aGUgc2VydmVy").start().await;
+    let app =
+        TestApp::builder().config(config).env("HOOK_SECRET", "dGhlIHJlY2VpdmVyIGFuZCB0aGUgc2VydmVy").start().await;
     app.session(json!({})).await.delete().await;
     wait_until("both attempts", async || receiver.requests().len() == 2).await;
     (app, receiver)

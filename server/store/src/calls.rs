@@ -179,12 +179,8 @@ impl Store {
         }
         let is_cut = cut_to_size(&mut keys, |key| key.bytes);
         let ids: Vec<_> = keys.iter().map(|key| key.id).collect();
-        let calls = select_calls!(
-            "session_id = $2 and id = any($3) order by array_position($3, id)",
-            true,
-            session.0,
-            &ids
-        );
+        let calls =
+            select_calls!("session_id = $2 and id = any($3) order by array_position($3, id)", true, session.0, &ids);
         let with_place = |call: Call| {
             let round = if call.number <= current.round.1 { current } else { next };
             let place = round.after(&call);

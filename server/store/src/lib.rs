@@ -61,14 +61,14 @@ use sqlx::{
 };
 use tollgate_model::{Error, EventData, NewEvent, Result, SessionId, TeamName};
 
-pub use self::{
-    call_cursor::CallCursor,
-    page::{Page, Rows},
-};
 use self::{
     bus::{Bus, Hint},
     rows::NewRows,
     scrub::PrivateDatabase,
+};
+pub use self::{
+    call_cursor::CallCursor,
+    page::{Page, Rows},
 };
 
 /// A handle on the database, which is cheap to clone.
