@@ -108,7 +108,7 @@ async fn links_that_lead_outside_reach_only_the_image() {
 async fn on_the_hosts_system_the_refusal_says_to_use_an_image() {
     let app = TestApp::start().await;
     let session = app.unasked_session().await;
-    for script in ["sudo apt-get install jq", "apt-get install jq", "touch /usr/lib/tollgate-test"] {
+    for script in ["sudo apt-get install jq", "apt-get install jq", "apt-get update", "touch /usr/lib/tollgate-test"] {
         let call = session.sh(script).await;
         assert_ne!(call.exit_code(), Some(0));
         assert_has(call.output(), "an image");

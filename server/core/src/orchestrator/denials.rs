@@ -28,10 +28,11 @@ impl Denial {
         json!({"kind": "filesystem", "path": self.path, "access": self.access, "grantable": self.widening.is_some()})
     }
 
-    /// Whether it is a write to where packages are installed.
+    /// Whether it is a write to where packages are installed, or a look at apt's lists, which only an image has.
     pub fn is_to_the_system(&self) -> bool {
         const SYSTEM: [&str; 8] = ["/usr", "/etc", "/opt", "/bin", "/lib", "/var/lib", "/var/cache", "/var/log"];
-        self.access == Access::Write && SYSTEM.iter().any(|folder| self.path.starts_with(folder))
+        let is_written = self.access == Access::Write && SYSTEM.iter().any(|folder| self.path.starts_with(folder));
+        is_written || self.path.starts_with("/var/lib/apt")
     }
 
     pub fn what(&self) -> String {
