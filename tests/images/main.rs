@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod debian;
+mod faulty_registries;
 mod forks;
 mod layers;
 mod previews;

@@ -8,6 +8,8 @@ use utoipa::ToSchema;
 /// The registry of a name that has none, and the namespace there of a name that is a single word.
 const DEFAULT_REGISTRY: &str = "docker.io";
 const DEFAULT_NAMESPACE: &str = "library";
+/// Where that registry answers, which is not at its own name.
+const DEFAULT_SERVER: &str = "registry-1.docker.io";
 const MOST_BYTES: usize = 512;
 
 /// The name of an image, `[REGISTRY/]REPOSITORY[:TAG][@DIGEST]`, with the defaults filled in.
@@ -124,6 +126,11 @@ impl FromStr for ImageReference {
 }
 
 impl ImageReference {
+    /// The host, and perhaps the port, at which its registry answers.
+    pub fn server(&self) -> &str {
+        if self.registry == DEFAULT_REGISTRY { DEFAULT_SERVER } else { &self.registry }
+    }
+
     /// The image with this digest in the same repository.
     pub fn at(&self, digest: &ImageDigest) -> Self {
         Self { version: ImageVersion::Digest(digest.clone()), ..self.clone() }

@@ -4,6 +4,7 @@
 //! may name, whose registry has said that it holds that image.
 
 mod archive;
+mod client;
 mod manifest;
 mod pull;
 mod registry;
@@ -28,7 +29,7 @@ use tollgate_model::{
 };
 use tollgate_sandbox::{Ability, Sandbox};
 
-use self::{archive::Archive, pull::PullState, registry::Clients, shelf::Shelf};
+use self::{archive::Archive, client::Clients, pull::PullState, registry::Repository, shelf::Shelf};
 use crate::config::LiveConfig;
 
 /// How many images one team may be pulling at once. Its others wait.
@@ -146,7 +147,7 @@ impl Images {
     }
 
     async fn ask_registry(&self, name: &ImageReference) -> Result<PinnedImage> {
-        let repository = self.clients.repository(&self.config.get(), name).await?;
+        let repository = Repository::open(&self.clients, &self.config.get(), name).await?;
         let digest = repository.digest().await?;
         let exact = name.at(&digest);
         let image = match self.shelf.meaning(&exact) {

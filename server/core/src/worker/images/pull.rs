@@ -17,6 +17,7 @@ use super::{
     Images,
     archive::{Archive, Span},
     in_context, manifest,
+    registry::Repository,
 };
 use crate::worker::jobs;
 
@@ -102,7 +103,7 @@ impl Images {
         digest: &ImageDigest,
         state: &watch::Sender<PullState>,
     ) -> Result<Layers> {
-        let repository = self.clients.repository(&self.config.get(), reference).await?;
+        let repository = Repository::open(&self.clients, &self.config.get(), reference).await?;
         let layers = manifest::contents(&repository, digest).await?.layers;
         let (total, most) =
             (layers.iter().fold(0, |sum: u64, layer| sum.saturating_add(layer.size)), self.most_bytes());
