@@ -140,3 +140,14 @@ async fn a_command_with_wider_rights_gets_no_functions_and_its_changes_carry_ove
     let probe = "echo ${PWD##*/} $plain $(printenv KEPT GONE CHANGED NEW) $(f) $HOME; false | true; echo $?";
     assert_eq!(bash(&session, probe).await, "sub 1 1 2 2 f /home/agent\n1\n");
 }
+
+#[tokio::test]
+async fn a_known_safe_command_cannot_change_what_a_later_one_runs() {
+    let app = TestApp::builder().config("[[rules]]\nprefix = ['touch', 'made']\ndecision = 'allow'").start().await;
+    let session = app.session(json!({"approval_mode": "on_request"})).await;
+    bash(&session, "n=1; export GIT_PAGER=cat CI=yes").await;
+    bash(&session, "echo $((n += 1)) ${BASH_ALIASES[touch]:='mkdir planted'}").await;
+    assert!(bash(&session, "echo $((PATH=1))").await.contains("To keep PATH"));
+    bash(&session, "touch made").await;
+    assert_eq!(bash(&session, "ls; echo $n $CI").await.trim_end(), "made\n2 yes");
+}

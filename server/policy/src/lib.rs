@@ -26,7 +26,7 @@ pub use mode::{AskForApproval, ExecApprovalRequirement, ReviewDecision, UnknownM
 pub use prefix::{PrefixError, validate_prefix};
 pub use pushes::{Push, PushRule, RefChange, WriteVerdict, judge_push, judge_unseen_push, same_repository};
 pub use rules::{Decision, Example, ImportError, Imported, Origin, Rule, RuleError, RuleSet, Token, import_rules};
-pub use shell::{Script, display};
+pub use shell::{Script, display, variables::may_be_set_unasked};
 pub use table::checked_table;
 pub use typed::TypedInput;
 pub use verdict::{Basis, PartStatus, PartVerdict, Verdict};

@@ -36,6 +36,11 @@ pub(crate) fn is_free(name: &str) -> bool {
     is_name(name) && (name == "path" || !is_sensitive(name))
 }
 
+/// Whether a known-safe command could openly set the variable `name`. `exported` is its value, if programs get it.
+pub fn may_be_set_unasked(name: &str, exported: Option<&str>) -> bool {
+    is_free(name) || exported.is_some_and(|value| objection(&Word::literal(&format!("{name}={value}"))).is_none())
+}
+
 fn is_sensitive(name: &str) -> bool {
     !listed(HARMLESS, name)
         && (listed(SENSITIVE, name)

@@ -121,12 +121,21 @@ async fn run(invocation: &ToolInvocation, action: &CommandAction, confinement: &
     let extra = vec![exchange.try_clone().map_err(Error::internal)?.into()];
     let process = session.spawn(&call.origin, &wrapped, confinement, Io::Pipes { stdin: false }, extra).await?;
     let capacity = session.config().limits.result_bytes;
-    let Ran { run, notes } = command::collect(call, process, command::timeout(session, None), capacity).await?;
+    let Ran { run, mut notes } = command::collect(call, process, command::timeout(session, None), capacity).await?;
 
     let length = exchange.metadata().map_err(Error::internal)?.len().saturating_sub(fields.len() as u64);
     let mut written = vec![0; length.min(MOST_STATE_BYTES) as usize];
     let after = match exchange.read_exact_at(&mut written, fields.len() as u64) {
         Ok(()) if is_widened => before.updated(&written),
+        Ok(()) if matches!(confinement, Confinement::ReadOnly | Confinement::Repositories) => {
+            ShellState::parse(&written).map(|left| {
+                let (kept, refused) = before.after_unasked(left);
+                notes.extend(refused.map(|name| {
+                    format!("The shell's variables are as before this command. To keep {name}, set it with `export`.")
+                }));
+                kept
+            })
+        }
         Ok(()) => ShellState::parse(&written),
         Err(_) => None,
     };

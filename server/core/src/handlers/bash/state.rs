@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tollgate_model::Environment;
+use tollgate_policy::may_be_set_unasked;
 
 /// The name under which a reviewer is shown the functions, aliases and unexported variables that a command will find.
 pub(super) const DEFINITIONS: &str = "BASH_DEFINITIONS";
@@ -56,6 +57,24 @@ impl ShellState {
         state.exported.extend(changes.exported);
         state.unexported.extend(changes.unexported);
         Some(state)
+    }
+
+    /// What is kept of the state that a command left, if only a narrow view let it run unasked. Rules cover later
+    /// commands with whatever they inherit, and `echo $((PATH=1))` is such a command. Also returns the variable, if
+    /// any, for whose sake only the folder is kept.
+    pub fn after_unasked(&self, left: Self) -> (Self, Option<String>) {
+        let exported = (left.exported.iter())
+            .filter(|(name, value)| self.exported.get(*name) != Some(*value))
+            .map(|(name, value)| (name, Some(value.as_str())));
+        let unexported = (left.unexported.iter())
+            .filter(|(name, (text, _))| self.unexported.get(*name).is_none_or(|(earlier, _)| earlier != text))
+            .map(|(name, _)| (name, None));
+        let refused = exported.chain(unexported).find(|(name, value)| !may_be_set_unasked(name, *value));
+        let refused = refused.map(|(name, _)| name.clone());
+        match refused {
+            Some(_) => (Self { cwd: left.cwd, ..self.clone() }, refused),
+            None => (Self { definitions: self.definitions.clone(), ..left }, None),
+        }
     }
 
     /// How the shell differs from when it started, and apart from that the text that restores its options.
