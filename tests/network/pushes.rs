@@ -147,6 +147,7 @@ async fn every_commit_is_scanned_and_can_be_read_and_a_long_diff_is_kept_whole()
     assert!(approval["diff_complete"] == false && whole.starts_with(approval["diff"].as_str().unwrap()));
     assert!(whole.ends_with("+the-end\n") && !whole.contains("ghp_"));
     assert!(diff_of(&session, &approval, &format!("?commit={first}")).await.contains("+ghp_aaaa"));
+    assert!(diff_of(&session, &approval, &format!("?commit={}", &first[..8])).await.contains("+ghp_aaaa"));
     session.erase().await;
     assert_eq!(project.app.sql("select (select count(*) from push_diffs) + (select count(*) from pushes)").trim(), "0");
 }

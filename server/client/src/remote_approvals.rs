@@ -41,7 +41,7 @@ pub enum Action {
     /// Print an approval's whole diff
     Diff {
         id: Uuid,
-        /// For a push: one commit's message and diff, by its full id
+        /// For a push: one commit's message and diff, by its id or the start of that
         #[arg(long)]
         commit: Option<String>,
     },

@@ -28,19 +28,29 @@ pub struct PastPush {
 }
 
 impl Store {
-    /// An approval's whole diff or, of a push, that of one commit or tag.
+    /// An approval's whole diff or, of a push, that of the one commit or tag whose id starts with `object`.
     pub async fn approval_diff(&self, approval: &Approval, object: Option<&str>) -> Result<String> {
         let no_diff = || Error::NotFound("this approval has no such diff".into());
-        match (&approval.question, object) {
-            (Question::Push(push), None) if !push.diff_complete => {}
-            (Question::Push(_), Some(object)) if !object.is_empty() => {}
+        let object = match (&approval.question, object) {
+            (Question::Push(push), None) if !push.diff_complete => "",
+            (Question::Push(push), Some(start)) if !start.is_empty() => {
+                let ids = push.commits.iter().map(|commit| &commit.id).chain(&push.tags);
+                let mut matching = ids.filter(|id| id.starts_with(start));
+                match (matching.next(), matching.next()) {
+                    (Some(_), Some(_)) => {
+                        return Err(Error::Invalid(format!("more than one of this push's ids starts with {start}")));
+                    }
+                    // A tree or a blob that a ref names is in neither list.
+                    (only, _) => only.map_or(start, String::as_str),
+                }
+            }
             (question, None) => return question.diff().map(str::to_owned).ok_or_else(no_diff),
             (_, Some(_)) => return Err(no_diff()),
-        }
+        };
         let pieces = query_scalar!(
             "select text from push_diffs where approval_id = $1 and object = $2 order by position",
             approval.id.0,
-            object.unwrap_or_default()
+            object
         );
         let (mut pieces, mut diff) = (pieces.fetch(&self.pool), String::new());
         while let Some(piece) = pieces.try_next().await? {

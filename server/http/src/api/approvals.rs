@@ -51,7 +51,7 @@ pub(super) async fn show(app: App, caller: Principal, Path(id): Path<ApprovalId>
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub(super) struct DiffOf {
-    /// For a push: the full id of one of its `commits` or `tags`.
+    /// For a push: the id of one of its `commits` or `tags`, or the start of that.
     commit: Option<String>,
 }
 
