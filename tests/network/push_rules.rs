@@ -104,3 +104,32 @@ async fn a_hook_of_an_unasked_push_cannot_write_the_work_tree() {
     assert_eq!((&approval["kind"], call.exit_code(), session.read("planted").await), (&json!("push"), Some(0), None));
     assert_eq!(session.stdout("git rev-parse --abbrev-ref '@{u}'").await, "origin/topic\n");
 }
+
+#[tokio::test]
+async fn another_program_beside_a_push_is_not_taken_for_one() {
+    let project = Project::with("allow = ['pkg.test:*']").await;
+    let (session, mirror) = (project.session("on_escalation").await, Listener::echo("hello\n").await);
+    let download = format!("head -1 </dev/tcp/pkg.test/{}", mirror.port);
+    let approval = approved(&session, &format!("{download}; commit a 1; git push; {download}"), "approved").await;
+    assert_eq!((approval["commits"][0]["subject"].as_str(), mirror.connections()), (Some("Write a"), 2));
+}
+
+#[tokio::test]
+async fn pushes_that_wait_together_ask_once() {
+    let project = Project::start().await;
+    let (seen, unseen) = (project.session("on_escalation").await, crate::session(&project.app).await);
+    let url = project.url.replace("://", &format!("://me:{TOKEN}@"));
+    unseen.stdout("git init -q; git config user.name A; git config user.email a@example.com").await;
+    for (session, pushes) in [
+        (&seen, "git push & git push".to_owned()),
+        (&unseen, format!("git push {url} HEAD:refs/heads/a & git push {url} HEAD:refs/heads/b")),
+    ] {
+        let (call, approval) = session.ask(sh(&format!("{COMMIT}commit a 1; {pushes}; wait"))).await;
+        // Nothing shows that the second has arrived. If it is late, it needs no question either.
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        session.decide(&approval, "approved").await;
+        session.finish(&call).await;
+        assert_eq!(session.approvals().await.len(), 1, "{pushes}");
+    }
+    assert_eq!(project.remote("show main:a a:a b:a").await, "1\n1\n1");
+}

@@ -28,7 +28,7 @@ use tollgate_sandbox::net::Connection;
 
 pub use authorizer::{Basis, ConnectionAuthorizer, ConnectionRecord, HostVerdict, Refusal, RefusalKind};
 pub use dial::proxy_for;
-pub use reviewer::{Holdings, IncomingPush, RemoteHistory, WriteReviewer};
+pub use reviewer::{Holdings, IncomingPush, PushReview, RemoteHistory, WriteReviewer};
 pub use secret::{PLACEHOLDER, Secret};
 pub use trust::Trust;
 

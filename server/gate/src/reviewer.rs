@@ -29,11 +29,11 @@ pub trait WriteReviewer: Send + Sync {
 
     fn is_workspace_repository(&self, url: &str) -> bool;
 
-    /// The verdict on a connection that the gate cannot read, if its command pushes and no rule allows that.
+    /// The verdict on a connection that the gate cannot read, if it is for a push that no rule allows.
     async fn review_unseen_push(&self, key: &HostApprovalKey) -> Option<HostVerdict>;
 
-    /// Returns the hashes of the LFS objects that belong to the push.
-    async fn review_push(&self, push: &IncomingPush<'_>, remote: &dyn RemoteHistory) -> Result<Vec<String>, String>;
+    /// Does what it can towards a review while the remote is still listing its refs.
+    async fn prepare_for_push<'a>(&'a self) -> Box<dyn PushReview + 'a>;
 
     /// The verdict, if it does not depend on the body.
     async fn known_request_verdict(&self, request: &RequestQuestion) -> Option<Result<(), String>>;
@@ -52,6 +52,17 @@ pub trait WriteReviewer: Send + Sync {
 
     /// The folder for bodies that wait, unless its disk is too full.
     fn spool_folder(&self) -> Result<PathBuf, String>;
+}
+
+/// The review of one push, ready to begin.
+#[async_trait]
+pub trait PushReview: Send {
+    /// Returns the hashes of the LFS objects that belong to the push.
+    async fn review(
+        self: Box<Self>,
+        push: &IncomingPush<'_>,
+        remote: &dyn RemoteHistory,
+    ) -> Result<Vec<String>, String>;
 }
 
 /// Fetches commits from the repository that is pushed to.

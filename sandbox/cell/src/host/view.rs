@@ -72,6 +72,11 @@ impl View {
         Self(self.0.clone(), Some(Arc::new(guard)))
     }
 
+    /// Does ahead of time what the first [`Self::spawn`] would have to.
+    pub async fn prepare(&self) -> Result<()> {
+        self.process(Role::Commands).await.map(drop)
+    }
+
     pub async fn spawn(&self, mut command: Command) -> Result<Child> {
         let plan = self.cell().plan();
         if plan.backend == SandboxType::None {

@@ -1,10 +1,11 @@
-//! Finds out which call a process belongs to.
+//! Finds out which call a process belongs to, and whether it works for a `git push`.
 //!
 //! The runner above each command carries the call's tag as its process name, so no table has to be kept in step. A
 //! command can give itself such a name, but cannot rename the processes above it, and the topmost name wins.
 
 use std::ffi::CString;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
 
 use nix::errno::Errno;
@@ -16,6 +17,7 @@ use nix::unistd::Pid;
 const PREFIX: &str = "t:";
 const RADIX: u32 = 32;
 const MAX_DEPTH: usize = 256;
+const MAX_ARGUMENT_BYTES: u64 = 64 << 10;
 
 /// Attributes the connections of this process's descendants to `tag`.
 pub fn mark(tag: u64) -> io::Result<()> {
@@ -34,6 +36,16 @@ pub struct Caller {
     pub process: Pid,
     parent: Pid,
     mark: Option<u64>,
+    is_git: bool,
+}
+
+/// What a thread and its ancestors show, beneath the process that asks.
+#[derive(Default)]
+pub struct Lineage {
+    /// The tag of the topmost marked ancestor.
+    pub tag: Option<u64>,
+    /// Whether one of them is a `git push`.
+    pub by_git_push: bool,
 }
 
 impl Caller {
@@ -45,23 +57,38 @@ impl Caller {
         let status = String::from_utf8_lossy(&buffer[..length]);
         let field = |name: &str| status.lines().find_map(|line| line.strip_prefix(name));
         let pid = |name| field(name).and_then(|id| id.parse().ok()).map(Pid::from_raw).ok_or(Errno::ESRCH);
-        let mark = field("Name:\t").and_then(tag_of_name);
-        Ok(Self { process: pid("Tgid:\t")?, parent: pid("PPid:\t")?, mark })
+        let name = field("Name:\t");
+        let (mark, is_git) = (name.and_then(tag_of_name), name == Some("git"));
+        Ok(Self { process: pid("Tgid:\t")?, parent: pid("PPid:\t")?, mark, is_git })
     }
 
-    /// The tag of the topmost marked ancestor of this thread, beneath the process that asks.
-    pub fn tag(&self, proc_dir: BorrowedFd) -> Option<u64> {
+    pub fn lineage(&self, proc_dir: BorrowedFd) -> Lineage {
         let (mut tag, mut next, own) = (None, self.parent, Pid::this());
+        let mut by_git_push = self.is_git_push(proc_dir);
         for _ in 0..MAX_DEPTH {
             if next == own || next.as_raw() <= 1 {
-                return tag;
+                return Lineage { tag, by_git_push };
             }
-            (tag, next) = match Self::of(proc_dir, next) {
-                Ok(ancestor) => (ancestor.mark.or(tag), ancestor.parent),
+            if let Ok(ancestor) = Self::of(proc_dir, next) {
+                by_git_push = by_git_push || ancestor.is_git_push(proc_dir);
+                (tag, next) = (ancestor.mark.or(tag), ancestor.parent);
+            } else {
                 // An ancestor has just exited, and its children have moved up: start again.
-                Err(_) => (None, Self::of(proc_dir, self.process).ok()?.parent),
-            };
+                let Ok(moved) = Self::of(proc_dir, self.process) else { break };
+                (tag, next) = (None, moved.parent);
+            }
         }
-        None
+        Lineage::default()
+    }
+
+    /// A git whose arguments cannot all be read counts as one.
+    fn is_git_push(&self, proc_dir: BorrowedFd) -> bool {
+        let has_the_word = || -> io::Result<bool> {
+            let path = format!("{}/cmdline", self.process);
+            let (file, mut line) = (openat(proc_dir, path.as_str(), OFlag::O_CLOEXEC, Mode::empty())?, Vec::new());
+            let length = File::from(file).take(MAX_ARGUMENT_BYTES).read_to_end(&mut line)? as u64;
+            Ok(length == MAX_ARGUMENT_BYTES || line.split(|byte| *byte == 0).any(|word| word == b"push"))
+        };
+        self.is_git && has_the_word().unwrap_or(true)
     }
 }

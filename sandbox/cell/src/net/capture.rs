@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{SockType, SockaddrStorage, connect, getsockopt, setsockopt, sockopt};
 
-use super::caller::Caller;
+use super::caller::{Caller, Lineage};
 use super::channel::{CaptureEvent, EventSender};
 use super::renames::{FolderRename, Renames};
 use super::resolver::{NAMESERVER, Resolver, is_synthetic};
@@ -126,7 +126,8 @@ impl Capture {
                     literal => literal.to_string(),
                 };
                 let far_end = self.divert(socket, named)?;
-                let event = CaptureEvent::Connected { host, port, tag: caller.tag(self.proc_dir.as_fd()) };
+                let Lineage { tag, by_git_push } = caller.lineage(self.proc_dir.as_fd());
+                let event = CaptureEvent::Connected { host, port, tag, by_git_push };
                 self.sender.send(&event, Some(far_end.as_fd())).map_err(|_| Errno::ECONNREFUSED)?;
             }
             _ => return Ok(Answer::Proceed),

@@ -21,7 +21,7 @@ const MAX_RENAMES: usize = 2048;
 /// What a cell's init tells the worker about an intercepted call.
 #[derive(Serialize, Deserialize)]
 pub enum CaptureEvent {
-    Connected { host: String, port: u16, tag: Option<u64> },
+    Connected { host: String, port: u16, tag: Option<u64>, by_git_push: bool },
     Renamed(Vec<u8>),
 }
 
@@ -58,6 +58,8 @@ pub struct Connection {
     pub port: u16,
     /// The tag of the call whose command made the connection.
     pub tag: Option<u64>,
+    /// Whether it was made by a `git push`, or by a program that one started.
+    pub by_git_push: bool,
 }
 
 /// What a rehearsed command did that its overlay does not show.
@@ -124,10 +126,10 @@ impl Connections {
         Ok(match (postcard::from_bytes(&bytes[..length]), descriptors.pop().map(TcpStream::from)) {
             _ if length == 0 => Received::End,
             // Only a TCP socket takes the first of these options.
-            (Ok(CaptureEvent::Connected { host, port, tag }), Some(socket))
+            (Ok(CaptureEvent::Connected { host, port, tag, by_git_push }), Some(socket))
                 if socket.set_nodelay(true).and_then(|()| socket.set_nonblocking(true)).is_ok() =>
             {
-                Received::Connection(Connection { socket, host, port, tag })
+                Received::Connection(Connection { socket, host, port, tag, by_git_push })
             }
             (Ok(CaptureEvent::Renamed(path)), _) => Received::Renamed(OsString::from_vec(path).into()),
             _ => Received::Unusable,

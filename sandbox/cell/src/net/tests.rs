@@ -79,7 +79,7 @@ talk(socket.AF_INET6, "2001:db8::7", 443, 60)
     let (connections, worker) = channel().unwrap();
     let mut cell = in_cell(script, worker);
     for expected in [("db.test", 5432), ("db.test", 22), ("2001:db8::7", 443)] {
-        let Connection { mut socket, host, port, tag } = connections.next().await.unwrap();
+        let Connection { mut socket, host, port, tag, .. } = connections.next().await.unwrap();
         assert_eq!(((host.as_str(), port), tag), (expected, Some(TAG)));
         socket.set_nonblocking(false).unwrap();
         socket.read_exact(&mut [0]).unwrap();

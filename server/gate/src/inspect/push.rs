@@ -79,8 +79,9 @@ impl Inspection<'_> {
         let asked = timeout(REMOTE_TIMEOUT, async {
             tokio::join!(self.refs(&head, repository), self.capabilities(&head, repository))
         });
+        let (listed, review) = self.held(async { tokio::join!(asked, self.reviewer.prepare_for_push()) }).await?;
         let (refs, capabilities) =
-            asked.await.map_err(|_| Refusal::unreachable("the remote does not list its refs in time"))?;
+            listed.map_err(|_| Refusal::unreachable("the remote does not list its refs in time"))?;
         let advertised = match refs? {
             Ok(advertised) => advertised,
             // It may be a challenge, which the client will answer.
@@ -100,7 +101,7 @@ impl Inspection<'_> {
             pack_start: commands.length,
         };
         let remote = Remote { inspection: self, like: &head, repository, capabilities: &capabilities };
-        let oids = self.held(self.reviewer.review_push(&push, &remote)).await?.map_err(Refusal::denied)?;
+        let oids = self.held(review.review(&push, &remote)).await?.map_err(Refusal::denied)?;
         self.upload_lfs_objects(&head, oids.iter().filter_map(|oid| held.remove_entry(oid)).collect()).await?;
         self.pass(head, body.body()?).await
     }

@@ -60,7 +60,11 @@ pub struct SessionAuthorizer {
 
 impl SessionAuthorizer {
     /// Finds the call at once, while it is still known, and reads the rest when awaited.
-    pub fn open(workspace: &Workspace, tag: Option<u64>) -> Option<impl Future<Output = Result<Self>> + use<>> {
+    pub fn open(
+        workspace: &Workspace,
+        tag: Option<u64>,
+        by_git_push: bool,
+    ) -> Option<impl Future<Output = Result<Self>> + use<>> {
         let known = tag.and_then(|tag| workspace.origin(tag));
         let session = workspace.worker.live(known.as_ref().map_or(workspace.id, |origin| origin.session_id))?;
         let origin = match known {
@@ -74,7 +78,7 @@ impl SessionAuthorizer {
         let place = take_place(&session);
         Some(async move {
             session.worker.network.vault.keyring(&session).await?;
-            let reviewer = SessionReviewer { session: session.clone(), origin: origin.clone() };
+            let reviewer = SessionReviewer { session: session.clone(), origin: origin.clone(), by_git_push };
             Ok(Self {
                 reviewer,
                 snapshot: Mutex::new(session.policy_snapshot().await?),

@@ -142,7 +142,7 @@ pub(super) fn serve(workspace: Weak<Workspace>, cell: &Cell) {
 }
 
 fn admit(workspace: &Workspace, connection: Connection, open: &mut JoinSet<()>) {
-    let Some(opening) = SessionAuthorizer::open(workspace, connection.tag) else { return };
+    let Some(opening) = SessionAuthorizer::open(workspace, connection.tag, connection.by_git_push) else { return };
     let worker = workspace.worker.clone();
     open.spawn(async move {
         match opening.await {

@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use tokio::sync::SemaphorePermit;
 use tollgate_gate::{IncomingPush, RemoteHistory as Remote};
 use tollgate_model::{
     Error, Result,
@@ -27,42 +28,59 @@ const LONGEST_REPLY: u64 = 32 << 20;
 /// How much of the diff is in the question itself.
 const INLINE_DIFF_BYTES: usize = 128 << 10;
 
-/// What a push holds. `spool` is a folder for its diffs.
-pub async fn read(
-    session: &Arc<LiveSession>,
-    push: &IncomingPush<'_>,
-    remote: &dyn Remote,
-    spool: &Path,
-) -> Result<(PushQuestion, PushDiffs)> {
-    let (workspace, policy) = (&session.workspace, session.policy().await?);
-    let _place = workspace.rehearsal_permits.acquire().await.map_err(Error::internal)?;
-    let layer = Layer { session: session.clone(), id: Uuid::now_v7().simple().to_string() };
-    let view = layer.open(&policy.file_system).await?;
-    let (paths, limits) = (&workspace.paths, &policy.config.network);
-    let granted = policy.grants.rights.entries().map(|(path, _)| path.to_owned());
-    let mut request = Request {
-        folder: paths.store.join("layers").join(&layer.id).join("push"),
-        roots: [&paths.workspace, &paths.home, &paths.tmp].into_iter().cloned().chain(granted).collect(),
-        updates: push.updates.to_vec(),
-        has_pack: push.has_pack(),
-        advertised: push.advertised.to_vec(),
-        default_branch: push.default_branch.map(str::to_owned),
-        history: RemoteHistory::NotAsked,
-        most_commits: limits.max_push_commits,
-        most_diff_bytes: limits.max_push_diff_mb << 20,
-    };
-    let mut history = Vec::new();
-    loop {
-        let (reply, diffs) = run(workspace, &view, &request, push, &history, spool).await?;
-        match reply {
-            Reply::Read(contents) => return question(push, *contents, diffs).map_err(Error::internal),
-            Reply::Unreadable(why) => return Err(Error::Invalid(why)),
-            Reply::NeedsHistory { .. } if request.history != RemoteHistory::NotAsked => {
-                return Err(Error::internal("its reader asks for the remote's history twice"));
-            }
-            Reply::NeedsHistory { wants, haves } => {
-                history = remote.fetch(&wants, &haves).await.unwrap_or_default();
-                request.history = if history.is_empty() { RemoteHistory::Unavailable } else { RemoteHistory::Given };
+/// The cell in which one push is read.
+pub struct Reader<'a> {
+    view: Arc<View>,
+    layer: Layer,
+    _place: SemaphorePermit<'a>,
+}
+
+impl<'a> Reader<'a> {
+    pub async fn open(session: &'a Arc<LiveSession>) -> Result<Self> {
+        let place = session.workspace.rehearsal_permits.acquire().await.map_err(Error::internal)?;
+        let policy = session.policy().await?;
+        let layer = Layer { session: session.clone(), id: Uuid::now_v7().simple().to_string() };
+        let view = layer.open(&policy.file_system).await?;
+        view.prepare().await?;
+        Ok(Self { view, layer, _place: place })
+    }
+
+    /// What a push holds. `spool` is a folder for its diffs.
+    pub async fn read(
+        self,
+        push: &IncomingPush<'_>,
+        remote: &dyn Remote,
+        spool: &Path,
+    ) -> Result<(PushQuestion, PushDiffs)> {
+        let (view, layer) = (&self.view, &self.layer);
+        let (workspace, policy) = (&layer.session.workspace, layer.session.policy().await?);
+        let (paths, limits) = (&workspace.paths, &policy.config.network);
+        let granted = policy.grants.rights.entries().map(|(path, _)| path.to_owned());
+        let mut request = Request {
+            folder: paths.store.join("layers").join(&layer.id).join("push"),
+            roots: [&paths.workspace, &paths.home, &paths.tmp].into_iter().cloned().chain(granted).collect(),
+            updates: push.updates.to_vec(),
+            has_pack: push.has_pack(),
+            advertised: push.advertised.to_vec(),
+            default_branch: push.default_branch.map(str::to_owned),
+            history: RemoteHistory::NotAsked,
+            most_commits: limits.max_push_commits,
+            most_diff_bytes: limits.max_push_diff_mb << 20,
+        };
+        let mut history = Vec::new();
+        loop {
+            let (reply, diffs) = run(workspace, view, &request, push, &history, spool).await?;
+            match reply {
+                Reply::Read(contents) => return question(push, *contents, diffs).map_err(Error::internal),
+                Reply::Unreadable(why) => return Err(Error::Invalid(why)),
+                Reply::NeedsHistory { .. } if request.history != RemoteHistory::NotAsked => {
+                    return Err(Error::internal("its reader asks for the remote's history twice"));
+                }
+                Reply::NeedsHistory { wants, haves } => {
+                    history = remote.fetch(&wants, &haves).await.unwrap_or_default();
+                    request.history =
+                        if history.is_empty() { RemoteHistory::Unavailable } else { RemoteHistory::Given };
+                }
             }
         }
     }

@@ -8,7 +8,7 @@ use std::{
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use tollgate_gate::{Basis, Holdings, HostVerdict, IncomingPush, RemoteHistory, WriteReviewer};
+use tollgate_gate::{Basis, Holdings, HostVerdict, IncomingPush, PushReview, RemoteHistory, WriteReviewer};
 use tollgate_model::{
     Covers, Error, Question, Result,
     events::NetworkPush,
@@ -22,7 +22,7 @@ use uuid::Uuid;
 
 use super::{
     authorizer::denial,
-    push_reader,
+    push_reader::Reader,
     write_approvals::{Ruling, Write, decide, mode_of, nobody_is_asked},
 };
 use crate::worker::{LiveSession, Origin, PolicySnapshot, clone};
@@ -43,6 +43,27 @@ pub async fn empty_spool_folder(data_dir: &Path) -> io::Result<()> {
 pub struct SessionReviewer {
     pub session: Arc<LiveSession>,
     pub origin: Arc<Origin>,
+    /// Whether the connection comes from a `git push`, and not from another program of its call.
+    pub by_git_push: bool,
+}
+
+struct PreparedReview<'a> {
+    reviewer: &'a SessionReviewer,
+    reader: Result<Reader<'a>>,
+}
+
+#[async_trait]
+impl PushReview for PreparedReview<'_> {
+    async fn review(
+        self: Box<Self>,
+        push: &IncomingPush<'_>,
+        remote: &dyn RemoteHistory,
+    ) -> Result<Vec<String>, String> {
+        let PreparedReview { reviewer, reader } = *self;
+        reviewer.origin.retract(&lfs_denial(push.key).0);
+        let reader = reader.map_err(|error| error.to_string())?;
+        reviewer.decide_push(reader, push, remote).await.map_err(|error| error.to_string())
+    }
 }
 
 fn judge_seen_push(push: &Push, snapshot: &PolicySnapshot) -> WriteVerdict {
@@ -93,7 +114,11 @@ impl SessionReviewer {
     }
 
     async fn decide_unseen(&self, key: &HostApprovalKey) -> Result<Option<HostVerdict>> {
+        if !self.by_git_push {
+            return Ok(None);
+        }
         let Some(line) = self.pushing_command().await? else { return Ok(None) };
+        let _turn = self.origin.pushes.asking.lock().await;
         if let Some(answer) = self.origin.pushes.answer(key) {
             return Ok(Some(answer));
         }
@@ -122,9 +147,14 @@ impl SessionReviewer {
     }
 
     /// Reads a push, decides on it and records it.
-    async fn decide_push(&self, incoming: &IncomingPush<'_>, remote: &dyn RemoteHistory) -> Result<Vec<String>> {
+    async fn decide_push(
+        &self,
+        reader: Reader<'_>,
+        incoming: &IncomingPush<'_>,
+        remote: &dyn RemoteHistory,
+    ) -> Result<Vec<String>> {
         let spool = self.spool_folder().map_err(Error::NoSpace)?;
-        let (mut question, diffs) = push_reader::read(&self.session, incoming, remote, &spool).await?;
+        let (mut question, diffs) = reader.read(incoming, remote, &spool).await?;
         question.command_line = self.origin.pushes.typed().or_else(|| self.command_line());
         let (push, updates, commits) = (Arc::new(question.push()), question.updates.clone(), question.commits.len());
         let oids = question.lfs_objects.iter().map(|object| object.oid.clone()).collect();
@@ -172,9 +202,8 @@ impl WriteReviewer for SessionReviewer {
         self.decide_unseen(key).await.unwrap_or_else(|error| Some(HostVerdict::Deny(error.to_string())))
     }
 
-    async fn review_push(&self, push: &IncomingPush<'_>, remote: &dyn RemoteHistory) -> Result<Vec<String>, String> {
-        self.origin.retract(&lfs_denial(push.key).0);
-        self.decide_push(push, remote).await.map_err(|error| error.to_string())
+    async fn prepare_for_push<'a>(&'a self) -> Box<dyn PushReview + 'a> {
+        Box::new(PreparedReview { reviewer: self, reader: Reader::open(&self.session).await })
     }
 
     async fn known_request_verdict(&self, request: &RequestQuestion) -> Option<Result<(), String>> {

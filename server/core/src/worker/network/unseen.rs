@@ -12,6 +12,8 @@ pub struct UnseenPushes {
     typed: Mutex<Option<String>>,
     /// The answers that hold for the rest of the command, by host and port.
     answers: Mutex<HashMap<(Host, u16), HostVerdict>>,
+    /// Held while a connection asks, so that those beside it find its answer.
+    pub(super) asking: tokio::sync::Mutex<()>,
 }
 
 impl UnseenPushes {

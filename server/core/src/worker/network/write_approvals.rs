@@ -24,6 +24,8 @@ use crate::{
     },
 };
 
+const OUTRUN: &str = "the same push was waiting twice, and the other has used the approval; fetch to see its result";
+
 /// What policy says of a write. It is asked again at every change.
 pub type Judge = Arc<dyn Fn(&PolicySnapshot) -> WriteVerdict + Send + Sync>;
 
@@ -65,7 +67,9 @@ pub fn nobody_is_asked(reason: &str, mode: AskForApproval) -> String {
 /// Decides on a write by rules and grants, or else by asking. A prohibition that comes meanwhile wins over an approval.
 pub async fn decide(session: &LiveSession, origin: &Origin, write: Write<'_>) -> Result<Ruling> {
     let (store, refuse) = (&session.worker.store, |reason| Ok(Ruling::Refuse { reason, by_reviewer: false }));
-    let mut approved_by = 0;
+    let (mut approved_by, mut was_outrun) = (0, false);
+    // A request may be meant to go twice. A push cannot, since its twin has moved the refs from where it expects them.
+    let goes_once = matches!(&write.question, Question::Push(push) if !push.unseen);
     loop {
         let snapshot = session.policy_snapshot().await?;
         let mode = mode_of(origin, &snapshot);
@@ -73,6 +77,7 @@ pub async fn decide(session: &LiveSession, origin: &Origin, write: Write<'_>) ->
             WriteVerdict::Forbidden(reason) => return refuse(reason),
             WriteVerdict::Ask { reviewers, .. } if approved_by >= reviewers => return Ok(Ruling::Pass(Basis::Once)),
             WriteVerdict::Ask { reason, .. } if !mode.can_ask() => return refuse(nobody_is_asked(&reason, mode)),
+            WriteVerdict::Ask { .. } if was_outrun && goes_once => return refuse(OUTRUN.into()),
             WriteVerdict::Ask { reviewers, prompted, reason } => (reviewers, prompted, reason),
             WriteVerdict::ByRule => return Ok(Ruling::Pass(Basis::Rule)),
             WriteVerdict::ByGrant => return Ok(Ruling::Pass(Basis::Grant)),
@@ -103,7 +108,11 @@ pub async fn decide(session: &LiveSession, origin: &Origin, write: Write<'_>) ->
                 by_reviewer: approval.status == ApprovalStatus::Denied,
             });
         }
-        if !was_released(&approval) && retry_while_unavailable(|| store.spend_approval(approval.id)).await? {
+        if was_released(&approval) {
+            continue;
+        }
+        was_outrun = !retry_while_unavailable(|| store.spend_approval(approval.id)).await?;
+        if !was_outrun {
             approval.notes_for_the_model().into_iter().for_each(|text| origin.note(Note { text, denial: None }));
             approved_by = reviewers;
         }
