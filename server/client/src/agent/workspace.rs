@@ -145,6 +145,8 @@ fn resumed(uses: &[Use], folder: &Path, resume: &Resume) -> anyhow::Result<Optio
 
 /// Waits for a clone, an image or `setup`, and shows how they are getting on.
 async fn wait_until_ready(remote: &Remote, session: Uuid) -> anyhow::Result<()> {
-    let path = format!("sessions/{session}/sandbox/stat");
-    with_progress(remote, &session.to_string(), remote.get(&path)).await.map(drop)
+    // A server that is absent fails at once. After that, a proxy may give up on a request that waits.
+    remote.get(&format!("sessions/{session}")).await?;
+    let (patient, path) = (remote.patient(), format!("sessions/{session}/sandbox/stat"));
+    with_progress(remote, &session.to_string(), patient.get(&path)).await.map(drop)
 }
