@@ -102,6 +102,16 @@ create table left_copies (
 create index left_copies_by_node on left_copies (node_id);
 create index left_copies_by_session on left_copies (session_id);
 
+-- A restore whose worker is about to replace the session's layers, or has and is yet to say so.
+create table pending_restores (
+    session_id uuid primary key,
+    snapshot_id uuid not null,
+    previous_snapshot_id uuid not null,
+    layers text[] not null,
+    protected text not null,
+    by_name text not null
+);
+
 -- What a session's model is told with its next result.
 create table notices (
     session_id uuid primary key,
@@ -152,6 +162,7 @@ begin
     with save as (delete from saves where session_id = new.id returning session_id),
          uses as (delete from layer_uses where holder = new.id),
          changes as (delete from unsaved_changes where session_id = new.id),
+         restore as (delete from pending_restores where session_id = new.id),
          notice as (delete from notices where session_id = new.id),
          undos as (delete from snapshots where session_id = new.id and origin = 'before_restore'),
          copies as (update left_copies set is_lost = false where session_id = new.id)

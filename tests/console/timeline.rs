@@ -159,6 +159,7 @@ async fn snapshots_and_moves_are_told_and_progress_shows_while_it_is_the_newest_
             "dana took the snapshot base (2.0 kB)",
         ),
         ("session.restored", json!({"snapshot_id": "s", "by": "omar"}), "omar restored the snapshot s"),
+        ("snapshot.deleted", json!({"snapshot_id": "s", "by": "dana"}), "dana deleted the snapshot s"),
         ("session.moved", json!({"from": "a", "to": "b"}), "moved the session from node a to b"),
         ("session.recovered", json!({"by": "omar"}), "omar recovered the session"),
     ] {

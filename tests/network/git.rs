@@ -166,3 +166,20 @@ async fn a_fork_fetches_the_newest_commit_and_runs_nothing_that_its_snapshot_con
         assert_eq!(fork.agent.get(&fork.path("/diff")).await.text(), "");
     }
 }
+
+#[tokio::test]
+async fn a_fork_never_drops_the_commits_that_only_its_snapshot_has() {
+    let project = Project::start().await;
+    let settings = |snapshot: Option<&str>| {
+        json!({"profile": "coding", "workspace": {"git": {"url": project.url}, "snapshot": snapshot}, "secrets": ["forge"]})
+    };
+    let template = project.app.admin().session(settings(None)).await;
+    template.stdout("echo w >work; git add work; git commit -qm Local").await;
+    let (snapshot, config) = (template.snapshot().await, template.read_text(".git/config").await);
+    assert_eq!(project.app.admin().session(settings(Some(&snapshot))).await.read_text("work").await, "w\n");
+
+    on_host(&project.root, "cd source; echo three >version; git commit -qam Three; git push -q ../app.git main").await;
+    let failed = project.app.admin().session(settings(Some(&snapshot))).await;
+    assert!(failed.info["reason"].as_str().unwrap().ends_with(" Local"), "{}", failed.info);
+    assert_eq!(failed.read_text(".git/config").await, config);
+}

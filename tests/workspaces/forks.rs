@@ -105,3 +105,22 @@ async fn the_disk_limit_stops_what_a_fork_writes() {
     let call = fork.sh("for i in $(seq 400); do head -c 1M /dev/zero >f$i; sleep .02; done").await;
     assert!(call.exit_code() != Some(0) && call.output().contains("disk"), "{call}");
 }
+
+#[tokio::test]
+async fn a_fork_is_copied_once_commands_may_leave_the_sandbox_and_its_turns_still_undo() {
+    let app = TestApp::start().await;
+    let source = app.unasked_session().await;
+    source.stdout("git init -q; mkdir -p node_modules/a; echo a >node_modules/a/a; echo source >f").await;
+    let settings = json!({"approval_mode": "on_escalation", "workspace": {"snapshot": source.snapshot().await}});
+    let mut fork = source.agent.session(settings).await.in_turn("1");
+    fork.admin = app.admin();
+    fork.stdout("echo w >w").await;
+    std::fs::write(app.config_path(), "[sandbox]\nallow_unsandboxed = true").unwrap();
+    app.admin().post("/v1/reload", json!({})).await.expect(200);
+
+    let outside = json!({"command": ["cat", "f", "w"], "sandbox_permissions": "require_escalated", "justification": "to see"});
+    let (call, _) = fork.call_deciding(function_call("shell", outside), json!({"decision": "approved"})).await;
+    assert_eq!(call.assert_success().stdout(), "source\nw\n");
+    let undone = fork.agent.post(&fork.path("/turns/1/undo"), json!({})).await.expect(200);
+    assert_eq!((&undone["total"], &undone["skipped"]), (&json!(1), &json!([])));
+}

@@ -66,7 +66,7 @@ async fn a_name_shares_a_snapshot_and_only_its_maker_or_an_admin_moves_or_delete
     assert_eq!((own.len(), &own[1]["id"], &own[1]["name"]), (3, &first["id"], &Value::Null));
 
     assert!(text(&name(&other, "web app").await.expect(403)["detail"]).contains("only its maker"));
-    other.agent.delete(&format!("/v1/snapshots/{}", text(&second["id"]))).await.expect(403);
+    other.agent.delete("/v1/snapshots/web%20app").await.expect(403);
     app.admin().post(&other.path("/snapshots"), json!({"name": "web app"})).await.expect(201);
     assert_eq!(maker.start_from("web app").await.read("version").await, None);
     for bad in ["", " x", "a\nb", &private] {
@@ -97,8 +97,11 @@ async fn a_restore_ends_processes_is_a_turn_and_can_be_undone() {
         let turn = session.path(&format!("/turns/{}", text(&restored["turn_id"])));
         assert!(session.agent.get(&format!("{turn}/diff")).await.text().contains("-new"));
 
-        let undone = session.agent.post(&format!("{turn}/undo"), json!({})).await.expect(200);
-        assert_eq!(undone["total"], 2, "{undone}");
+        session.stdout("echo later >y").await;
+        let refusal = session.agent.post(&format!("{turn}/undo"), json!({})).await.expect(409);
+        assert!(text(&refusal["detail"]).ends_with("\ny: it has changed since the restore"), "{refusal}");
+        let undone = session.agent.post(&format!("{turn}/undo"), json!({"force": true})).await.expect(200);
+        assert_eq!(undone["total"], 3, "{undone}");
         assert_eq!(session.stdout(LIST).await, late);
     }
 }
@@ -189,4 +192,38 @@ async fn erasing_a_session_deletes_its_snapshots_and_names_its_forks() {
     assert_eq!(alone.erase().await["files_removed"], true);
     assert_eq!(on_host(app.data_dir(), "grep -rl zqcontent . || true").await, "");
     assert!(!app.dump().await.contains("zqcontent"));
+}
+
+#[tokio::test]
+async fn a_restore_that_a_kill_cuts_short_is_recorded_once_it_has_taken_effect() {
+    let mut app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    let snapshot = session.snapshot().await;
+    session.write("f", "later").await;
+    // The last step of a restore waits here.
+    app.sql(
+        "create function stall() returns trigger language plpgsql as 'begin perform pg_sleep(100); return new; end';
+         create trigger stall before insert on notices for each row execute function stall()",
+    );
+    let restoring = session.clone();
+    let restoring = tokio::spawn(async move { restoring.restore(&snapshot).await });
+    let stalled = "from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()";
+    wait_until("the last step", async || app.sql(&format!("select count(*) {stalled}")).trim() == "1").await;
+    restoring.abort();
+    app.kill();
+    app.sql(&format!("select pg_terminate_backend(pid) {stalled}"));
+    app.sql("drop trigger stall on notices");
+
+    app.restart().await;
+    let listed = session.sh("ls").await;
+    assert!(listed.stdout().is_empty() && listed.output().contains("restored this session's files"), "{listed}");
+}
+
+#[tokio::test]
+async fn a_fork_runs_the_setup_of_an_environment_that_its_snapshot_did_not_have() {
+    let app = TestApp::builder().config("[environments.tools]\nsetup = 'echo ran >>~/log'").start().await;
+    let source = app.unasked_session().await;
+    let settings = json!({"approval_mode": "never", "environment": "tools", "workspace": {"snapshot": source.snapshot().await}});
+    let fork = source.agent.session(settings).await;
+    assert_eq!(fork.fork().await.stdout("cat ~/log").await, "ran\n");
 }

@@ -35,5 +35,5 @@ pub use layer::{
 pub use scope::{IdlePeriod, Limits, Scope};
 pub use scratch::Scratch;
 pub use store::Owner;
-pub use turns::{Diff, DiffFile, DiffStyle, ListOmitted, ListTurns, Omitted, TurnSummary};
+pub use turns::{Diff, DiffFile, DiffStyle, ListLater, ListOmitted, ListTurns, Omitted, TurnSummary};
 pub use undo::{Conflict, Conflicts, Force, Undo, Undone};

@@ -145,7 +145,9 @@ impl Listing<'_> {
             && !self.survey.state.kept.contains(path);
         if stamp.is_folder() && (is_left_out || path.as_bytes().ends_with(b"/.git")) {
             let outline = self.survey.outline(path, stamp, is_left_out);
-            self.found.outlines.push((path.clone(), outline.in_tree(path, self.tree, Stamp::is_merged)));
+            // Once a fork has been copied out of its overlay, nothing tells a folder from one that has replaced it.
+            let is_copy = self.tree.stamp(&RelPath::default())?.is_some_and(|root| !root.is_merged());
+            self.found.outlines.push((path.clone(), outline.in_tree(path, self.tree, |it| is_copy || it.is_merged())));
         }
         if is_left_out {
             self.found.left_out.push(path.clone());

@@ -175,6 +175,26 @@ impl Job for ListOmitted {
     }
 }
 
+/// The first thousand of the paths that have changed since a turn, and how many there are.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ListLater {
+    pub scope: Scope,
+    pub turn: String,
+}
+
+impl Job for ListLater {
+    const NAME: &'static str = "effects.list_later";
+    type Output = (Vec<String>, u64);
+
+    fn run(self, _: Vec<OwnedFd>) -> Result<Self::Output, JobError> {
+        Store::with(&self.scope, |store| {
+            checkpoint::refresh(store, &self.scope)?;
+            let later = store.state.history.since(&self.turn);
+            Ok((later.keys().take(MAX_LISTED).map(ToString::to_string).collect(), later.len() as u64))
+        })
+    }
+}
+
 /// The turns within retention that changed something, oldest first.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ListTurns {

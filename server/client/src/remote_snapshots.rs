@@ -51,7 +51,10 @@ pub enum SnapshotAction {
         snapshot: String,
     },
     /// Delete a snapshot; its forks keep their files
-    Delete { snapshot: Uuid },
+    Delete {
+        /// An id or a name
+        snapshot: String,
+    },
 }
 
 #[derive(clap::Subcommand)]
@@ -106,7 +109,10 @@ async fn snapshot(remote: &Remote, action: SnapshotAction) -> anyhow::Result<()>
                 text(&restored["previous_snapshot_id"])
             ))
         }
-        SnapshotAction::Delete { snapshot } => remote.delete(&format!("snapshots/{snapshot}")).await,
+        SnapshotAction::Delete { snapshot } => {
+            let segment: String = url::form_urlencoded::byte_serialize(snapshot.as_bytes()).collect();
+            remote.delete(&format!("snapshots/{}", segment.replace('+', "%20"))).await
+        }
     }
 }
 

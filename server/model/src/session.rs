@@ -154,6 +154,9 @@ pub struct SessionSettings {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pinned_image: Option<PinnedImage>,
     pub setup: Option<String>,
+    /// Whether its snapshot has what the environment's `setup` made, so that this does not run again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub environment_is_set_up: bool,
     pub env: BTreeMap<String, String>,
     #[serde(serialize_with = "LimitsRequest::write")]
     #[schema(value_type = LimitsRequest)]

@@ -94,8 +94,8 @@ impl Loss {
 
 pub fn check_snapshot_name(name: &str) -> Result<()> {
     check_text("name", name, 128)?;
-    if name.trim() != name || name.parse::<SnapshotId>().is_ok() {
-        return Err(Error::Invalid("name must not look like an id, nor begin or end with a space".into()));
+    if name.trim() != name || name.trim_matches('.').is_empty() || name.parse::<SnapshotId>().is_ok() {
+        return Err(Error::Invalid("name must not look like an id, be only dots, or begin or end with a space".into()));
     }
     Ok(())
 }

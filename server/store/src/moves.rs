@@ -197,7 +197,8 @@ impl Transaction<'_> {
     async fn assign(&mut self, id: SessionId, moved: SessionMoved, epoch: i32) -> Result<()> {
         let family = self.family(id).await?;
         let update = query! {
-            "with head as (update heads set epoch = $4 where session_id = $1)
+            "with head as (update heads set epoch = $4 where session_id = $1),
+                  restore as (delete from pending_restores where session_id = $1)
              update sessions set node_id = $3 where id = any($2)",
             id.0, family as _, moved.to.0, epoch,
         };

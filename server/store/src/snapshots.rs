@@ -2,7 +2,7 @@
 
 use sqlx::{query, query_scalar};
 use tollgate_model::{
-    Error, NodeId, Permission, Principal, Result, Scope, SessionId, Snapshot, SnapshotDetails, SnapshotId,
+    Error, NodeId, Permission, Principal, RESTORE_TURN, Result, Scope, SessionId, Snapshot, SnapshotDetails, SnapshotId,
     SnapshotOrigin, TeamName, Time,
     events::{SessionChange, SessionRestored, SnapshotCreated, SnapshotDeleted},
 };
@@ -42,6 +42,16 @@ pub struct NewSnapshot<'a> {
     /// What the first of those takes on the disk.
     pub new_bytes: u64,
     pub details: &'a SnapshotDetails,
+}
+
+pub struct PendingRestore {
+    pub session_id: SessionId,
+    pub snapshot_id: SnapshotId,
+    pub previous_snapshot_id: SnapshotId,
+    /// The layers and the protected paths that the session gets.
+    pub layers: Vec<String>,
+    pub protected: Vec<std::path::PathBuf>,
+    pub by_name: String,
 }
 
 /// How a new session begins with a snapshot.
@@ -145,13 +155,21 @@ impl Store {
 
     pub async fn delete_snapshot(&self, snapshot: &Snapshot, by: &str) -> Result<()> {
         let mut tx = self.begin().await?;
+        let has_session = match tx.lock(snapshot.session_id).await {
+            Err(Error::NotFound(_)) => false,
+            locked => locked.map(|()| true)?,
+        };
         if query!("delete from snapshots where id = $1", snapshot.id.0).execute(&mut *tx.sql).await?.rows_affected()
             == 0
         {
             return Err(Error::no_such("snapshot", snapshot.id));
         }
         let event = SnapshotDeleted { snapshot_id: snapshot.id, session_id: snapshot.session_id, by };
-        tx.log_for(Some(&snapshot.team), event).await?;
+        if has_session {
+            tx.log(snapshot.session_id, event).await?;
+        } else {
+            tx.log_for(Some(&snapshot.team), event).await?;
+        }
         tx.commit().await
     }
 
@@ -190,19 +208,43 @@ impl Store {
         Ok(ids.fetch_all(&self.pool).await?)
     }
 
-    /// Records a restore, with the change of protected paths that comes with it.
-    pub async fn record_restore(
-        &self,
-        id: SessionId,
-        event: SessionRestored<'_>,
-        change: &SessionChange<'_>,
-    ) -> Result<()> {
-        let mut tx = self.begin().await?;
+    /// Notes a restore before it takes effect, so that its worker can still record it after a kill.
+    pub async fn begin_restore(&self, restore: &PendingRestore) -> Result<()> {
+        let insert = query! {
+            "insert into pending_restores values ($1, $2, $3, $4, $5, $6) on conflict (session_id) do update
+                set snapshot_id = $2, previous_snapshot_id = $3, layers = $4, protected = $5, by_name = $6",
+            restore.session_id.0, restore.snapshot_id.0, restore.previous_snapshot_id.0, &restore.layers,
+            encode(&restore.protected), restore.by_name,
+        };
+        insert.execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn pending_restores(&self, node: NodeId) -> Result<Vec<PendingRestore>> {
+        let restores = sqlx::query_as! {
+            PendingRestore,
+            r#"select session_id, snapshot_id, previous_snapshot_id, layers, r.protected as "protected: Stored<_>", by_name
+                 from pending_restores r join sessions on id = session_id where node_id = $1 and deleted_at is null"#,
+            node.0,
+        };
+        Ok(restores.fetch_all(&self.pool).await?)
+    }
+
+    /// Records a restore that `took_effect`, with the protected paths that come with it. It can be repeated.
+    pub async fn end_restore(&self, restore: &PendingRestore, took_effect: bool) -> Result<()> {
+        let PendingRestore { session_id: id, snapshot_id, previous_snapshot_id, .. } = *restore;
+        let (mut tx, by) = (self.begin().await?, &*restore.by_name);
         tx.lock(id).await?;
-        tx.change_session(id, change).await?;
-        tx.log(id, event).await?;
-        tx.notify_family(id, "Someone restored this session's files from a snapshot, and its processes have ended.")
-            .await?;
+        let ended = query!("delete from pending_restores where session_id = $1", id.0).execute(&mut *tx.sql).await?;
+        if took_effect && ended.rows_affected() > 0 {
+            let change = SessionChange { protected: Some(&restore.protected), by: Some(by), ..SessionChange::default() };
+            tx.change_session(id, &change).await?;
+            let turn_id = &format!("{RESTORE_TURN}{previous_snapshot_id}");
+            let name = query_scalar!("select name from snapshots where id = $1", snapshot_id.0);
+            let name = name.fetch_optional(&mut *tx.sql).await?.flatten();
+            tx.log(id, SessionRestored { snapshot_id, name: name.as_deref(), previous_snapshot_id, turn_id, by }).await?;
+            tx.notify_family(id, "Someone restored this session's files from a snapshot, and its processes have ended.").await?;
+        }
         tx.commit().await
     }
 }

@@ -128,6 +128,16 @@ impl History {
         made.is_some_and(|step| matches!(step.author, Author::Turn(_)))
     }
 
+    /// All that anyone has changed since the turn's last change. For a turn that has none here, that is everything.
+    pub fn since(&self, turn: &str) -> Changes {
+        let Some(last) = self.steps.iter().rposition(|step| step.author.turn() == Some(turn)) else { return self.since_start() };
+        let mut sum = Changes::new();
+        for (path, change) in self.steps.iter().skip(last + 1).flat_map(|step| &step.changes) {
+            follow(&mut sum, path.clone(), change.clone());
+        }
+        sum
+    }
+
     pub fn since_start(&self) -> Changes {
         let mut sum = self.folded.clone();
         for (path, change) in self.steps.iter().flat_map(|step| &step.changes) {

@@ -99,6 +99,17 @@ pub struct UndoRefused {
     pub conflicts_id: String,
 }
 
+impl UndoRefused {
+    fn new(Conflicts { listed, total }: Conflicts, conflicts_id: String) -> Self {
+        let mut message = "nothing was undone; with force, it goes ahead in spite of these:".to_owned();
+        message.extend(listed.iter().map(|Conflict { path, reason }| format!("\n{path}: {reason}")));
+        if total > listed.len() as u64 {
+            message.push_str(&format!("\nand {} more", total - listed.len() as u64));
+        }
+        Self { message, conflicts_id }
+    }
+}
+
 /// Takes back a turn's changes. `by` names who asks, for the log.
 pub async fn undo(
     session: &Arc<LiveSession>,
@@ -120,14 +131,7 @@ async fn carry_out(session: &Arc<LiveSession>, job: Undo, by: &str) -> Result<Re
     // A call may have come and gone since the job was made, so it gets a new scope.
     let undo = async { run(session, Undo { scope: scope(session).await, ..job }).await };
     match session.workspace.tracker.run_alone(root(session), undo).await? {
-        Undone::Refused { conflicts: Conflicts { listed, total }, id } => {
-            let mut message = "nothing was undone; with force, it goes ahead in spite of these:".to_owned();
-            message.extend(listed.iter().map(|Conflict { path, reason }| format!("\n{path}: {reason}")));
-            if total > listed.len() as u64 {
-                message.push_str(&format!("\nand {} more", total - listed.len() as u64));
-            }
-            Ok(Err(UndoRefused { message, conflicts_id: id }))
-        }
+        Undone::Refused { conflicts, id } => Ok(Err(UndoRefused::new(conflicts, id))),
         Undone::Done { changes, skipped } => {
             let turn_id = (changes.total > 0).then_some(undo_turn);
             let undone = TurnUndone {
@@ -148,6 +152,19 @@ async fn carry_out(session: &Arc<LiveSession>, job: Undo, by: &str) -> Result<Re
             }))
         }
     }
+}
+
+/// Undoing a restore takes back all that came after it too, which needs force.
+pub async fn check_undo_of_restore(session: &Arc<LiveSession>, turn: &TurnId, force: &Force) -> Result<Option<UndoRefused>> {
+    if *force == Force::Always {
+        return Ok(None);
+    }
+    let job = tollgate_workspace::ListLater { scope: checked_scope(session, Some(turn)).await?, turn: turn.to_string() };
+    let (paths, total) = run(session, job).await?;
+    let conflicts_id = blake3::hash(format!("{total} {paths:?}").as_bytes()).to_hex().to_string();
+    let listed = paths.into_iter().map(|path| Conflict { path, reason: "it has changed since the restore".into() });
+    let needs_force = total > 0 && *force != Force::Shown(conflicts_id.clone());
+    Ok(needs_force.then(|| UndoRefused::new(Conflicts { listed: listed.collect(), total }, conflicts_id)))
 }
 
 /// A restore, as the answer to the undo that it was.

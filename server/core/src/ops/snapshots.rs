@@ -19,6 +19,15 @@ impl Ops {
         found.filter(|snapshot| snapshot.is_seen_by(&self.caller)).ok_or_else(|| Error::no_such("snapshot", id))
     }
 
+    /// The id of the snapshot that has this id, or this name in the caller's team.
+    pub async fn snapshot_id(&self, id_or_name: &str) -> Result<SnapshotId> {
+        if let Ok(id) = id_or_name.parse() {
+            return Ok(id);
+        }
+        let team = self.caller.choose_team(None, tollgate_model::Permission::Look)?;
+        Ok(self.usable_snapshot(&team, id_or_name, None).await?.id)
+    }
+
     /// The team's snapshot with this id or name, if the caller may use it. Whoever may restore `session` may use its own.
     pub(super) async fn usable_snapshot(
         &self,
@@ -93,7 +102,8 @@ impl SessionOps {
     pub(super) async fn snapshot_before(&self, turn: &TurnId) -> Result<Option<SnapshotId>> {
         let Some(id) = turn.as_str().strip_prefix(RESTORE_TURN).and_then(|id| id.parse().ok()) else { return Ok(None) };
         let found = self.ops.node.store.snapshot_by_id(id).await?;
-        Ok(found.filter(|snapshot| snapshot.session_id == self.id).map(|_| id))
+        let gone = || Error::Conflict("this restore cannot be undone any more: the snapshot from before it is gone".into());
+        found.filter(|snapshot| snapshot.session_id == self.id).map(|_| Some(id)).ok_or_else(gone)
     }
 }
 

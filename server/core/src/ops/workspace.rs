@@ -67,6 +67,9 @@ impl SessionOps {
     /// Takes back what a turn changed.
     pub async fn undo(&self, turn: &TurnId, force: Force) -> Result<Result<UndoResult, UndoRefused>> {
         if let Some(before) = self.snapshot_before(turn).await? {
+            if let Some(refused) = effects::check_undo_of_restore(&self.authorize(Intervene)?, turn, &force).await? {
+                return Ok(Err(refused));
+            }
             let turn_id = self.restore(before.to_string()).await?.turn_id;
             return effects::changes_of_restore(self.live()?, turn_id).await.map(Ok);
         }

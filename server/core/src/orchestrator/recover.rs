@@ -41,6 +41,7 @@ impl ToolOrchestrator {
     pub(super) async fn recover(self: &Arc<Self>) -> Result<()> {
         let (store, node) = (&self.worker.store, self.worker.lease.holder.id);
         store.fail_provisioning(node).await?;
+        self.worker.end_interrupted_restores().await?;
         store.lose_processes(Some(node)).await?;
         crate::effects::settle_after_restart(&self.worker).await;
         for unfinished in store.unfinished_calls(node).await? {

@@ -11,15 +11,37 @@ plain_git() {
         -c maintenance.auto=false "$@"
 }
 
+refuse() {
+    echo "$1" >&2
+    exit 1
+}
+
 fetch() {
     plain_git fetch --progress ${depth:+"$depth"} origin "$@"
+}
+
+# Moves the local branch to the remote's newest commit. Commits that only the snapshot has are never dropped.
+check_out_branch() {
+    tip=refs/remotes/origin/$ref own=''
+    if plain_git show-ref --quiet --verify "refs/heads/$ref"; then
+        # shellcheck disable=SC2086 # They are object ids.
+        own=$(plain_git log --max-count=10 --format='%h %s' "refs/heads/$ref" --not "$tip" $fetched_before --)
+    fi
+    if [ -z "$own" ]; then
+        plain_git checkout --quiet --no-track -B "$ref" "$tip" --
+    elif plain_git merge-base --is-ancestor "$tip" "refs/heads/$ref"; then
+        plain_git checkout --quiet "$ref" --
+    else
+        refuse "$ref has moved on, and the snapshot has commits on it that the remote lacks:
+$own"
+    fi
 }
 
 # Checks out the newest commit of a branch, or else any other ref, such as a pull request's, or else a commit.
 check_out() {
     if plain_git ls-remote --exit-code origin "refs/heads/$ref" >/dev/null; then
         fetch "+refs/heads/$ref:refs/remotes/origin/$ref"
-        plain_git checkout --quiet --no-track -B "$ref" "refs/remotes/origin/$ref" --
+        check_out_branch
         branch=$ref
     elif plain_git cat-file -e "$ref^{commit}" 2>/dev/null && ! plain_git show-ref --quiet "$ref"; then
         plain_git checkout --quiet --detach "$ref" --
@@ -34,6 +56,7 @@ check_out_submodules() {
 }
 
 clone() {
+    [ -z "$(ls -A)" ] || refuse "the snapshot has files and no repository, so there is nothing to fetch into"
     git clone --progress ${ref:+--no-checkout} ${depth:+"$depth"} -- "$url" .
     if [ -n "$ref" ] && ! git checkout --quiet "$ref" -- 2>/dev/null; then
         check_out
@@ -44,14 +67,15 @@ clone() {
 # The repository's own configuration is set aside meanwhile, since whoever made the snapshot wrote it.
 refresh() {
     if [ -L .git ] || [ ! -d .git ] || [ -e .git/commondir ]; then
-        echo "the snapshot's .git is not a repository of its own" >&2
-        exit 1
+        refuse "the snapshot's .git is not a repository of its own"
     fi
     format=$(git config --file .git/config extensions.objectformat || true)
     mv -T .git/config .git/config.snapshot
+    trap 'mv -T .git/config.snapshot .git/config' EXIT
     git config --file .git/config core.repositoryformatversion 1
     [ -z "$format" ] || git config --file .git/config extensions.objectformat "$format"
     git config remote.origin.url "$url"
+    fetched_before=$(plain_git for-each-ref --format='%(objectname)' refs/remotes/origin)
     [ -n "$depth" ] || fetch --prune --tags --force '+refs/heads/*:refs/remotes/origin/*'
     [ -n "$ref" ] || ref=$(plain_git ls-remote --symref origin HEAD | sed -n 's|^ref: refs/heads/\(.*\)\tHEAD$|\1|p')
     ref=${ref:-HEAD}
@@ -62,12 +86,13 @@ refresh() {
         rm -rf .git/modules
         check_out_submodules
     fi
+    trap - EXIT
     mv -T .git/config.snapshot .git/config
     git config --file .git/config --replace-all remote.origin.url "$url"
     [ -z "$submodules" ] || git config --file .git/config --replace-all submodule.active .
 }
 
-branch=
+branch='' fetched_before=''
 if [ -e .git ] || [ -L .git ]; then refresh; else clone; fi
 setting() { git config --file .git/config --replace-all "$@"; }
 setting user.name "$name"

@@ -21,11 +21,11 @@ const REASON_BYTES: usize = 4096;
 const OWN_TAG: u64 = 0;
 
 impl Worker {
-    /// The `setup` scripts: the environment's, then the session's. A fork has what the environment's made.
+    /// The `setup` scripts: the environment's, then the session's.
     pub fn setup_scripts(&self, settings: &SessionSettings) -> Vec<String> {
         let config = self.config.get();
         let image = settings.environment.as_ref().and_then(|name| config.environments.get(name));
-        let image = image.filter(|_| settings.workspace.snapshot.is_none());
+        let image = image.filter(|_| !settings.environment_is_set_up);
         image.and_then(|image| image.setup.clone()).into_iter().chain(settings.setup.clone()).collect()
     }
 }

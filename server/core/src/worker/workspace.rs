@@ -336,6 +336,14 @@ impl Workspace {
     pub(super) async fn widened_view(&self, policy: FileSystemPolicy, unsandboxed: bool) -> Result<Arc<View>> {
         self.provide_image().await?;
         let state = &mut *self.state.lock().await;
+        // A cell from before a reload may still have layers, which the next one copies.
+        if unsandboxed && state.cell.is_some() && !self.worker.sandbox.stack(&self.id.to_string()).await?.layers.is_empty() {
+            if !self.volume.lent_views.is_empty() || state.has_processes().await {
+                let why = "this fork must be copied before a command runs outside the sandbox; end its processes first";
+                return Err(Error::Conflict(why.into()));
+            }
+            self.close_cells(state).await;
+        }
         let mut cell = self.open(state).await?;
         if unsandboxed {
             cell = match state.unsandboxed.clone().filter(Cell::is_alive) {

@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use serde::Deserialize;
 use tollgate_core::ops::{Ops, SessionOps};
-use tollgate_model::{Permission, Principal, Restored, Result, SessionId, Snapshot, SnapshotId};
+use tollgate_model::{Permission, Principal, Restored, Result, SessionId, Snapshot};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{
@@ -68,15 +68,15 @@ pub(super) async fn list(
 }
 
 /// Get a snapshot
-#[utoipa::path(get, path = "/v1/snapshots/{id}", operation_id = "get_snapshot", params(("id" = SnapshotId, Path)),
+#[utoipa::path(get, path = "/v1/snapshots/{id}", operation_id = "get_snapshot", params(("id" = String, Path, description = "An id, or a name")),
     responses((status = 200, description = "The snapshot", body = Snapshot)))]
-pub(super) async fn show(ops: Ops, Path(id): Path<SnapshotId>) -> Result<Json<Snapshot>> {
-    ops.snapshot(id).await.map(Json)
+pub(super) async fn show(ops: Ops, Path(id): Path<String>) -> Result<Json<Snapshot>> {
+    ops.snapshot(ops.snapshot_id(&id).await?).await.map(Json)
 }
 
 /// Delete a snapshot. Its forks keep their files
-#[utoipa::path(delete, path = "/v1/snapshots/{id}", operation_id = "delete_snapshot", params(("id" = SnapshotId, Path)),
+#[utoipa::path(delete, path = "/v1/snapshots/{id}", operation_id = "delete_snapshot", params(("id" = String, Path, description = "An id, or a name")),
     responses((status = 204, description = "Deleted")))]
-pub(super) async fn delete(ops: Ops, Path(id): Path<SnapshotId>) -> Result<StatusCode> {
-    ops.delete_snapshot(id).await.map(|()| StatusCode::NO_CONTENT)
+pub(super) async fn delete(ops: Ops, Path(id): Path<String>) -> Result<StatusCode> {
+    ops.delete_snapshot(ops.snapshot_id(&id).await?).await.map(|()| StatusCode::NO_CONTENT)
 }

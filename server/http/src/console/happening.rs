@@ -14,6 +14,7 @@ pub const KINDS: &[&str] = &[
     "session.moved",
     "session.recovered",
     "snapshot.created",
+    "snapshot.deleted",
     "turn.undone",
     "process.killed",
     "grant.created",
@@ -90,6 +91,7 @@ fn what(kind: &str, data: &Value) -> Option<String> {
         "snapshot.created" => {
             format!("took the snapshot `{}` ({})", snapshot(), text::bytes(data["bytes"].as_u64().unwrap_or(0)))
         }
+        "snapshot.deleted" => format!("deleted the snapshot `{}`", snapshot()),
         "turn.undone" => {
             let force = if data["force"] == true { ", by force" } else { "" };
             format!(

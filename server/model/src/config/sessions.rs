@@ -48,6 +48,7 @@ impl Config {
             image,
             pinned_image: None,
             setup: request.setup.clone(),
+            environment_is_set_up: false,
             env,
             limits: limits(&profile, request)?,
         };

@@ -115,6 +115,7 @@ impl Worker {
 
     /// Removes a workspace's folders from this node, with all that describes them but the catalog of an arrival.
     pub(in crate::worker) async fn remove_workspace(&self, id: SessionId) -> Result<()> {
+        let _one = self.volumes.removals.lock(id).await;
         let _ = tokio::fs::remove_file(self.start_note(id)).await;
         self.remove_server_files(id).await;
         let _ = tokio::fs::remove_dir_all(self.spool_folder(id)).await;

@@ -42,6 +42,8 @@ pub struct Volumes {
     by_id: Mutex<HashMap<SessionId, Arc<Volume>>>,
     /// Held while a workspace's folders are replaced or given up because of a move.
     moves: KeyedLocks<SessionId>,
+    /// Held while a workspace's folders are removed, since a deletion can be noticed twice at once.
+    removals: KeyedLocks<SessionId>,
     /// Held while a layer is sent or fetched.
     transfers: KeyedLocks<String>,
 }
@@ -88,6 +90,7 @@ impl Volumes {
             has_overlays,
             by_id: Mutex::default(),
             moves: KeyedLocks::default(),
+            removals: KeyedLocks::default(),
             transfers: KeyedLocks::default(),
         }
     }

@@ -9,13 +9,12 @@ use tokio::{
 use tollgate_model::{
     Error, Principal, RESTORE_TURN, Restored, Result, SessionStatus, Snapshot, SnapshotDetails, SnapshotId,
     SnapshotOrigin,
-    events::{SessionChange, SessionRestored},
 };
 use tollgate_sandbox::{Stack, limits::DiskShare};
-use tollgate_store::{retry_while_unavailable, snapshots::NewSnapshot};
+use tollgate_store::{retry_while_unavailable, snapshots::{NewSnapshot, PendingRestore}};
 
 use super::{layers::new_layer_name, merge::Merged};
-use crate::worker::{LiveSession, Workspace, progress::Reporter};
+use crate::worker::{LiveSession, Worker, Workspace, progress::Reporter};
 
 /// How long a restore waits for an upload, or for a call that it has cancelled.
 const ALONE_WITHIN: Duration = Duration::from_secs(10);
@@ -66,6 +65,17 @@ impl Workspace {
 
 pub(super) fn needed_layers(stack: &Stack, pending: Option<&Merged>) -> Vec<String> {
     stack.all().chain(pending.iter().flat_map(|merged| &merged.new)).cloned().collect()
+}
+
+impl Worker {
+    /// Records the restores that a kill cut short after they had taken effect, and forgets the others.
+    pub async fn end_interrupted_restores(&self) -> Result<()> {
+        for restore in self.store.pending_restores(self.lease.holder.id).await? {
+            let stack = self.sandbox.stack(&restore.session_id.to_string()).await?;
+            self.store.end_restore(&restore, stack.layers == restore.layers).await?;
+        }
+        Ok(())
+    }
 }
 
 impl LiveSession {
@@ -136,9 +146,7 @@ impl LiveSession {
             )));
         }
         let digest = |image: &Option<tollgate_model::image::PinnedImage>| image.as_ref().map(|it| it.digest.clone());
-        if snapshot.details.pinned_image.is_some()
-            && digest(&snapshot.details.pinned_image) != digest(&settings.pinned_image)
-        {
+        if digest(&snapshot.details.pinned_image) != digest(&settings.pinned_image) {
             return Err(Error::Conflict(format!("the snapshot was taken on another image, {instead}")));
         }
         self.ready().await?;
@@ -170,18 +178,18 @@ impl LiveSession {
         let (mut stack, top) = (workspace.stack_with_room(&mut pending).await?, new_layer_name());
         worker.store.add_layer(&top, self.id, self.id.0, worker.lease.holder.id).await?;
         stack.layers.insert(0, top);
-        let protected = snapshot.details.protected_in(&workspace.paths);
-        let change = SessionChange { protected: Some(&protected), by: Some(&by.name), ..SessionChange::default() };
+        let (snapshot_id, previous_snapshot_id, layers) = (snapshot.id, *previous, snapshot.layers.clone());
+        let (protected, by_name) = (snapshot.details.protected_in(&workspace.paths), by.name.clone());
+        let restore = PendingRestore { session_id: self.id, snapshot_id, previous_snapshot_id, layers, protected, by_name };
         let replace = async {
             worker.sandbox.freeze(&session, &stack).await?;
             self.record_snapshot(*previous, SnapshotOrigin::BeforeRestore, None, by, &stack).await?;
+            worker.store.begin_restore(&restore).await?;
             worker.sandbox.set_stack(&session, &Stack { layers: snapshot.layers.clone(), ..stack.clone() }).await?;
             Ok(())
         };
         workspace.while_stopped(replace).await?;
-        let (snapshot_id, name, previous_snapshot_id) = (snapshot.id, snapshot.name.as_deref(), *previous);
-        let event = || SessionRestored { snapshot_id, name, previous_snapshot_id, turn_id: &turn_id, by: &by.name };
-        retry_while_unavailable(|| worker.store.record_restore(self.id, event(), &change)).await?;
+        retry_while_unavailable(|| worker.store.end_restore(&restore, true)).await?;
         *pending = None;
         workspace.release_layers(None).await?;
         workspace.charge.touch();
