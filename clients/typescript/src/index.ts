@@ -95,7 +95,7 @@ export class Tollgate {
   /** Sends a webhook's failed deliveries again, and resolves to how many. Needs an admin's token. */
   async retryWebhook(name: string): Promise<number> {
     const response = await this.#transport.request("POST", `webhooks/${encodeURIComponent(name)}/retry`);
-    return ((await response.json()) as { deliveries: number }).deliveries;
+    return response.json<{ deliveries: number }>().deliveries;
   }
 
   /** Makes every node read its configuration again. Needs the operator's token. Check `complete`. */
