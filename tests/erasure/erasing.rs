@@ -78,8 +78,7 @@ async fn nothing_of_an_erased_session_is_in_a_dump_an_export_or_a_file_and_its_d
     }
 
     let erasure = session.erase().await;
-    let whole =
-        json!({"sessions": [session.id, child.id], "files_removed": true, "database_scrubbed": true, "remarks": []});
+    let whole = json!({"sessions": [session.id, child.id], "snapshots": [], "forks": [], "files_removed": true, "database_scrubbed": true, "remarks": []});
     assert_eq!(erasure, whole);
     assert_eq!(files_with(&app, &traces).await, "");
     assert!(files_under(app.data_dir()).iter().all(|path| !path.to_string_lossy().contains(&session.id)));

@@ -170,9 +170,7 @@ async fn a_fork_fetches_the_newest_commit_and_runs_nothing_that_its_snapshot_con
 #[tokio::test]
 async fn a_fork_never_drops_the_commits_that_only_its_snapshot_has() {
     let project = Project::start().await;
-    let settings = |snapshot: Option<&str>| {
-        json!({"profile": "coding", "workspace": {"git": {"url": project.url}, "snapshot": snapshot}, "secrets": ["forge"]})
-    };
+    let settings = |snapshot: Option<&str>| json!({"profile": "coding", "workspace": {"git": {"url": project.url}, "snapshot": snapshot}, "secrets": ["forge"]});
     let template = project.app.admin().session(settings(None)).await;
     template.stdout("echo w >work; git add work; git commit -qm Local").await;
     let (snapshot, config) = (template.snapshot().await, template.read_text(".git/config").await);

@@ -118,7 +118,8 @@ async fn a_fork_is_copied_once_commands_may_leave_the_sandbox_and_its_turns_stil
     std::fs::write(app.config_path(), "[sandbox]\nallow_unsandboxed = true").unwrap();
     app.admin().post("/v1/reload", json!({})).await.expect(200);
 
-    let outside = json!({"command": ["cat", "f", "w"], "sandbox_permissions": "require_escalated", "justification": "to see"});
+    let outside =
+        json!({"command": ["cat", "f", "w"], "sandbox_permissions": "require_escalated", "justification": "to see"});
     let (call, _) = fork.call_deciding(function_call("shell", outside), json!({"decision": "approved"})).await;
     assert_eq!(call.assert_success().stdout(), "source\nw\n");
     let undone = fork.agent.post(&fork.path("/turns/1/undo"), json!({})).await.expect(200);

@@ -223,7 +223,8 @@ async fn a_restore_that_a_kill_cuts_short_is_recorded_once_it_has_taken_effect()
 async fn a_fork_runs_the_setup_of_an_environment_that_its_snapshot_did_not_have() {
     let app = TestApp::builder().config("[environments.tools]\nsetup = 'echo ran >>~/log'").start().await;
     let source = app.unasked_session().await;
-    let settings = json!({"approval_mode": "never", "environment": "tools", "workspace": {"snapshot": source.snapshot().await}});
+    let settings =
+        json!({"approval_mode": "never", "environment": "tools", "workspace": {"snapshot": source.snapshot().await}});
     let fork = source.agent.session(settings).await;
     assert_eq!(fork.fork().await.stdout("cat ~/log").await, "ran\n");
 }

@@ -2,8 +2,8 @@
 
 use sqlx::{query, query_scalar};
 use tollgate_model::{
-    Error, NodeId, Permission, Principal, RESTORE_TURN, Result, Scope, SessionId, Snapshot, SnapshotDetails, SnapshotId,
-    SnapshotOrigin, TeamName, Time,
+    Error, NodeId, Permission, Principal, RESTORE_TURN, Result, Scope, SessionId, Snapshot, SnapshotDetails,
+    SnapshotId, SnapshotOrigin, TeamName, Time,
     events::{SessionChange, SessionRestored, SnapshotCreated, SnapshotDeleted},
 };
 
@@ -237,13 +237,19 @@ impl Store {
         tx.lock(id).await?;
         let ended = query!("delete from pending_restores where session_id = $1", id.0).execute(&mut *tx.sql).await?;
         if took_effect && ended.rows_affected() > 0 {
-            let change = SessionChange { protected: Some(&restore.protected), by: Some(by), ..SessionChange::default() };
+            let change =
+                SessionChange { protected: Some(&restore.protected), by: Some(by), ..SessionChange::default() };
             tx.change_session(id, &change).await?;
             let turn_id = &format!("{RESTORE_TURN}{previous_snapshot_id}");
             let name = query_scalar!("select name from snapshots where id = $1", snapshot_id.0);
             let name = name.fetch_optional(&mut *tx.sql).await?.flatten();
-            tx.log(id, SessionRestored { snapshot_id, name: name.as_deref(), previous_snapshot_id, turn_id, by }).await?;
-            tx.notify_family(id, "Someone restored this session's files from a snapshot, and its processes have ended.").await?;
+            tx.log(id, SessionRestored { snapshot_id, name: name.as_deref(), previous_snapshot_id, turn_id, by })
+                .await?;
+            tx.notify_family(
+                id,
+                "Someone restored this session's files from a snapshot, and its processes have ended.",
+            )
+            .await?;
         }
         tx.commit().await
     }

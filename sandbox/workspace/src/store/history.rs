@@ -130,7 +130,9 @@ impl History {
 
     /// All that anyone has changed since the turn's last change. For a turn that has none here, that is everything.
     pub fn since(&self, turn: &str) -> Changes {
-        let Some(last) = self.steps.iter().rposition(|step| step.author.turn() == Some(turn)) else { return self.since_start() };
+        let Some(last) = self.steps.iter().rposition(|step| step.author.turn() == Some(turn)) else {
+            return self.since_start();
+        };
         let mut sum = Changes::new();
         for (path, change) in self.steps.iter().skip(last + 1).flat_map(|step| &step.changes) {
             follow(&mut sum, path.clone(), change.clone());

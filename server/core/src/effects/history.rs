@@ -155,11 +155,16 @@ async fn carry_out(session: &Arc<LiveSession>, job: Undo, by: &str) -> Result<Re
 }
 
 /// Undoing a restore takes back all that came after it too, which needs force.
-pub async fn check_undo_of_restore(session: &Arc<LiveSession>, turn: &TurnId, force: &Force) -> Result<Option<UndoRefused>> {
+pub async fn check_undo_of_restore(
+    session: &Arc<LiveSession>,
+    turn: &TurnId,
+    force: &Force,
+) -> Result<Option<UndoRefused>> {
     if *force == Force::Always {
         return Ok(None);
     }
-    let job = tollgate_workspace::ListLater { scope: checked_scope(session, Some(turn)).await?, turn: turn.to_string() };
+    let job =
+        tollgate_workspace::ListLater { scope: checked_scope(session, Some(turn)).await?, turn: turn.to_string() };
     let (paths, total) = run(session, job).await?;
     let conflicts_id = blake3::hash(format!("{total} {paths:?}").as_bytes()).to_hex().to_string();
     let listed = paths.into_iter().map(|path| Conflict { path, reason: "it has changed since the restore".into() });

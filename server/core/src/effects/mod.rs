@@ -7,7 +7,8 @@ mod tracker;
 use std::{path::PathBuf, sync::Arc};
 
 pub use history::{
-    UndoRefused, changes_of_restore, check_undo_of_restore, diff, rehearsed_file_diff, review, review_diff, review_file, turns, undo,
+    UndoRefused, changes_of_restore, check_undo_of_restore, diff, rehearsed_file_diff, review, review_diff,
+    review_file, turns, undo,
 };
 pub use rehearsal::{Layer, Rehearsal, rehearse};
 use tollgate_files::Job;

@@ -102,7 +102,8 @@ impl SessionOps {
     pub(super) async fn snapshot_before(&self, turn: &TurnId) -> Result<Option<SnapshotId>> {
         let Some(id) = turn.as_str().strip_prefix(RESTORE_TURN).and_then(|id| id.parse().ok()) else { return Ok(None) };
         let found = self.ops.node.store.snapshot_by_id(id).await?;
-        let gone = || Error::Conflict("this restore cannot be undone any more: the snapshot from before it is gone".into());
+        let gone =
+            || Error::Conflict("this restore cannot be undone any more: the snapshot from before it is gone".into());
         found.filter(|snapshot| snapshot.session_id == self.id).map(|_| Some(id)).ok_or_else(gone)
     }
 }

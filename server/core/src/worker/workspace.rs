@@ -337,7 +337,10 @@ impl Workspace {
         self.provide_image().await?;
         let state = &mut *self.state.lock().await;
         // A cell from before a reload may still have layers, which the next one copies.
-        if unsandboxed && state.cell.is_some() && !self.worker.sandbox.stack(&self.id.to_string()).await?.layers.is_empty() {
+        if unsandboxed
+            && state.cell.is_some()
+            && !self.worker.sandbox.stack(&self.id.to_string()).await?.layers.is_empty()
+        {
             if !self.volume.lent_views.is_empty() || state.has_processes().await {
                 let why = "this fork must be copied before a command runs outside the sandbox; end its processes first";
                 return Err(Error::Conflict(why.into()));

@@ -51,7 +51,8 @@ impl ForkPlan {
         };
         own.retain(|entry| !is_replaced(&entry.path));
         own.extend(entries);
-        record.settings.environment_is_set_up = details.environment.is_some() && details.environment == record.settings.environment;
+        record.settings.environment_is_set_up =
+            details.environment.is_some() && details.environment == record.settings.environment;
         record.setup_pending = !worker.setup_scripts(&record.settings).is_empty();
         record.protected = details.protected_in(&paths);
         record.settings.pinned_image.clone_from(&details.pinned_image);

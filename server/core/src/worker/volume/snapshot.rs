@@ -11,7 +11,10 @@ use tollgate_model::{
     SnapshotOrigin,
 };
 use tollgate_sandbox::{Stack, limits::DiskShare};
-use tollgate_store::{retry_while_unavailable, snapshots::{NewSnapshot, PendingRestore}};
+use tollgate_store::{
+    retry_while_unavailable,
+    snapshots::{NewSnapshot, PendingRestore},
+};
 
 use super::{layers::new_layer_name, merge::Merged};
 use crate::worker::{LiveSession, Worker, Workspace, progress::Reporter};
@@ -180,7 +183,8 @@ impl LiveSession {
         stack.layers.insert(0, top);
         let (snapshot_id, previous_snapshot_id, layers) = (snapshot.id, *previous, snapshot.layers.clone());
         let (protected, by_name) = (snapshot.details.protected_in(&workspace.paths), by.name.clone());
-        let restore = PendingRestore { session_id: self.id, snapshot_id, previous_snapshot_id, layers, protected, by_name };
+        let restore =
+            PendingRestore { session_id: self.id, snapshot_id, previous_snapshot_id, layers, protected, by_name };
         let replace = async {
             worker.sandbox.freeze(&session, &stack).await?;
             self.record_snapshot(*previous, SnapshotOrigin::BeforeRestore, None, by, &stack).await?;
