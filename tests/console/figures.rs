@@ -161,8 +161,8 @@ async fn the_overview_the_search_and_each_trial_equal_a_count_and_a_real_replay(
         let (mut replayed, mut changes) = (BTreeMap::new(), BTreeMap::new());
         for call in past.iter().filter(|call| (call.script != call.subject) == (rule[0].1 == "host")) {
             let key = (call.session, &call.script);
-            if !replayed.contains_key(&key) {
-                replayed.insert(key, fate_of(&sessions[call.session], &call.script, "denied").await);
+            if let std::collections::btree_map::Entry::Vacant(unknown) = replayed.entry(key) {
+                unknown.insert(fate_of(&sessions[call.session], &call.script, "denied").await);
             }
             if replayed[&key] != call.fate {
                 *changes.entry(format!("{} {} → {}", call.subject, call.fate, replayed[&key])).or_default() += 1;

@@ -90,7 +90,7 @@ pub enum Command {
 #[derive(clap::Subcommand)]
 pub enum SessionAction {
     /// Open a session and print its id
-    New(NewSession),
+    New(Box<NewSession>),
     /// List sessions
     List {
         /// Only this team's
@@ -154,7 +154,8 @@ pub async fn run(command: Command) -> anyhow::Result<()> {
 
 async fn session(remote: &Remote, action: SessionAction) -> anyhow::Result<()> {
     match action {
-        SessionAction::New(NewSession { name, team, approval_mode, attach, git, snapshot, image, mut settings }) => {
+        SessionAction::New(new) => {
+            let NewSession { name, team, approval_mode, attach, git, snapshot, image, mut settings } = *new;
             let attach = attach.map(std::path::absolute).transpose().context("--attach")?;
             for (keys, value) in [
                 (&["name"][..], json!(name)),

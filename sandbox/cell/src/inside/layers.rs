@@ -12,7 +12,7 @@ use nix::mount::{MsFlags, mount};
 
 use super::{empty, mounts};
 use crate::error::Step;
-use crate::plan::CellPlan;
+use crate::plan::{CellPlan, RootKind};
 use crate::stack::folders_of;
 use crate::sys::mount::make_folder;
 use crate::wire::Reply;
@@ -26,9 +26,9 @@ pub(super) fn cover(cell: &CellPlan, trees: &mut [OwnedFd]) -> Reply<Option<Owne
     if cell.writes_over_layers() {
         lock(&own_folder(cell, "work")).step("have the workspace to this cell alone")?;
     }
-    for (tree, part) in trees.iter_mut().zip(["workspace", "home"]) {
+    for ((tree, root), part) in trees.iter_mut().zip(&cell.roots).zip(["workspace", "home"]) {
         let lower = lower_folders(cell, part);
-        if !lower.is_empty() {
+        if root.kind == RootKind::State && !lower.is_empty() {
             *tree = open_over(cell, part, lower)?;
         }
     }

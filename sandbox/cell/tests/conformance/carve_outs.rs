@@ -46,12 +46,10 @@ on_every_backend! {
 
     async fn a_file_replaced_from_the_host_is_masked_again(host: Host) {
         let Some(mut session) = with_carve_outs(&host, "echo old >.env", &[(".env", Hidden)]).await else { return };
-        let (masked, aside) = (host.managed_workspace().join(".env"), host.managed_workspace().join("aside"));
-        for keeps_the_old_one in [false, true] {
+        for removal in ["rm .env", "mv .env aside"] {
             session.denied(&["cat .env"]).await;
             assert!(session.view.is_current());
-            if keeps_the_old_one { fs::rename(&masked, &aside) } else { fs::remove_file(&masked) }.unwrap();
-            fs::write(&masked, "new").unwrap();
+            host.edit_beside(&session, &format!("{removal}; echo new >.env")).await;
             assert!(!session.view.is_current());
             session = session.through(ViewKind::Normal, &[]);
         }
@@ -73,7 +71,7 @@ on_every_backend! {
         }
         session.denied(&["cat .env", "cat conf/real", "rm .env", "rm .git", "mv conf z"]).await;
         assert!(session.view.is_current());
-        fs::remove_file(host.managed_workspace().join(".env")).unwrap();
+        host.edit_beside(&session, "rm .env").await;
         assert!(!session.view.is_current());
     }
 

@@ -83,6 +83,7 @@ pub struct Host {
     pub sandbox: Sandbox,
     pub backend: SandboxType,
     pub folder: TempDir,
+    pub is_fork: bool,
 }
 
 impl Host {
@@ -92,7 +93,7 @@ impl Host {
         fs::write(folder.path().join("data/token"), "secret").unwrap();
         let hidden = vec![folder.path().join("data")];
         let config = Config { backend: Some(backend), hidden, ..Config::new(folder.path().join("data/sessions")) };
-        Self { sandbox: Sandbox::start(config).await.unwrap(), backend, folder }
+        Self { sandbox: Sandbox::start(config).await.unwrap(), backend, folder, is_fork: false }
     }
 
     /// Puts frozen layers beneath the session's folders, as a fork has.
@@ -106,7 +107,17 @@ impl Host {
             stack.start.clone_from(&stack.layers);
             self.sandbox.freeze("one", &stack).await.unwrap();
         }
-        self
+        Self { is_fork: true, ..self }
+    }
+
+    /// Changes the workspace from outside the session's view: on the host or, for a fork, in a view with no carve-outs.
+    pub async fn edit_beside(&self, session: &Session, script: &str) {
+        if self.is_fork {
+            self.session_in(session.cell.clone(), CellSpec::new("one")).ok(script).await;
+            return;
+        }
+        let edited = std::process::Command::new("sh").args(["-ec", script]).current_dir(self.managed_workspace()).status();
+        assert!(edited.unwrap().success());
     }
 
     /// A host folder that the cells' user owns, so that only the sandbox stands in a command's way.

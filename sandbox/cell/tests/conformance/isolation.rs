@@ -116,7 +116,11 @@ on_every_backend! {
     async fn an_unsandboxed_command_sees_the_host_but_is_not_root(host: Host) {
         let outside = host.outside("outside");
         let spec = CellSpec::new("one");
-        let session = host.session_in(host.sandbox.open_unsandboxed(spec.clone()).await.unwrap(), spec);
+        let opened = host.sandbox.open_unsandboxed(spec.clone()).await;
+        if host.is_fork {
+            return assert!(opened.err().unwrap().to_string().contains("must be copied"));
+        }
+        let session = host.session_in(opened.unwrap(), spec);
         session.ok(&format!("test $(id -u) != 0 && echo 1 >~/kept && cp {0}/file . && touch {0}/new", outside.display())).await;
         assert_eq!(host.session().await.ok("cat file ~/kept").await, "outside\n1\n");
     }

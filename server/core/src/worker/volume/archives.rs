@@ -41,9 +41,9 @@ impl Worker {
             .try_collect::<()>();
         let folders = (vec![job.folder.clone()], Vec::<PathBuf>::new());
         let fds = [writer].into_iter().chain(catalogs).collect();
-        // In a block of its own, so that a failed upload closes the pipe, which ends the job.
+        // A failed upload is dropped at once. That closes the pipe, which ends the job.
         let (uploaded, archive) =
-            tokio::join!(async move { upload.await }, jobs::run_on_disk(&self.sandbox, folders, job, fds));
+            tokio::join!(upload, jobs::run_on_disk(&self.sandbox, folders, job, fds));
         match uploaded.and(archive) {
             Ok(archive) => Ok((archive, sent)),
             Err(error) => {
