@@ -1045,6 +1045,8 @@ export type SessionStatus = "provisioning" | "ready" | "failed" | "unavailable";
 export interface Recovered {
   env: Record<string, string>;
   environment?: string | null;
+  /** Whether its snapshot has what the environment's `setup` made, so that this does not run again. */
+  environment_is_set_up?: boolean;
   /** The image that it named. */
   image?: string | null;
   limits: LimitsRequest;
@@ -1239,6 +1241,8 @@ export interface ServerReport {
 export interface Session {
   env: Record<string, string>;
   environment?: string | null;
+  /** Whether its snapshot has what the environment's `setup` made, so that this does not run again. */
+  environment_is_set_up?: boolean;
   /** The image that it named. */
   image?: string | null;
   limits: LimitsRequest;
@@ -1309,6 +1313,8 @@ export interface SessionRequest {
 export interface SessionSettings {
   env: Record<string, string>;
   environment?: string | null;
+  /** Whether its snapshot has what the environment's `setup` made, so that this does not run again. */
+  environment_is_set_up?: boolean;
   /** The image that it named. */
   image?: string | null;
   limits: LimitsRequest;

@@ -1088,6 +1088,8 @@ class Recovered(TypedDict):
     """A session that goes on elsewhere, and what it gave up for that."""
     env: dict[str, str]
     environment: NotRequired[str | None]
+    environment_is_set_up: NotRequired[bool]
+    """Whether its snapshot has what the environment's `setup` made, so that this does not run again."""
     image: NotRequired[str | None]
     """The image that it named."""
     limits: LimitsRequest
@@ -1286,6 +1288,8 @@ class ServerReport(TypedDict):
 class Session(TypedDict):
     env: dict[str, str]
     environment: NotRequired[str | None]
+    environment_is_set_up: NotRequired[bool]
+    """Whether its snapshot has what the environment's `setup` made, so that this does not run again."""
     image: NotRequired[str | None]
     """The image that it named."""
     limits: LimitsRequest
@@ -1356,6 +1360,8 @@ class SessionSettings(TypedDict):
     """A request with every default filled in. It never changes."""
     env: dict[str, str]
     environment: NotRequired[str | None]
+    environment_is_set_up: NotRequired[bool]
+    """Whether its snapshot has what the environment's `setup` made, so that this does not run again."""
     image: NotRequired[str | None]
     """The image that it named."""
     limits: LimitsRequest

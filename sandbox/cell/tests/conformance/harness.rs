@@ -116,7 +116,8 @@ impl Host {
             self.session_in(session.cell.clone(), CellSpec::new("one")).ok(script).await;
             return;
         }
-        let edited = std::process::Command::new("sh").args(["-ec", script]).current_dir(self.managed_workspace()).status();
+        let edited =
+            std::process::Command::new("sh").args(["-ec", script]).current_dir(self.managed_workspace()).status();
         assert!(edited.unwrap().success());
     }
 

@@ -104,8 +104,10 @@ pub async fn take(app: App, session: SessionOps, Posted(viewer, form): Posted) -
             format!("Took {}.", target(&snapshot)),
         ),
         Err(error) => {
-            let (record, mistake) =
-                (app.store.session_seen_by(session.id, &viewer.principal).await?, (form.text("name").to_owned(), error.clone()));
+            let (record, mistake) = (
+                app.store.session_seen_by(session.id, &viewer.principal).await?,
+                (form.text("name").to_owned(), error.clone()),
+            );
             action::refusing(error, page(&app, viewer, Some(record), Fields::default(), Some(mistake))).await
         }
     }

@@ -42,8 +42,7 @@ impl Worker {
         let folders = (vec![job.folder.clone()], Vec::<PathBuf>::new());
         let fds = [writer].into_iter().chain(catalogs).collect();
         // A failed upload is dropped at once. That closes the pipe, which ends the job.
-        let (uploaded, archive) =
-            tokio::join!(upload, jobs::run_on_disk(&self.sandbox, folders, job, fds));
+        let (uploaded, archive) = tokio::join!(upload, jobs::run_on_disk(&self.sandbox, folders, job, fds));
         match uploaded.and(archive) {
             Ok(archive) => Ok((archive, sent)),
             Err(error) => {
