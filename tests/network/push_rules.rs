@@ -85,7 +85,7 @@ async fn a_push_that_the_gate_cannot_read_asks_once_as_unseen() {
     assert_eq!(project.remote("show unread:a").await, "1");
 
     // Its host is allowed, and speaks first as an ssh server does.
-    let (app, host) = (server("allow = ['git.test:*']").start().await, Listener::echo("0000").await);
+    let (app, host) = (server("allow = ['git.test:*']").start().await, Listener::echo("hello\n").await);
     let (session, push) =
         (crate::session(&app).await, format!("git init -q; git push git://git.test:{}/a :a", host.port));
     let (call, approval) = session.call_deciding(sh(&push), answer("denied")).await;
@@ -132,4 +132,18 @@ async fn pushes_that_wait_together_ask_once() {
         assert_eq!(session.approvals().await.len(), 1, "{pushes}");
     }
     assert_eq!(project.remote("show main:a a:a b:a").await, "1\n1\n1");
+}
+
+#[tokio::test]
+async fn a_rule_for_ssh_covers_an_unseen_push_to_the_port_that_it_names() {
+    let (named, other) = (Listener::echo("hello\n").await, Listener::echo("hello\n").await);
+    let changes = "['create', 'fast_forward', 'force', 'delete']";
+    let rule = format!("repository = 'ssh://pkg.test:{}/*', changes = {changes}, decision = 'allow'", named.port);
+    let project = Project::with(&format!("allow = ['pkg.test:*']\npushes = [{{ {rule} }}]")).await;
+    let session = project.session("on_escalation").await;
+    let push = |port: u16| sh(&format!("git push git://pkg.test:{port}/app.git HEAD:refs/heads/a"));
+    assert!(!session.call(push(named.port)).await.asked());
+    let (_, approval) = session.call_deciding(push(other.port), json!({"decision": "denied"})).await;
+    assert_eq!(approval["repository"], format!("tcp://pkg.test:{}", other.port));
+    assert_eq!(named.connections(), 1);
 }

@@ -267,8 +267,11 @@ pub fn judge_unseen_push(origin: &str, host: &Host, rules: &[&PushRule]) -> Writ
             && fits(split_authority(&Address::of(&rule.repository).authority).0, &host.in_url())
     };
     let forbids = |rule: &PushRule| rule.decision == Decision::Forbidden && rule.covers_whole_hosts();
+    // On any port but 22, the gate knows ssh only as TCP.
+    let spellings = [origin.to_owned(), origin.replacen("tcp://", "ssh://", 1)];
     let allows = |rule: &&PushRule| {
-        rule.covers_whole_hosts() && Address::of(&rule.repository).has_origin_of(&Address::of(origin))
+        let ours = Address::of(&rule.repository);
+        rule.covers_whole_hosts() && spellings.iter().any(|origin| ours.has_origin_of(&Address::of(origin)))
     };
     match rules.iter().filter(may_match).max_by_key(|rule| (forbids(rule), rule.reviewers, rule.decision)) {
         Some(rule) if forbids(rule) => WriteVerdict::Forbidden(rule.explain("forbids", WHAT)),
