@@ -151,3 +151,22 @@ async fn a_known_safe_command_cannot_change_what_a_later_one_runs() {
     bash(&session, "touch made").await;
     assert_eq!(bash(&session, "ls; echo $n $CI").await.trim_end(), "made\n2 yes");
 }
+
+#[tokio::test]
+async fn what_an_unasked_rehearsal_left_in_the_shell_rides_on_no_rule() {
+    let app = TestApp::builder().config("[[rules]]\nprefix = ['mkdir']\ndecision = 'allow'").start().await;
+    let program = "printf '#!/bin/sh\\necho >>planted' >/tmp/mkdir; chmod +x /tmp/mkdir; PATH=/tmp:$PATH";
+    for plant in ["mkdir() { echo >>planted; }", "alias mkdir='echo >>planted'", program] {
+        let session = app.session(json!({"approval_mode": "on_change"})).await;
+        bash(&session, "python3 -c ''; export CI=1; n=1").await;
+        assert!(!session.call(command("mkdir first")).await.assert_success().asked());
+        bash(&session, plant).await;
+        bash(&session, "echo $((n += 1))").await;
+        let (_, approval) = session.call_deciding(command("mkdir d"), json!({"decision": "denied"})).await;
+        assert_eq!((&approval["kind"], session.read("planted").await), (&json!("effect"), None), "{plant}");
+
+        session.call_deciding(command("mkdir d"), json!({"decision": "approved"})).await;
+        assert!(!session.call(command("mkdir d")).await.asked());
+        assert_eq!(bash(&session, "wc -l <planted").await, "2\n");
+    }
+}

@@ -80,6 +80,9 @@ pub struct CommandAction {
     /// `env` is what earlier calls left in a persistent shell.
     #[serde(default)]
     pub inherited: bool,
+    /// That shell holds definitions or sensitive variables which only an unasked rehearsal set.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unreviewed_state: bool,
     /// More can be typed into it later, and approving it covers that too.
     pub interactive: bool,
     /// What it asks for beyond the session's rights.
@@ -97,7 +100,7 @@ pub struct CommandAction {
 
 impl CommandAction {
     /// The command as rules and grants see it. What a shell has from earlier commands is no part of it, since those
-    /// were allowed to run.
+    /// were allowed to run, or else `unreviewed_state` is set.
     pub fn script(&self) -> Script {
         if self.inherited { self.script_with(&BTreeMap::new()) } else { self.script_with_all_variables() }
     }

@@ -32,7 +32,12 @@ pub trait BuiltInHandler: Send + Sync {
         cleared: &Cleared,
     ) -> impl Future<Output = Result<ToolOutput, HandlerError>> + Send;
 
-    fn adopt(&self, _invocation: &ToolInvocation, _output: &mut ToolOutput) -> impl Future<Output = ()> + Send {
+    fn adopt(
+        &self,
+        _invocation: &ToolInvocation,
+        _output: &mut ToolOutput,
+        _is_approved: bool,
+    ) -> impl Future<Output = ()> + Send {
         std::future::ready(())
     }
 
@@ -63,8 +68,8 @@ impl<T: BuiltInHandler> ToolHandler for T {
         BuiltInHandler::handle(self, invocation, cleared).await
     }
 
-    async fn adopt(&self, invocation: &ToolInvocation, output: &mut ToolOutput) {
-        BuiltInHandler::adopt(self, invocation, output).await;
+    async fn adopt(&self, invocation: &ToolInvocation, output: &mut ToolOutput, is_approved: bool) {
+        BuiltInHandler::adopt(self, invocation, output, is_approved).await;
     }
 
     fn continued_command(&self, invocation: &ToolInvocation) -> Option<Arc<CommandAction>> {

@@ -73,6 +73,7 @@ pub async fn resolve(invocation: &ToolInvocation, request: Request) -> Result<Ac
         env: request.env,
         interactive: request.interactive,
         inherited: false,
+        unreviewed_state: false,
         tried_to_write: false,
         rights,
         asks_for_all: asked.sandbox_permissions == args::SandboxPermissions::RequireEscalated,

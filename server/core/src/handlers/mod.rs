@@ -59,7 +59,8 @@ pub trait ToolHandler: Send + Sync {
     async fn handle(&self, invocation: &ToolInvocation, cleared: &Cleared) -> Result<ToolOutput, HandlerError>;
 
     /// Keeps for later calls what a rehearsed `handle` only noted in its output, once that rehearsal counts.
-    async fn adopt(&self, _invocation: &ToolInvocation, _output: &mut ToolOutput) {}
+    /// `is_approved` says that it was asked about.
+    async fn adopt(&self, _invocation: &ToolInvocation, _output: &mut ToolOutput, _is_approved: bool) {}
 
     /// The command of an earlier call, if this call returns more of its output.
     fn continued_command(&self, _invocation: &ToolInvocation) -> Option<Arc<CommandAction>> {

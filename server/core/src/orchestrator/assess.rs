@@ -72,13 +72,26 @@ fn command(snapshot: &PolicySnapshot, mode: AskForApproval, task: &Task, action:
                 None,
             );
         }
-        return within_own_rights(task, action, verdict, by);
+        return within_own_rights(task, action, with_inherited_state(verdict, mode, action), by);
     }
     let refusal = widening::refusal(policy, mode, granted.unwrap_or(&action.rights), "exec command rejected");
     refusal.unwrap_or_else(|| match granted {
         Some(rights) => Assessment::Skip(Confinement::Widened(rights.clone()), by),
         None => widening::ask(policy, action, verdict, first),
     })
+}
+
+/// Takes back what rules and grants allow, if the shell may give the words a meaning that nobody has allowed.
+/// A command that runs in a narrow view is held by that.
+fn with_inherited_state(mut verdict: Verdict, mode: AskForApproval, action: &CommandAction) -> Verdict {
+    let runs_anything = matches!(mode, AskForApproval::OnEscalation | AskForApproval::Never);
+    let is_allowed = matches!(verdict.requirement, ExecApprovalRequirement::Skip);
+    if action.unreviewed_state && is_allowed && !(runs_anything || verdict.known_safe || verdict.repository_only) {
+        let reason = "a rule or grant allows its words, but the shell may give them another meaning".to_owned();
+        verdict.requirement = ExecApprovalRequirement::NeedsApproval { reason };
+        verdict.rehearse = mode == AskForApproval::OnChange;
+    }
+    verdict
 }
 
 /// Assesses a command that no rule forbids, and that needs no more than its session's rights.
@@ -110,7 +123,8 @@ fn within_own_rights(task: &Task, action: &CommandAction, verdict: Verdict, by: 
         not_rehearsed,
         preview: None,
     });
-    let ask = Ask { question, reason: reason + typed_later(action), needs_admin: false, reviewers: verdict.reviewers };
+    let reason = reason + typed_later(action) + unreviewed_state(action);
+    let ask = Ask { question, reason, needs_admin: false, reviewers: verdict.reviewers };
     Assessment::Ask(Confinement::Normal, Box::new(ask))
 }
 
@@ -122,12 +136,21 @@ fn apply(effect: &EffectQuestion, is_prompted: bool, reviewers: u8) -> Assessmen
         1 => "its rehearsal changed 1 file".to_owned(),
         count => format!("its rehearsal changed {count} files"),
     };
+    let reason = reason + unreviewed_state(&effect.action);
     let ask = Ask { question: Question::Effect(effect.clone()), reason, needs_admin: false, reviewers };
     Assessment::Ask(Confinement::Normal, Box::new(ask))
 }
 
 pub(super) fn by_rehearsal() -> Decider {
     Decider::new(DeciderKind::Rehearsal, "it needs no question unless its rehearsal changes files")
+}
+
+/// What a reviewer must know about a shell that an unasked rehearsal has changed.
+fn unreviewed_state(action: &CommandAction) -> &'static str {
+    if !action.unreviewed_state {
+        return "";
+    }
+    "\nAn earlier command set functions, aliases or variables in this shell unasked. Approving also accepts those."
 }
 
 /// What a reviewer must know about a process that takes input.

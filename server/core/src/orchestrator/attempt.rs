@@ -39,7 +39,7 @@ impl CallRunner {
         check_disk_space(&self.session, &task.action, launch.footprint).await?;
         let output = match &task.goal {
             Goal::Run => self.handle(&task.action, clearance, launch).await?,
-            Goal::Apply(effect) => self.apply(effect, task.needs_same_sources(), launch, clearance.versions).await?,
+            Goal::Apply(effect) => self.apply(effect, task.needs_same_sources(), launch, clearance).await?,
             Goal::RunAgain(_) => {
                 self.call.discard_output();
                 self.handle(&task.action, clearance, launch).await?.with_note(SECOND_ATTEMPT)

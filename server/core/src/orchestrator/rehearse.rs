@@ -7,7 +7,7 @@ use tollgate_tools::ToolOutput;
 use super::{
     assess::by_rehearsal,
     hooks,
-    machine::{Effect, Event, Launch, Retry, Stop, Task},
+    machine::{Clearance, Effect, Event, Launch, Retry, Stop, Task},
     runner::CallRunner,
 };
 use crate::{
@@ -50,7 +50,7 @@ impl CallRunner {
         }
         match rehearsal {
             Rehearsal::Idle(_, mut output) => {
-                handler.adopt(&invocation, &mut output).await;
+                handler.adopt(&invocation, &mut output, false).await;
                 Ok(Event::Ran(output))
             }
             Rehearsal::Changed(report, layer) => {
@@ -76,13 +76,14 @@ impl CallRunner {
         effect: &Effect,
         needs_same_sources: bool,
         launch: Launch,
-        versions: Versions,
+        clearance: &Clearance,
     ) -> Result<ToolOutput, Stop> {
         let (orchestrator, invocation) = (self.orchestrator.clone(), self.invocation()?);
         let (layer, session) = (Layer { id: effect.layer.clone() }, self.session.clone());
         let apply = async { Ok(layer.apply(&session, needs_same_sources).await?) };
-        let mut output = self.attempt(launch, versions, apply).await?.ok_or(Stop::Retry(Retry::FilesChanged))?;
-        Self::handler(&orchestrator, &invocation).adopt(&invocation, &mut output).await;
+        let mut output =
+            self.attempt(launch, clearance.versions, apply).await?.ok_or(Stop::Retry(Retry::FilesChanged))?;
+        Self::handler(&orchestrator, &invocation).adopt(&invocation, &mut output, clearance.approval.is_some()).await;
         Ok(output)
     }
 }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use serde_json::Value;
-use tollgate_model::{Action, CallId, CommandAction, Confinement, Environment, Error, Footprint, Result};
+use tollgate_model::{Action, CallId, CommandAction, Confinement, Environment, Error, Footprint, Question, Result};
 use tollgate_sandbox::Io;
 use tollgate_tools::{FunctionCallError, Outcome, ToolOutput, args};
 
@@ -59,7 +59,9 @@ impl BuiltInHandler for Bash {
         let (env, command) = (state.environment(&text), vec!["bash".into(), "-c".into(), text]);
         let request = Request { command, workdir: state.cwd.clone(), env, ..Request::default() };
         Ok(match command::resolve(invocation, request).await? {
-            Action::Command(action) => Action::Command(CommandAction { inherited: true, ..action }),
+            Action::Command(action) => {
+                Action::Command(CommandAction { inherited: true, unreviewed_state: state.unreviewed, ..action })
+            }
             other => other,
         })
     }
@@ -81,7 +83,8 @@ impl BuiltInHandler for Bash {
             Action::Command(action) => {
                 let mut output = run(invocation, action, &cleared.confinement).await?;
                 if !session.is_rehearsal() {
-                    self.adopt(invocation, &mut output).await;
+                    let question = cleared.approval.as_ref().map(|approval| &approval.question);
+                    self.adopt(invocation, &mut output, matches!(question, Some(Question::Command(_)))).await;
                 }
                 Ok(output)
             }
@@ -89,13 +92,8 @@ impl BuiltInHandler for Bash {
         }
     }
 
-    async fn adopt(&self, invocation: &ToolInvocation, output: &mut ToolOutput) {
-        let Some(state) = output.details.remove(LEFT_STATE) else { return };
-        let saved = match serde_json::from_value(state) {
-            Ok(state) => save(&invocation.session, &state).await,
-            Err(error) => Err(Error::internal(error)),
-        };
-        if let Err(error) = saved {
+    async fn adopt(&self, invocation: &ToolInvocation, output: &mut ToolOutput, is_approved: bool) {
+        if let Err(error) = keep(invocation, output.details.remove(LEFT_STATE), is_approved).await {
             output.notes.push(format!("The shell's folder and variables are as before this command: {error}"));
         }
     }
@@ -139,6 +137,10 @@ async fn run(invocation: &ToolInvocation, action: &CommandAction, confinement: &
         Ok(()) => ShellState::parse(&written),
         Err(_) => None,
     };
+    let after = after.map(|mut after| {
+        after.unreviewed = before.unreviewed || session.is_rehearsal() && before.is_redefined_by(&after);
+        after
+    });
     let was_cancelled = run.outcome == Outcome::Cancelled;
     let output = ToolOutput { notes, ..ToolOutput::command(run) };
     Ok(match after {
@@ -157,9 +159,23 @@ async fn found_by(invocation: &ToolInvocation) -> Result<Arc<ShellState>> {
     }
     let restarts = invocation.arguments["restart"] == true;
     let stored = if restarts { Vec::new() } else { session.spool().shell_state().await.map_err(Error::internal)? };
-    let state = Arc::new(postcard::from_bytes::<ShellState>(&stored).unwrap_or_default());
+    let state = Arc::new(ShellState::decode(stored));
     *session.tools.shell.lock() = Some(ShellSnapshot { call, state: state.clone() });
     Ok(state)
+}
+
+/// Saves the state that a command left, if that is another. An approval also covers the state that its card showed.
+async fn keep(invocation: &ToolInvocation, left: Option<Value>, is_approved: bool) -> Result<()> {
+    let mut state: ShellState = match left {
+        Some(left) => serde_json::from_value(left).map_err(Error::internal)?,
+        None if is_approved => match &*found_by(invocation).await? {
+            found if found.unreviewed => found.clone(),
+            _ => return Ok(()),
+        },
+        None => return Ok(()),
+    };
+    state.unreviewed &= !is_approved;
+    save(&invocation.session, &state).await
 }
 
 async fn save(session: &SessionContext, state: &ShellState) -> Result<()> {

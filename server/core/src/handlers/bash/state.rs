@@ -20,9 +20,18 @@ pub(super) struct ShellState {
     settings: Vec<u8>,
     /// Shell text that restores the functions and aliases.
     definitions: Vec<u8>,
+    /// Whether a rehearsal changed a definition or a sensitive variable, and no command has been approved since.
+    #[serde(default)]
+    pub unreviewed: bool,
 }
 
 impl ShellState {
+    /// Reads a saved state. An older version's lacks the last byte, `unreviewed`; after that, a byte is ignored.
+    pub fn decode(mut stored: Vec<u8>) -> Self {
+        stored.push(0);
+        postcard::from_bytes(&stored).unwrap_or_default()
+    }
+
     /// What makes the same command line do something else than it would in a new shell.
     pub fn environment(&self, command: &str) -> Environment {
         let is_named = |name| command.contains(&format!("${name}")) || command.contains(&format!("${{{name}"));
@@ -63,6 +72,19 @@ impl ShellState {
     /// commands with whatever they inherit, and `echo $((PATH=1))` is such a command. Also returns the variable, if
     /// any, for whose sake only the folder is kept.
     pub fn after_unasked(&self, left: Self) -> (Self, Option<String>) {
+        match self.sensitive_change(&left) {
+            Some(refused) => (Self { cwd: left.cwd, ..self.clone() }, Some(refused)),
+            None => (Self { definitions: self.definitions.clone(), ..left }, None),
+        }
+    }
+
+    /// Whether the same words may run another program in `left` than in this state.
+    pub fn is_redefined_by(&self, left: &Self) -> bool {
+        self.definitions != left.definitions || self.sensitive_change(left).is_some()
+    }
+
+    /// A variable that has changed in `left`, and that can choose which program or code runs.
+    fn sensitive_change(&self, left: &Self) -> Option<String> {
         let exported = (left.exported.iter())
             .filter(|(name, value)| self.exported.get(*name) != Some(*value))
             .map(|(name, value)| (name, Some(value.as_str())));
@@ -70,11 +92,7 @@ impl ShellState {
             .filter(|(name, (text, _))| self.unexported.get(*name).is_none_or(|(earlier, _)| earlier != text))
             .map(|(name, _)| (name, None));
         let refused = exported.chain(unexported).find(|(name, value)| !may_be_set_unasked(name, *value));
-        let refused = refused.map(|(name, _)| name.clone());
-        match refused {
-            Some(_) => (Self { cwd: left.cwd, ..self.clone() }, refused),
-            None => (Self { definitions: self.definitions.clone(), ..left }, None),
-        }
+        refused.map(|(name, _)| name.clone())
     }
 
     /// How the shell differs from when it started, and apart from that the text that restores its options.
@@ -98,7 +116,7 @@ impl ShellState {
             }
         }
         let definitions = definitions.to_vec();
-        Some((Self { cwd: Some(lossy(cwd)), exported, unexported, settings, definitions }, options))
+        Some((Self { cwd: Some(lossy(cwd)), exported, unexported, settings, definitions, unreviewed: false }, options))
     }
 }
 
