@@ -23,6 +23,10 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Check that no event was changed or removed
+    ///
+    /// It names the first changed or missing event of each chain, and then exits with status 1. It counts erased
+    /// events, and reports one whose erasure no later event records. An export that is filtered is checked event by
+    /// event, and cannot show that nothing was left out. No export can show that events were cut off its end.
     Verify {
         /// A JSON Lines export, to check in place of the server's log
         file: Option<PathBuf>,

@@ -15,6 +15,9 @@ use super::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Check a configuration file, with the variables and files that it names, as a start or a reload would
+    ///
+    /// It needs no server, but give it the server's variables. It does not try the sandbox, as `tollgate doctor` does.
+    /// It also refuses a `groups_claim` with which nobody could sign in, though a server starts with one.
     Check {
         /// The file, in place of --config
         file: Option<PathBuf>,

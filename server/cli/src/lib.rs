@@ -25,17 +25,38 @@ use tollgate_core::{code_mode, effects, handlers::ToolRegistry, worker::jobs};
 #[command(name = "tollgate", version)]
 enum Command {
     /// Serve the API and the console
+    ///
+    /// The data directory is `~/.local/share/tollgate` by default, or `/var/lib/tollgate` as root. Whenever the
+    /// database has no live admin token, a start writes a new one to `admin-token` there. Flags and variables are read
+    /// only at start. These variables have no flag:
+    ///
+    /// `TOLLGATE_ADMIN_TOKEN` supplies the first admin token, of 24 characters or more.
+    ///
+    /// `TOLLGATE_CLUSTER_KEY` is the key that nodes share, as 64 hex digits. A single node makes its own.
+    /// `TOLLGATE_PREVIOUS_CLUSTER_KEY` holds the old key while you change it.
+    ///
+    /// `TOLLGATE_LOG` filters logs, as in `warn,tollgate=debug,access=info`. `TOLLGATE_LOG_FORMAT=json` logs JSON lines
+    /// to standard error, with one for each request.
+    ///
+    /// `OTEL_EXPORTER_OTLP_ENDPOINT` sends traces by OTLP over HTTP, under the name in `OTEL_SERVICE_NAME`.
     Serve(serve::Args),
     /// Play a short scripted agent against a running server, to have something to approve
     Demo(demo::Args),
     /// Try each ability of the sandbox, and name what blocks it
+    ///
+    /// Run it as the user that will run the server, with the same `--config` and `--data-dir`. It fails if the file
+    /// does not parse or `serve` would find no sandbox.
     Doctor(doctor::Args),
     /// Run one command in a sandbox, to debug a policy
+    ///
+    /// The command has no network, and a `HOME` and `/tmp` that are thrown away.
     Sandbox(sandbox::Args),
     /// Work with the configuration file
     #[command(subcommand)]
     Config(config::Command),
     /// Make every node of a running server read its configuration again
+    ///
+    /// It needs an operator's token, and fails unless every node has reloaded.
     Reload(remote_client::Connection),
     /// Work with rules
     Rules(rules::Args),

@@ -25,6 +25,10 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Print Codex's .rules files as configuration, or save them as team rules
+    ///
+    /// It reads `prefix_rule` and `network_rule` calls and named values, but not Starlark's loops or functions. It
+    /// leaves out, with a note, each entry that could never apply, and names on standard error what has no equivalent
+    /// here. A mistake fails the whole file, with its line.
     Import {
         #[arg(required = true)]
         files: Vec<PathBuf>,

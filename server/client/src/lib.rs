@@ -27,8 +27,39 @@ struct Program {
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Start your own Codex or Claude Code, with its commands and edits in a session
+    ///
+    /// The agent talks to this program on loopback and is given no Tollgate token. None of its settings files is
+    /// changed. When it ends, so do its processes and its open questions, and the session stays. A call waits for up to
+    /// seven minutes for a server that is out of reach.
+    ///
+    /// Codex keeps its own tools, with the session as their only executor, and reads `AGENTS.md` from the session. Off
+    /// for the run are its hooks, `notify`, MCP servers, plugins, apps, shared daemon, sandbox and approvals. It does
+    /// not report a turn that you interrupt, so that one joins the next. It takes your folder's path to be its own:
+    /// that is mapped for files and working folders, but no command is rewritten. It writes a patch one file at a time,
+    /// and if one is denied the reviewer's note reaches the model with its next command's output.
+    ///
+    /// Claude Code gets `bash`, `read`, `write`, `edit`, `glob`, `grep`, `exec_command` and the session's other tools
+    /// over MCP. Off for the run are its own tools and their permission rules, hooks, MCP servers, plugins, your skills
+    /// and commands, the status line, connecting to an IDE, and the project's settings. It reads your `CLAUDE.md` and
+    /// `CLAUDE.local.md`, and the session's `CLAUDE.md` with the Markdown files that it imports, or else its
+    /// `AGENTS.md`.
+    ///
+    /// An option that would bring back local tools, such as `--tools` or `--remote`, is refused. So are a long option
+    /// that Tollgate does not know, and a Codex that has an `environments.toml`.
+    ///
+    /// A resumed conversation (`codex resume`, `claude --resume` or `--continue`) goes on in the session that it had,
+    /// unless you give `--session`. The list of those is in `~/.local/state/tollgate`. In a folder that has had several
+    /// sessions, Codex needs the conversation's id or `--last`.
     Agent(agent::Args),
     /// Apply a session's changes to the current folder, whole or not at all
+    ///
+    /// It needs git, but no repository. Your edits to other lines of a file are kept. Nothing is changed if you edited
+    /// the same lines or a file that the session removed, or made a file of the same name. Nor is it if a path is in
+    /// `.git` or behind a symlink, or if a new symlink leads outside the folder.
+    ///
+    /// The new files are prepared in `.tollgate-pull`, and then renamed into place. If a pull is killed among those
+    /// renames, the next one first takes them back. It stops at a file that you have edited since, whose earlier
+    /// version is in `.tollgate-pull/old`. A power cut may also leave files there.
     Pull(pull::Args),
     #[command(flatten)]
     Remote(remote::Command),

@@ -36,6 +36,8 @@ pub enum Command {
         connection: Connection,
     },
     /// Run a command in a session, and exit with its status
+    ///
+    /// It runs the program with no shell. Output past `limits.output_bytes` is an error. Ctrl-C cancels it.
     Run {
         session: Uuid,
         /// The program and its arguments
@@ -105,6 +107,7 @@ pub enum SessionAction {
 
 #[derive(clap::Args)]
 pub struct NewSession {
+    /// A name for people
     #[arg(long)]
     name: Option<String>,
     /// Its team [default: yours]

@@ -30,6 +30,7 @@ pub enum TokenAction {
     },
     /// List tokens: id, prefix, team, role, state, last use, principal and name
     List {
+        /// Only this team's
         #[arg(long)]
         team: Option<String>,
     },
@@ -41,6 +42,7 @@ pub enum TokenAction {
 pub enum PeopleAction {
     /// List people: principal, roles and name
     List {
+        /// Only this team's
         #[arg(long)]
         team: Option<String>,
     },

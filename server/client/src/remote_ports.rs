@@ -34,6 +34,8 @@ pub enum Command {
         connection: Connection,
     },
     /// Pass connections to a port of this machine on to a session's, for a database client or a debugger
+    ///
+    /// Anyone who can connect to that port reaches the session's.
     Forward {
         session: Uuid,
         #[arg(value_parser = clap::value_parser!(u16).range(1..))]

@@ -62,14 +62,21 @@ pub enum NodeAction {
     /// List the workers: id, status, sessions, unsaved sessions and address
     List,
     /// Have a worker take no new sessions, and wait until its own have moved away
+    ///
+    /// Each session moves once no call of its is running. Its processes end, and the model is told. Without `[storage]`
+    /// the sessions stay. The worker stays drained after a restart.
     Drain {
         node: Uuid,
+        /// Return at once
         #[arg(long)]
         no_wait: bool,
     },
     /// Let a drained worker take sessions again
     Undrain { node: Uuid },
     /// Give up a worker that has been stopped, for good
+    ///
+    /// Its data directory cannot be used again. With `--force`, its unsaved snapshots are deleted, and its unsaved
+    /// sessions can only be recovered or deleted.
     Retire {
         node: Uuid,
         /// Go ahead although it has changes or snapshots that are saved nowhere else

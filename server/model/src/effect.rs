@@ -18,7 +18,8 @@ pub struct EffectQuestion {
 
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct Report {
-    /// Unified. Paths in `HOME` begin with `~/`.
+    /// The changes in git's format. Paths in `HOME` begin with `~/`. A binary file shows its size and its git object
+    /// id.
     pub diff: String,
     #[serde(flatten)]
     pub changes: Changes,
@@ -41,12 +42,13 @@ impl Report {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct Changes {
-    /// The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary`
-    /// and `omitted`.
+    /// The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`,
+    /// `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`.
     #[schema(value_type = Vec<Object>)]
     pub files: Vec<FileChange>,
+    /// How many paths changed.
     pub total: u64,
-    /// How many of them the diff leaves out.
+    /// How many of them the diff leaves out. Approving applies those too.
     pub omitted: u64,
 }
 

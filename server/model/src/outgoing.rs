@@ -23,12 +23,15 @@ pub struct PushQuestion {
     pub tags: Vec<String>,
     /// Unified: what the refs hold after the push that they did not before.
     pub diff: String,
-    /// If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's.
+    /// If false, `diff` is only the first 128 KiB. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's.
     pub diff_complete: bool,
     #[serde(flatten)]
     pub changes: Changes,
-    /// What deserves a close look, in any of the commits.
+    /// What deserves a close look, in any of the commits: changes to CI workflows and hooks, text that looks like a
+    /// credential, and changes too large to show.
     pub flags: Vec<Flag>,
+    /// The LFS files that go with it, whose content is not shown. The gate keeps them on the worker's disk, and uploads
+    /// them when the push may leave. `git lfs push` alone is an ordinary write.
     pub lfs_objects: Vec<LfsObject>,
     /// What `git push -o` sent.
     pub options: Vec<String>,
@@ -74,7 +77,7 @@ pub struct RequestQuestion {
     /// The name of the secret that it would carry.
     pub secret: String,
     pub content_type: Option<String>,
-    /// The start of its body.
+    /// The first 16 KiB of its body.
     pub body: String,
     pub body_bytes: u64,
     /// Whether `body` is all of it.

@@ -26,7 +26,9 @@ pub type Environment = BTreeMap<String, String>;
 #[derive(Debug, Clone, Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SessionRequest {
+    /// A name for people, which `?search=` finds.
     pub name: Option<String>,
+    /// Labels for people, which `?label=team=web` finds.
     pub labels: Option<BTreeMap<String, String>>,
     /// The token's own team, unless an admin of the whole installation names another.
     pub team: Option<TeamName>,
@@ -38,6 +40,8 @@ pub struct SessionRequest {
     pub network: Option<NetworkRequest>,
     #[schema(value_type = Option<Object>)]
     pub tools: Option<ToolSettings>,
+    /// The names of the configuration's secrets, or secrets that are supplied for this session alone. A supplied one is
+    /// stored sealed with the cluster key, and deleted with the session.
     pub secrets: Option<Vec<SecretRequest>>,
     /// The name of an environment in the configuration.
     pub environment: Option<String>,
@@ -45,6 +49,7 @@ pub struct SessionRequest {
     pub image: Option<String>,
     /// A shell script that runs, unasked, before the first call.
     pub setup: Option<String>,
+    /// Variables for every command. They are stored in clear, so pass credentials as `secrets`.
     pub env: Option<BTreeMap<String, String>>,
     pub limits: Option<LimitsRequest>,
 }
@@ -69,6 +74,11 @@ pub struct WorkspaceSource {
 pub struct SandboxRequest {
     #[schema(value_type = Option<SandboxMode>)]
     pub mode: Option<Preset>,
+    /// Entries that are added to the policy. The deepest wins, so `a` as `none` with `a/b` as `write` leaves only
+    /// `a/b`. A carve-out, which allows less than its parent, must exist, or calls are refused. The folders above it
+    /// cannot be renamed or removed. If it is a symbolic link, its target is covered and the link is held in place. If
+    /// the host replaces it, the next call gets a new view, and processes that were already running can read the new
+    /// file.
     #[serde(default)]
     pub filesystem: Vec<PathAccess>,
 }
@@ -83,18 +93,31 @@ pub struct PathAccess {
     pub access: Access,
 }
 
+/// A session's limits. With cgroups the kernel keeps them, and the session reports them as `enforced`. Without, they
+/// are `monitored`: measured at intervals, and a command that is over is killed.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LimitsRequest {
+    /// The most memory. A command that is killed for it ends as `out_of_memory`. `/proc/meminfo` and `sysinfo` give it
+    /// as the machine's memory, so that runtimes size their heaps to fit.
     pub memory_mb: Option<u64>,
+    /// The most processes and threads. With cgroups, `fork` fails beyond it.
     pub processes: Option<u64>,
+    /// Its share of a busy CPU. That is shared equally among teams, then among a team's tokens by the highest weight of
+    /// each one's sessions, then among a token's sessions. Without cgroups, commands run at a lower priority.
     pub cpu_weight: Option<u64>,
+    /// The most open files of each process. It is always enforced.
     pub open_files: Option<u64>,
+    /// The most that a held workspace, `HOME`, `/tmp`, changes to an image and checkpoints may take, counting what was
+    /// written since the last snapshot. It is always monitored, and no single file can exceed it. Over it, a command
+    /// that writes is killed, and uploads and edits are refused until files are deleted.
     pub disk_mb: Option<u64>,
-    /// The most CPU time, where 100 is all of one core.
+    /// The most CPU time, where 100 is all of one core. File tools, a rehearsal and a local MCP server each get the
+    /// same again. Where `enforced.limits.cpu` is not `enforced`, asking for it is a 403.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_percent: Option<u64>,
-    /// How long after its creation the session is stopped, and fails. Its files are kept.
+    /// How long after its creation the session and its sub-agents are stopped and become `failed`, suspended or not.
+    /// Its files are kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lifetime_seconds: Option<u64>,
 }

@@ -49,17 +49,23 @@ pub struct Push {
 /// A decision about the pushes to some refs of some repositories. In its patterns, `*` stands for any text.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct PushRule {
+    /// A URL. A final `.git` does not matter. `ssh://git.example.com/*` is for port 22, and a rule for another port
+    /// names it, as `ssh://git.example.com:2222/*` does.
     pub repository: String,
+    /// Full names, such as `refs/heads/agent/*`. It covers all unless given.
     pub refs: Vec<String>,
+    /// `allow`, `prompt` or `forbidden`. The strictest match for any ref of a push decides the whole push.
     pub decision: Decision,
-    /// How many different reviewers a `prompt` rule needs.
+    /// How many different reviewers a `prompt` rule needs: 1 unless given, or 2.
     pub reviewers: u8,
-    /// With none, an `allow` rule covers the changes that only add, and any other rule covers all.
+    /// Any of `create`, `fast_forward`, `force` and `delete`. With none, an `allow` rule covers the first two, and any
+    /// other rule covers all.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changes: Vec<RefChange>,
     /// The push options that an `allow` rule lets pass.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub options: Vec<String>,
+    /// Why, for reviewers and the model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub justification: Option<String>,
 }

@@ -11,9 +11,14 @@ const MAX_OUTPUT_TOKENS: usize = 250_000;
 pub struct ToolSettings {
     /// Tools to advertise besides the usual ones: names, the groups `agents` and `code_mode`, or `mcp__SERVER`.
     pub enable: Vec<String>,
-    /// Tools that are neither advertised nor callable. This wins over `enable`.
+    /// Tools that are neither advertised nor callable. This wins over `enable`. `shell` covers `container.exec`,
+    /// `local_shell` and `shell_call`, but not `shell_command`, `exec_command` or `bash`. `apply_patch` covers `write`
+    /// and `edit`, unless they are enabled.
     pub disable: Vec<String>,
+    /// `function`, or `freeform`, which also frames the output of `shell` and `apply_patch` as text instead of JSON.
     pub apply_patch: PatchForm,
+    /// Who answers `tool_search`: `server`, or `client`, for which each search is `awaiting_client` until the backend
+    /// posts `{"tools": [...]}`.
     pub tool_search: SearchMode,
     /// The most text of one result that the model gets, at four bytes a token.
     pub max_output_tokens: usize,

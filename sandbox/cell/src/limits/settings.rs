@@ -93,8 +93,11 @@ pub struct NodeLimits {
     pub memory_mb: Option<u64>,
     /// The most processes. By default it is half of what the server may start.
     pub processes: Option<u64>,
+    /// The free disk space below which commands that write are killed, and uploads and calls that may write are
+    /// refused. With a private database so are calls that only read, since their results would be stored. A plain `rm`
+    /// or `rmdir`, decisions, deletions and erasures go on.
     pub min_free_disk_mb: u64,
-    /// Whether to use cgroups where the host allows it.
+    /// Whether to use cgroups where the host allows it. Without them, limits are only monitored.
     pub cgroups: bool,
 }
 

@@ -73,6 +73,29 @@ pub(super) async fn diff(
 /// Decide an approval
 ///
 /// The first decision wins, and later ones get 409. Repeating one's own decision succeeds and changes nothing.
+///
+/// `approved_for_session` leaves a grant, until the session ends or, with `"scope": "turn"`, until the turn does. It
+/// covers:
+///
+/// - for a command, that command in that folder, whether it comes as arguments, as `bash -lc` or through
+///   `exec_command`;
+/// - for a command with `prefix`, every command that starts with those words, and the script itself if it has other
+///   parts that asked;
+/// - for wider rights, those paths for every command, or with `prefix` for the commands that start with those words;
+/// - for `require_escalated` that reaches a grantable root, those paths for that command alone;
+/// - for a patch under `on_change`, patches to those files;
+/// - for a tool or a host, that tool or that host;
+/// - for a push, later fast-forwards of its refs in that repository, without push options;
+/// - for a request, the same method and secret for its path and all below it, or with `"prefix": ["/repos/acme/app"]`
+///   for a shorter path.
+///
+/// A new grant or rule releases the pending approvals that it covers. `approved_execpolicy_amendment` saves a team rule
+/// for a command, and `network_policy_amendment` one that allows or denies a host or a push. `abort` denies, and
+/// cancels the session's other calls. The model is given the decision's `reason`, with an approval too.
+///
+/// For a host, `approved` and `denied` hold for the rest of the call. If that has ended, `approved` holds for the next
+/// call to try, until the approval's `expires_at`. An approved push or request whose client has given up passes on its
+/// retry, also after a restart. Of two identical pushes that wait together, one is sent and the other is refused.
 #[utoipa::path(post, path = "/v1/approvals/{id}/decision", operation_id = "decide", params(("id" = ApprovalId, Path)),
     request_body = Decision, responses((status = 200, description = "The approval", body = Approval)))]
 pub(super) async fn decide(

@@ -56,6 +56,10 @@ impl TryFrom<Filter> for AuditFilter {
 /// Search the log
 ///
 /// A request answers within a bounded time, so a page may be short or empty and still have a `next`.
+///
+/// `q` finds text, in any case, in an event's data or its session's name. It covers the whole log through an index,
+/// which lets it pass over most stretches. Text whose every four letters in a row are common may rule out few, and the
+/// search then answers after five seconds.
 #[utoipa::path(get, path = "/v1/audit", operation_id = "search_audit", params(Filter, InTeam, Paging),
     responses((status = 200, description = "Newest first", body = List<Entry>)))]
 pub(super) async fn search(
@@ -111,6 +115,26 @@ impl ExportFormat {
 }
 
 /// Export the log, oldest first
+///
+/// CSV has the columns `at`, `session_id`, `seq`, `type`, `by` (all approvers), `subject`, `data`, `hash`, `outcome`
+/// (such as `approved` or `denied`) and `erased`. A cell that a spreadsheet would run as a formula starts with an
+/// apostrophe. JSON Lines that are filtered by type, text or time give each event its `previous` hash.
+///
+/// An event's hash is the SHA-256 of these, in order: the session's previous hash, the session's id (16 bytes), `seq`
+/// and the microseconds since the year 2000 (8 bytes each, big-endian), the type, a newline, and a text that depends on
+/// the line:
+///
+/// - With `salt` and `facts`, it is the SHA-256, in hex, of the salt's 16 bytes and `data`, followed by `facts`.
+/// - With `erased` and `digest`, it is `digest`, followed by `data`. The salt is gone, so the digest confirms no guess
+///   at the content.
+/// - With none of those, it is `data`. Such an event has only facts, or the first release wrote it.
+/// - With `erased` alone it is unknown: the first release wrote the event, and its hash covered the content.
+///
+/// For the last kind, the erasure checks the hash one last time. Its own event then lists, in `remains`, a hash of each
+/// such event's facts, computed as above with the event's own hash as the previous one. The old hash has no salt, so
+/// someone who can guess such an event's whole data can confirm that guess. Verifying counts these events apart, and
+/// accepts none after an event with a salt. When you compare them with an earlier export, compare their facts as well
+/// as their hashes.
 #[utoipa::path(get, path = "/v1/audit/export", operation_id = "export_audit", params(Filter, InTeam, Export),
     responses((status = 200, description = "One event a line", content((String = "application/jsonl"), (String = "text/csv")))))]
 pub(super) async fn export(

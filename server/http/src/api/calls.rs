@@ -73,6 +73,21 @@ fn answer(call: Call) -> Answer<Call> {
 /// Post the model's tool call, unchanged
 ///
 /// Posting the same `call_id` with the same body again returns the same call, so a client repeats until it gets 200.
+///
+/// Repeat a post as you first sent it. A known `call_id` with another `response_id` is a new call. With the same
+/// `response_id`, or none, and another body it is a 409, and so it is with no `response_id` under another `turn_id`. An
+/// id may have 8 KiB. A tool's arguments may nest 64 levels deep, and deeper ones fail the call. A result that nests
+/// deeper is kept as JSON text.
+///
+/// `{"type": "tollgate.program_call", "call_id", "name", "arguments"}` is a call in no provider's format. Its `item`
+/// has `output`, `success` and, for a command, `exit_code` or the `session_id` of a process that still runs.
+///
+/// A provider that refuses one item refuses every later request too, so `item` is made to fit. An image that is
+/// mislabelled, over 5 MB as Base64, or over 2,000 px (5,000 px for the Responses API) becomes one that fits, and
+/// `result` keeps the original. A damaged image, or one past the 20th of a result, becomes a note. For Anthropic an
+/// empty error reads `The tool reported an error.`, and one that holds an image has `is_error` false. A call whose
+/// `status` is `incomplete`, or whose name is empty, fails. A `shell_call` that the provider ran in its own container
+/// is a 400.
 #[utoipa::path(post, path = "/v1/sessions/{id}/calls", operation_id = "submit_call",
     params(("id" = SessionId, Path), Waiting, InTurn),
     request_body(content = Object,
@@ -88,6 +103,23 @@ pub(super) async fn submit(session: SessionOps, turn: Query<InTurn>, wait: Query
 }
 
 /// Post all the calls of one model response
+///
+/// It takes up to 256 calls, and skips the items that are not tool calls, or that the provider ran itself. Empty ids
+/// are told apart by their position, so a repeat must keep that and its `response_id`. A batch that is refused part-way
+/// (409, 429, 503) may have started its earlier items. It can be posted again, and those do not run twice.
+///
+/// A session's calls run in parallel, except that some wait for an earlier call to end:
+///
+/// | This call | Waits for earlier | Posted |
+/// |---|---|---|
+/// | A command, an edit, or a look at the files | edits | at any time |
+/// | An edit | `view` calls of the text editor | at any time |
+/// | A `bash` command | `bash` commands | at any time |
+/// | An edit | commands, scripts and input to a process | in its batch |
+/// | `write_stdin` | input to the same process | in its batch |
+/// | A sub-agent tool | calls that spawn, message or close an agent | in its batch |
+///
+/// A command that only calls `apply_patch` counts as an edit.
 #[utoipa::path(post, path = "/v1/sessions/{id}/batches", operation_id = "submit_batch",
     params(("id" = SessionId, Path), Waiting, InTurn),
     request_body(content = Vec<Object>, description = "Items that are not tool calls are skipped"),
@@ -110,6 +142,9 @@ pub(super) async fn submit_batch(
 }
 
 /// List a session's calls
+///
+/// They come in the order of posting. One that was first stored after you began to page comes after those that were
+/// there, so following `next`, or asking again with your last cursor, skips none.
 #[utoipa::path(get, path = "/v1/sessions/{id}/calls", operation_id = "list_calls", params(("id" = SessionId, Path), Paging),
     responses((status = 200, description = "Oldest first", body = List<Call>)))]
 pub(super) async fn list(app: App, Seen(session): Seen, Query(paging): Query<Paging>) -> Result<Json<List<Call>>> {
@@ -139,6 +174,9 @@ pub(super) async fn cancel(session: SessionOps, Path((_, name)): CallPath) -> An
 /// Give the result of a call that is `awaiting_client`
 ///
 /// Posting the same result again changes nothing.
+///
+/// Another result, or one for a call in another status, is a 409. If your model repeats its call ids, post to the
+/// call's unique `id`, since a `call_id` means the newest.
 #[utoipa::path(post, path = "/v1/sessions/{id}/calls/{call_id}/result", operation_id = "post_call_result",
     params(("id" = SessionId, Path), ("call_id" = ToolCallId, Path, description = "Or the call's unique `id`")), request_body = ToolResult,
     responses((status = 200, description = "Final", body = Call), (status = 202, description = "Its hooks still run", body = Call)))]

@@ -26,6 +26,10 @@ pub(super) struct DynamicToolInfo {
 }
 
 /// List the session's MCP servers, with the status and the log of each
+///
+/// `status` is `off`, `starting`, `ready` or `failed`. Each also has its `error`, the last 16 KiB of its standard
+/// error, and `warnings` about repaired schemas, tools that were left out, and names in its settings that it does not
+/// have.
 #[utoipa::path(get, path = "/v1/sessions/{id}/mcp-servers", operation_id = "list_mcp_servers", params(("id" = SessionId, Path)),
     responses((status = 200, description = "By name", body = List<ServerReport>)))]
 pub(super) async fn servers(session: SessionOps) -> Result<Json<List<ServerReport>>> {
@@ -58,6 +62,10 @@ async fn all(session: &SessionOps) -> Result<Json<List<DynamicToolInfo>>> {
 /// Register dynamic tools
 ///
 /// The body is a list of tools, or a single one. Each replaces the registered tool that has its name.
+///
+/// The session's sub-agents share them. A command or a webhook cannot have `approval: "allow"`. A webhook gives its
+/// `secret` inline, which is stored sealed until the session is deleted, and its URL must be within
+/// `extensions.webhook_urls`.
 #[utoipa::path(post, path = "/v1/sessions/{id}/dynamic-tools", operation_id = "register_dynamic_tools",
     params(("id" = SessionId, Path)), request_body = Vec<DynamicToolSpec>,
     responses((status = 200, description = "All the session's dynamic tools", body = List<DynamicToolInfo>)))]

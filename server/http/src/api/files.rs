@@ -48,6 +48,9 @@ fn upload(body: Body) -> Upload {
 }
 
 /// Read a file
+///
+/// The answer is the whole file, with a 200 even if the request asks for a `Range`. This also reaches paths that
+/// `sandbox.filesystem` hides.
 #[utoipa::path(get, path = "/v1/sessions/{id}/files/{*path}", operation_id = "read_file",
     params(("id" = SessionId, Path), ("path" = String, Path, description = "Relative to the workspace")),
     responses((status = 200, description = "Its bytes", body = Binary, content_type = "application/octet-stream")))]
@@ -56,6 +59,9 @@ pub(super) async fn read(session: SessionOps, Path((_, path)): Path<(SessionId, 
 }
 
 /// Write a file, whole or not at all, making its parents
+///
+/// The body is the whole content, as `curl -T FILE` sends it. This also reaches paths that `sandbox.filesystem` hides.
+/// A path that it hides or makes read-only must exist, or calls fail, so upload it first.
 #[utoipa::path(put, path = "/v1/sessions/{id}/files/{*path}", operation_id = "write_file",
     params(("id" = SessionId, Path), ("path" = String, Path, description = "Relative to the workspace")),
     request_body(content = Binary, content_type = "application/octet-stream"),

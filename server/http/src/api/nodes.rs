@@ -63,6 +63,9 @@ pub(super) struct Recovered {
 }
 
 /// Let an `unavailable` session go on from its last save, on another worker. Its model is told what is lost
+///
+/// `lost` names the calls whose changes may be gone. No call runs again. If the worker comes back, it keeps the changes
+/// that were given up as a snapshot with the `origin` `recovered`, which the session's owner can restore or fork.
 #[utoipa::path(post, path = "/v1/sessions/{id}/recover", operation_id = "recover_session", params(("id" = SessionId, Path)),
     responses((status = 200, description = "The session", body = Recovered)))]
 pub(super) async fn recover(ops: Ops, Path(id): Path<SessionId>) -> Result<Json<Recovered>> {

@@ -24,6 +24,10 @@ pub(super) async fn list(
 }
 
 /// Remove a person: end all their links, browsers and tokens, and take back their votes on pending approvals
+///
+/// It also withdraws the unused links that they made. A team's admin removes them from that team, and an operator from
+/// all, or from one with `?team=`. Tokens that they made for others go on working, since backends depend on them, and
+/// the answer lists those.
 #[utoipa::path(delete, path = "/v1/people/{principal}", operation_id = "remove_person",
     params(("principal" = String, Path), InTeam), responses((status = 200, description = "What ended", body = Removal)))]
 pub(super) async fn remove(

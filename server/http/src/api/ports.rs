@@ -63,6 +63,13 @@ pub(super) struct PreviewRequest {
 /// Get a link to a preview of what a session serves on a port
 ///
 /// Asking again before it expires gives the same link, and makes it last longer.
+///
+/// The link is the credential. It stops working, and its connections are closed, when `previews.link_seconds` pass,
+/// when the session is deleted, or when whoever asked for it has no token or sign-in left that could ask again.
+///
+/// A page may fetch from, embed or post to itself, and to the hosts that the session reaches unasked. That leaves out
+/// those that only a lone `*` allows, and patterns of which a deny list takes a part. About 1,200 bytes of hosts fit.
+/// It cannot be embedded or fetched by another site, or register a service worker.
 #[utoipa::path(post, path = "/v1/sessions/{id}/ports", operation_id = "open_preview", params(("id" = SessionId, Path)),
     request_body = PreviewRequest, responses((status = 201, description = "The link", body = PreviewLink)))]
 pub(super) async fn open(

@@ -82,6 +82,8 @@ pub(super) async fn stat(session: SessionOps, Query(at): Query<At>, Query(to): Q
 /// Read a file as the session's commands see it
 ///
 /// Unlike `/files`, this reaches `/tmp` and `HOME`, and nothing that the session's policy hides.
+///
+/// It is logged as a download, and hooks do not see it.
 #[utoipa::path(get, path = "/v1/sessions/{id}/sandbox/file", operation_id = "read_in_sandbox",
     params(("id" = SessionId, Path), At),
     responses((status = 200, description = "Its bytes", body = Binary, content_type = "application/octet-stream")))]

@@ -28,6 +28,19 @@ use super::{
 };
 
 /// Create a session
+///
+/// It honours `Idempotency-Key`. Asking for more than the operator's ceiling is a 403 that names the setting. While a
+/// pull, a clone or `setup` runs, the status is `provisioning` and calls queue. If that fails, or its worker stops
+/// meanwhile, the status is `failed` and `reason` says why.
+///
+/// A clone runs in the session's cell, through the gate. It may reach its URL's host unasked, even with `network.mode`
+/// `none`, unless a deny list forbids it. LFS files are pointers until `git lfs pull`.
+///
+/// A fork gets its snapshot's environment or image, and keeps the paths that its source hid or protected, whatever its
+/// own request says. It runs its own `setup`, and the environment's only if the snapshot came from another. Its fetch
+/// ignores the snapshot's hooks and git configuration. Uncommitted edits and local commits stay, and the session fails
+/// if the remote's newest commit conflicts with such an edit or the branch has moved on from under such a commit. A
+/// shallow snapshot stays shallow, and `submodules` are cloned anew.
 #[utoipa::path(post, path = "/v1/sessions", operation_id = "create_session", request_body = SessionRequest,
     params(("Idempotency-Key" = Option<String>, Header, description = "A repeat returns the same session")),
     responses((status = 201, description = "The session", body = Session)))]
@@ -115,6 +128,10 @@ pub(super) async fn change(session: SessionOps, Json(patch): Json<SessionPatch>)
 }
 
 /// Delete a session, with its processes, its sub-agents and the workspace that Tollgate holds for it
+///
+/// An attached folder is never removed. The results of its calls that take more than 32 kB go too. Its events stay in
+/// the audit log until it is erased. Once deletions have freed 16 MB and a quarter of a private database, or 16 MB
+/// while the disk is low, a scrub returns the space to the disk.
 #[utoipa::path(delete, path = "/v1/sessions/{id}", operation_id = "delete_session", params(("id" = SessionId, Path)),
     responses((status = 204, description = "Deleted")))]
 pub(super) async fn delete(session: SessionOps) -> Result<StatusCode> {
@@ -124,6 +141,15 @@ pub(super) async fn delete(session: SessionOps) -> Result<StatusCode> {
 /// Delete a session, unless that has been done, and erase all its content, also that of its sub-agents
 ///
 /// The audit log keeps the facts: who did and decided what, and when. It needs an admin, and can be repeated.
+///
+/// It also removes the session's saves and snapshots, in `[storage]` too. A restart completes an erasure that it cut
+/// short. A sub-agent alone is a 409, since its files and reports are also its parent's.
+///
+/// `files_removed` is false while the session's worker is away. That removes the files when it starts again, or within
+/// ten minutes of being reachable. `database_scrubbed` is false if the database is external, or if the private one
+/// could not be rewritten within a minute, because a dump was running or the disk lacks room for twice what it holds.
+/// Tollgate keeps trying, and a repeat says when it is done. Erasures that arrive together share one scrub, and scrubs
+/// take at most a fifth of the time.
 #[utoipa::path(post, path = "/v1/sessions/{id}/erase", operation_id = "erase_session", params(("id" = SessionId, Path)),
     responses((status = 200, description = "What was erased", body = Erasure)))]
 pub(super) async fn erase(ops: Ops, Path(id): Path<SessionId>, headers: HeaderMap) -> Result<Json<Erasure>> {
@@ -142,6 +168,8 @@ pub(super) struct InDialect {
 }
 
 /// List the tool specs to hand to the model
+///
+/// With `dialect=chat`, a list of over 128 tools is cut to 112, with the rest behind `tool_search`.
 #[utoipa::path(get, path = "/v1/sessions/{id}/tools", operation_id = "list_tools",
     params(("id" = SessionId, Path), InDialect), responses((status = 200, description = "The specs", body = List<Value>)))]
 pub(super) async fn tools(
@@ -154,6 +182,10 @@ pub(super) async fn tools(
 }
 
 /// Cancel every unfinished call and kill every process, in sub-agents too. The session can go on afterwards
+///
+/// The killing comes first. With the database down it still happens, the answer is 503, and the stop is logged later.
+/// That takes a token or a sign-in that the node has checked since the last revocation or sign-out, and a request that
+/// reaches the session's worker directly.
 #[utoipa::path(post, path = "/v1/sessions/{id}/stop", operation_id = "stop_session", params(("id" = SessionId, Path)),
     responses((status = 204, description = "Stopped")))]
 pub(super) async fn stop(session: SessionOps) -> Result<StatusCode> {

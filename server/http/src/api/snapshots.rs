@@ -21,6 +21,10 @@ pub(super) struct SnapshotRequest {
 }
 
 /// Take a snapshot of the workspace, `HOME` and the image's changes. The session and its processes go on
+///
+/// If the session has a process or a running call, what it has written since its last snapshot is copied, with reflinks
+/// where the filesystem has them, and a file that is being written may be caught half-way. An attached folder has no
+/// snapshots. Only its maker or an admin can move a name, and the older snapshot then stays, with no name.
 #[utoipa::path(post, path = "/v1/sessions/{id}/snapshots", operation_id = "create_snapshot",
     params(("id" = SessionId, Path)), request_body = Option<SnapshotRequest>,
     responses((status = 201, description = "The snapshot", body = Snapshot)))]
@@ -39,6 +43,11 @@ pub(super) struct RestoreRequest {
 }
 
 /// End the session's calls and processes, and give it the files of a snapshot. It can be undone
+///
+/// The model is told with its next result. The restore counts as a turn, named in `turn_id`. Undoing that turn puts
+/// back all that the session had, from `previous_snapshot_id`, and needs `force` if files have changed since. A session
+/// keeps those of its last ten restores. A snapshot of another image, or one that hides or protects a path which the
+/// session does not, is a 409: fork it instead.
 #[utoipa::path(post, path = "/v1/sessions/{id}/restore", operation_id = "restore_session",
     params(("id" = SessionId, Path)), request_body = RestoreRequest,
     responses((status = 200, description = "Restored", body = Restored)))]

@@ -43,6 +43,9 @@ pub(super) struct Team<'a> {
 }
 
 /// List the caller's teams
+///
+/// Each has its `usage` and `quota` of every pool. Where no quota is set, `quota` is the team's present share.
+/// `sessions` and `disk_mb` are totals, and the other pools show the node on which the team holds most.
 #[utoipa::path(get, path = "/v1/teams", operation_id = "list_teams",
     responses((status = 200, description = "`default` first, then by name", body = List<Team>)))]
 pub(super) async fn list(app: App, caller: Principal) -> Result<Response> {

@@ -59,6 +59,10 @@ pub(super) async fn observe(mut request: Request, next: Next) -> Response {
 }
 
 /// Get this node's metrics, for Prometheus
+///
+/// It counts the whole installation, so of the teams only `default` may read it. By `team` and `pool`,
+/// `tollgate_quota_used` is what a team holds on this node, `tollgate_quota_limit` is its quota or present share, and
+/// `tollgate_quota_refusals_total` counts refusals other than failed forks and killed commands.
 #[utoipa::path(get, path = "/metrics", operation_id = "metrics",
     responses((status = 200, description = "Metrics", body = String, content_type = "application/openmetrics-text")))]
 pub(super) async fn serve_metrics(app: App, caller: Principal) -> Result<impl IntoResponse> {

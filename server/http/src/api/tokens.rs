@@ -22,6 +22,10 @@ pub(super) struct NewToken {
 }
 
 /// Create a token
+///
+/// The answer shows the token once, and only its hash is stored. Its streams and browsers end with it. To rotate one,
+/// make another with its `principal`: that has its sessions, and its team and profile unless it names others. Then
+/// revoke the old one.
 #[utoipa::path(post, path = "/v1/tokens", operation_id = "create_token", request_body = TokenRequest,
     responses((status = 201, description = "The token", body = NewToken)))]
 pub(super) async fn create(ops: Ops, Json(request): Json<TokenRequest>) -> Result<impl IntoResponse> {

@@ -8,10 +8,11 @@ use url::Url;
 
 use crate::{Role, events};
 
+/// Signing in to the console. See `docs/console.md`.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ConsoleConfig {
-    /// How long a browser stays signed in.
+    /// How long a browser stays signed in. A change applies only to new sign-ins.
     pub sign_in_hours: NonZeroU16,
     /// How long a one-time link works.
     pub link_hours: NonZeroU16,
@@ -45,17 +46,33 @@ impl fmt::Debug for FromEnv {
     }
 }
 
+/// Single sign-on through an OpenID Connect provider, by the authorization code flow with PKCE. `docs/sign-in.md` has
+/// an example for each common provider.
+///
+/// Claims come from the ID token, or else from the user-info endpoint. If that endpoint fails, a person whose ID token
+/// gives a role still gets in, and anyone else is told of the failure. Keycloak's roles are read from the access token,
+/// once its signature, subject and client have been checked. Above 200 groups Entra leaves them all out, and Tollgate
+/// then asks Microsoft Graph, which needs the scope `User.Read` and lists up to 11,000.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct OidcConfig {
+    /// The provider's issuer, exactly as it writes it, with its final slash if it has one.
     pub issuer: IssuerUrl,
+    /// The id that the provider gave this application.
     pub client_id: String,
+    /// The variable that holds the client's secret. Without it Tollgate is a public client. The secret is sent as
+    /// `client_secret_basic`, or as `client_secret_post` if the provider offers only that or refuses the first.
     #[serde(rename = "client_secret_env")]
     pub client_secret: Option<FromEnv>,
     /// The scopes to ask for besides `openid`, `profile` and `email`.
     #[serde(default)]
     pub scopes: Vec<String>,
-    /// The claims whose values count as a person's groups.
+    /// The claim whose values count as a person's groups, or a list of claims whose values are pooled. It is `groups`
+    /// unless given, and dots lead into objects. `sub`, `hd`, and groups or roles that the provider assigns always
+    /// count. `email` and `phone_number` count only if the provider sends `email_verified` or `phone_number_verified`
+    /// as true, which Entra does not. `name`, `preferred_username`, `address`, the other standard profile claims and
+    /// `user_metadata` never count, since people fill them in themselves. Do not list `email` beside a claim in which
+    /// people can name their own groups.
     #[serde(default)]
     pub groups_claim: ClaimNames,
     /// The audiences that an ID token may have besides `client_id`, when it does not name this client in `azp`.
@@ -96,12 +113,16 @@ impl TryFrom<OneOrMore> for ClaimNames {
     }
 }
 
-/// The groups that give each role.
+/// A person gets the highest role that their groups give, from their next sign-in. Someone with no role in any team is
+/// refused.
 #[derive(Debug, Default, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RoleGroups {
+    /// The groups whose members are admins.
     admin: Vec<String>,
+    /// The groups whose members are reviewers.
     reviewer: Vec<String>,
+    /// The groups whose members are observers.
     observer: Vec<String>,
 }
 
@@ -132,15 +153,31 @@ pub struct WebhookConfig {
     pub retry_seconds: Vec<u32>,
 }
 
+/// A receiver of events. The standard body is `{type, timestamp, session_id, seq, data}`, where `data` is the event's.
+/// Requests are signed as Standard Webhooks, with the headers `webhook-id`, `webhook-timestamp` and
+/// `webhook-signature`.
+///
+/// Deliveries wait in an outbox in Postgres for at most seven days, so they survive a restart and any node sends them.
+/// Anything but a 2xx answer within 15 seconds is a failure. An event may arrive twice or out of order: its
+/// `webhook-id` stays the same, and `seq` orders a session's events. A waiting delivery is dropped if a reload takes
+/// its team from the webhook.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WebhookTable {
+    /// Where to post.
     url: Option<String>,
+    /// The variable that holds the URL, in place of `url`.
     url_env: Option<FromEnv>,
+    /// The variable that holds the signing key in base64, with or without `whsec_`. It is optional for Slack.
     secret_env: Option<FromEnv>,
+    /// `standard`, the default, or `slack`, which posts a message that links to the card and takes only approval
+    /// events.
     #[serde(default)]
     format: WebhookFormat,
+    /// The types of event to send. By default that is `approval.requested`, and for `standard` also
+    /// `approval.resolved`.
     events: Option<Vec<String>>,
+    /// The pause before each further attempt. By default it is `[5, 30, 120, 600, 1800, 7200, 21600, 43200]`.
     retry_seconds: Option<Vec<u32>>,
 }
 

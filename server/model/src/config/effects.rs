@@ -10,21 +10,28 @@ const SCRATCH: &str = "
     /.cargo/registry/ /.cargo/git/ /.cargo/.global-cache* /.cargo/.package-cache*
     /.m2/repository/ /go/pkg/ /.config/go/telemetry/";
 
+/// Checkpoints and rehearsals. See `docs/effects.md`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct EffectsConfig {
     /// Whether turns can be diffed and undone.
     pub checkpoints: bool,
+    /// Patterns, as in `.gitignore`, for what tools can make again. Setting it replaces the default list, and a folder
+    /// that no pattern covers is source. `.venv/` stands for a virtual environment of any name. In `HOME` the patterns
+    /// alone decide. Scratch can hold code: if you run it outside the sandbox, take its pattern out.
     pub scratch: ScratchPatterns,
-    /// How many of a session's latest turns that changed something are kept.
+    /// How many of a session's latest turns that changed something are kept. An older one answers 404.
     pub keep_turns: usize,
     /// The most paths in one checkpoint or rehearsal.
     pub max_files: u64,
     /// The size of the largest file whose bytes a checkpoint keeps.
     pub max_file_mb: u64,
-    /// The most space for one session's checkpoints, and for one rehearsal's changes.
+    /// The most space for one session's checkpoints, and for one rehearsal's changes. Files that git ignores get at
+    /// most half of it. Checkpoints also count towards the session's `limits.disk_mb`, and take at most a quarter of
+    /// that.
     pub max_store_mb: u64,
-    /// The longest diff that an approval or the console shows.
+    /// The longest diff that an approval or the console shows. A file that does not fit is named, and the console can
+    /// open it alone. A diff for git has no limit.
     pub max_diff_kb: u64,
 }
 

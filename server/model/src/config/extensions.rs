@@ -18,41 +18,63 @@ use super::variable;
 
 const MAX_SECONDS: f64 = 86_400.0;
 
-/// An `[mcp_servers.NAME]` table: how to reach one MCP server.
+/// An MCP server whose tools sessions get. See `docs/mcp.md`.
+///
+/// Each session has its own copy, which its sub-agents share. It starts in the background when the session first lists
+/// its tools or servers, or calls one of its tools, and ends when the session is suspended or deleted. If it dies, its
+/// open calls fail with its exit status and the end of its standard error, and are not sent again. The next call
+/// restarts it, after a pause that grows from 0.1 to 30 seconds while it keeps failing.
+///
+/// A reload stops a server, once its open requests are answered, if it was removed or switched off, or if its command,
+/// variables, folders, URL or headers changed. It also stops each one with a `command` when `sandbox.readable_roots`
+/// loses a folder.
+///
+/// Text, images, structured content and an error's `data` all reach the model, and so does a block of an unknown type,
+/// as text. The call's `result` has them uncut, as `content`, `structured_content` and `is_error`. Whole numbers beyond
+/// 64 bits are rounded on their way through, so send those as strings.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(remote = "Self", default, deny_unknown_fields)]
 pub struct McpServerConfig {
-    /// The command of a stdio server, which runs in a cell of its own.
+    /// The program and arguments of a stdio server, in one list. There is no `args`. It runs in a cell of its own.
     pub command: Vec<String>,
+    /// Its variables.
     pub env: BTreeMap<String, String>,
     /// Variables of the service's own environment to pass on.
     pub env_vars: Vec<String>,
     /// Host folders that the server may read, besides the sandbox's and the paths in `command`.
     pub readable_roots: Vec<PathBuf>,
-    /// A host folder that the server runs in and may write.
+    /// A host folder that the server runs in and may write. All sessions' copies share it.
     pub folder: Option<PathBuf>,
 
-    /// The address of a Streamable HTTP server.
+    /// The address of a Streamable HTTP server, which the worker itself connects to. Only a 307 or 308 within its
+    /// origin is followed.
     pub url: Option<Url>,
+    /// Headers for each request to `url`.
     pub headers: BTreeMap<String, String>,
+    /// The variable that holds its token.
     pub bearer_token_env: Option<String>,
 
     /// What the model is shown while the server is off.
     pub description: String,
     /// Whether it is on. One that is off is a connector, which a session or a reviewer can switch on.
     pub enabled: bool,
-    /// Whether a tool that the server calls read-only runs unasked.
+    /// Whether a tool with `readOnlyHint` runs unasked.
     pub trusted: bool,
-    /// The rule for tools that `tools` does not name.
+    /// `allow`, `prompt` or `forbidden`, for the tools that `tools` does not name. Without it they ask, but run unasked
+    /// in the mode `never` and are refused in `always`.
     pub approval: Option<Decision>,
+    /// The same, by a tool's own name. A name that the server lacks is only a warning.
     pub tools: BTreeMap<String, Decision>,
+    /// The only tools that exist, by their own names.
     pub enabled_tools: Option<Vec<String>>,
+    /// The tools that do not exist, by their own names.
     pub disabled_tools: Vec<String>,
-    /// Whether its tools are found by search. By default they are if it has very many.
+    /// Whether its tools are hidden behind `tool_search`. By default they are if it has over 100.
     pub defer_loading: Option<bool>,
     /// How long a tool list waits for this server. One that takes longer joins when it is ready.
     #[serde(rename = "startup_timeout_sec", deserialize_with = "seconds")]
     pub startup_wait: Duration,
+    /// How long a request may take.
     #[serde(rename = "tool_timeout_sec", deserialize_with = "seconds")]
     pub tool_timeout: Duration,
 }
@@ -156,11 +178,12 @@ impl McpServerConfig {
     }
 }
 
-/// The `[extensions]` table: dynamic tools and code mode.
+/// Dynamic tools. See `docs/extending.md`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExtensionsConfig {
-    /// The file of tools for every session. It defaults to `dynamic_tools.toml` beside the configuration file.
+    /// The file of tools for every session, relative to the configuration file. It is `dynamic_tools.toml` unless
+    /// given.
     pub dynamic_tools_file: Option<PathBuf>,
     /// The URLs beneath which a backend may register webhook tools.
     pub webhook_urls: Vec<Url>,
@@ -184,18 +207,23 @@ impl Default for ExtensionsConfig {
     }
 }
 
-/// Bounds on code mode.
+/// Bounds on code mode. A script also has at most 256 MiB of memory.
 #[derive(Debug, Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ScriptLimits {
+    /// How many scripts a session may have running.
     pub per_session: usize,
+    /// How many calls a script may make in all.
     pub calls: u32,
+    /// How many of them may be under way at once.
     pub open_calls: usize,
     /// How long a script may run. Waiting for nested calls does not count, since they may wait for a person.
     pub seconds: u64,
     /// The size of one call's arguments, or of one stored value.
     pub value_bytes: usize,
+    /// How much of a script's output may be unread.
     pub output_bytes: usize,
+    /// How much a session's `store()` may hold.
     pub store_bytes: usize,
 }
 
@@ -240,26 +268,49 @@ impl ExtensionsConfig {
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DynamicToolSpec {
+    /// Up to 64 letters, digits, `_` and `-`.
     pub name: String,
+    /// Makes the full name `NAMESPACE__NAME`.
     pub namespace: Option<String>,
+    /// What the model is told of it.
     pub description: String,
+    /// A JSON Schema of an object, whose references must be local. Arguments are checked against it as it is written.
+    /// The model's copy differs only where a provider would refuse it:
+    ///
+    /// - `properties` or `items` with no `type` get `object` or `array`, and an array with no `items` gets `"items":
+    ///   {}`.
+    /// - `true` and `false` as schemas become `{}` and `{"not": {}}`.
+    /// - At the root, `anyOf`, `oneOf` and `allOf` become the properties of all their branches, and `enum`, `const`,
+    ///   `not` and `if` are dropped.
+    /// - A root property whose name Anthropic refuses, such as `$filter`, becomes `_filter`. The tool gets it under its
+    ///   own name.
+    /// - An older draft's tuples and exclusive bounds take their forms in 2020-12.
+    /// - A keyword whose value is not valid in 2020-12, a `$ref` that leads outside, and a `pattern` that engines read
+    ///   differently are dropped.
     #[serde(default, alias = "inputSchema", alias = "parameters")]
     pub input_schema: Value,
+    /// Leaves it out of the tool list until `tool_search` finds it.
     #[serde(default, alias = "deferLoading")]
     pub defer_loading: bool,
     /// Runs in the session's sandbox, with the arguments as JSON on standard input.
     pub command: Option<Vec<String>>,
     /// With neither this nor `command`, the backend answers the call.
     pub webhook: Option<WebhookTarget>,
-    /// `allow`, `prompt` or `forbidden`. Without it, the session's approval mode decides.
+    /// `allow`, `prompt` or `forbidden`. Without it the tool asks, but runs unasked in the mode `never` and is refused
+    /// in `always`.
     #[schema(value_type = Option<String>)]
     pub approval: Option<Decision>,
+    /// How long a call may take. It is 120 unless given, and 3600 for a tool that the backend answers.
     pub timeout_sec: Option<u32>,
 }
 
+/// A service that runs a tool. Tollgate posts `{"type": "tool.call", "session_id", "turn_id", "call_id", "tool",
+/// "arguments"}` once, signed as a Standard Webhook. It follows no redirect and never retries. The answer is a 2xx with
+/// a result of up to 16 MiB.
 #[derive(Debug, Clone, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WebhookTarget {
+    /// Where to post.
     #[schema(value_type = String)]
     pub url: Url,
     /// A Standard Webhooks secret: `whsec_` and base64.

@@ -11,21 +11,38 @@ use crate::{
     image::{ImagePattern, ImageReference},
 };
 
+/// The OCI images that sessions may run on. See `docs/images.md`.
+///
+/// A new session asks the registry what its tag means, and takes from an index the image for the worker's architecture.
+/// A name that the registry lacks, or an image for another architecture, is refused at once. While the registry is
+/// away, a worker that has the image uses what the tag last meant.
+///
+/// Layers may be plain, gzip or zstd. Each is checked against its digest and unpacked inside a cell. One that is
+/// damaged, passes a limit or has a path that leads outside the image fails the session, whose `reason` names the layer
+/// and the cause. A transfer that breaks off is taken up again, up to three times. A manifest or a configuration may
+/// have 4 MB. Pulls use `network.ca_files` and `network.proxy`, and may last `limits.provision_seconds`.
+///
+/// A worker keeps one copy of each image for all its sessions, in `images/` in its data directory. Two different images
+/// share no files, even if they have a layer in common.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ImagesConfig {
-    /// The images that a session of the `default` team may name.
+    /// The images that a session of the `default` team may name. `registry.example.com/team/*` is every repository
+    /// beneath `team`, at any tag or digest. `registry.example.com/python:3.*` is those tags, and no digest.
+    /// `registry.example.com/python@sha256:...` is one image. `*` lets whoever makes sessions send the worker to any
+    /// registry that it can reach. A name with no registry or no tag is first completed as Docker completes it.
     pub allow: Vec<ImagePattern>,
     /// The registries that are reached without TLS.
     pub plain_http: Vec<String>,
-    /// Whom to sign in to each registry as.
+    /// Whom to sign in as, by the registry's name, for basic or token authentication. Sessions never see these.
     pub credentials: BTreeMap<String, RegistryCredentials>,
     /// The most that one image may hold, compressed or unpacked.
     pub max_mb: u64,
+    /// The most files, folders and links in one image.
     pub max_entries: u64,
     /// How long new sessions use what a tag last meant, before its registry is asked again.
     pub recheck_seconds: u64,
-    /// How long a node keeps an image that none of its sessions uses.
+    /// How long a node keeps an image that none of its sessions uses. It goes at once when the disk is nearly full.
     pub unused_seconds: u64,
 }
 
@@ -46,21 +63,26 @@ impl Default for ImagesConfig {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RegistryCredentials {
+    /// The user's name at the registry.
     pub username: String,
     /// The server's environment variable that holds the password or the token.
     pub password_env: String,
 }
 
-/// An `[environments.NAME]` table. It has at most one of `image`, `archive` and `rootfs`.
+/// A system that the operator has named, with its own setup. It has at most one of `image`, `archive` and `rootfs`, and
+/// with none it is the host's system. A changed `image` or `archive` reaches only new sessions.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct EnvironmentConfig {
+    /// An image to pull from a registry. It need not be in `images.allow`.
     pub image: Option<ImageReference>,
-    /// A file from `docker save`, or an OCI archive.
+    /// One image, from `docker save` or in an OCI archive, as a plain tar file on each worker.
     pub archive: Option<PathBuf>,
-    /// A folder, which stays read-only.
+    /// A folder with an unpacked system, which stays read-only.
     pub rootfs: Option<PathBuf>,
+    /// A shell script that runs unasked before a session's first call.
     pub setup: Option<String>,
+    /// Variables for its commands.
     #[serde(default)]
     pub env: Environment,
 }

@@ -6,6 +6,9 @@ use crate::{Error, Result};
 
 const MIB: usize = 1 << 20;
 
+/// Bounds on what the service itself holds. Reaching one gives an error that names it, unless it cuts output or a wait
+/// short. Teams and tokens have shares of those for a node. A session's memory, processes and disk are in
+/// `[defaults.limits]`.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServiceLimits {
@@ -15,42 +18,57 @@ pub struct ServiceLimits {
     pub command_bytes: usize,
     /// The largest uploaded file, or archive once unpacked.
     pub upload_bytes: u64,
+    /// The most entries in an uploaded archive.
     pub upload_entries: u64,
-    /// How much a result keeps of each stream, from its head and its tail.
+    /// How much a result keeps of each stream, from its head and its tail. `stdout_omitted_bytes` then counts the gap,
+    /// and `stdout_bytes` the whole. It also bounds what is kept of a process's output between two calls.
     pub result_bytes: usize,
-    /// How much output a call sends as events.
+    /// How much output a call sends as `call.output` events.
     pub live_output_bytes: usize,
     /// How much can be fetched of each stream by offset.
     pub output_bytes: u64,
     /// How much of a whole session's output can be fetched. The oldest output goes first.
     pub session_output_bytes: u64,
+    /// The time limit of a command that names none. Waiting for a person does not count.
     pub default_timeout_seconds: u64,
+    /// The longest time limit that a command may name.
     pub max_timeout_seconds: u64,
-    /// The time limit of a clone, or of a `setup` script.
+    /// The time limit of a pull, a clone or a `setup` script.
     pub provision_seconds: u64,
     /// The longest `wait` of a request.
     pub wait_seconds: u64,
-    /// How many calls may be unfinished.
+    /// How many of a session's calls may be unfinished.
     pub calls_per_session: usize,
+    /// How many of a worker's calls may be unfinished.
     pub calls_per_node: usize,
+    /// How many of a session's approvals may be pending.
     pub approvals_per_session: i64,
+    /// How many approvals of a worker's sessions may be pending.
     pub approvals_per_node: usize,
+    /// How many snapshots a team may keep.
     pub snapshots_per_team: usize,
     /// The total size of pending approvals. The one that passes it is still asked.
     pub approval_bytes_per_session: i64,
     /// How many `exec_command` processes may run.
     pub terminals_per_session: usize,
+    /// How many workspaces a worker may hold.
     pub sessions_per_node: usize,
-    /// How many sessions may be awake, as opposed to suspended.
+    /// How many sessions may be awake, as opposed to suspended. An idle one makes way.
     pub live_sessions_per_node: usize,
-    /// How many HTTP connections may have a request under way.
+    /// How many HTTP connections may have a request under way. An idle one is closed after two minutes. A node keeps
+    /// this many open, and twice the reviewers' reserve, and then closes the one that has been idle longest for each
+    /// newcomer. Its limit of open files must cover those, two for each outbound connection, and a few for each live
+    /// session.
     pub connections_per_node: usize,
-    /// How many event streams and WebSockets may be open.
+    /// How many event streams, WebSockets and connections to sessions' ports may be open.
     pub streams_per_node: usize,
+    /// How many sub-agents may be open in one workspace.
     pub agents_per_session: usize,
+    /// How many levels of sub-agents there may be below the first agent.
     pub agent_depth: usize,
-    /// How many messages may be unread.
+    /// How many messages one mailbox may hold.
     pub messages_per_agent: i64,
+    /// The longest message or task that an agent may send.
     pub message_bytes: usize,
 }
 

@@ -41,9 +41,17 @@ pub use variables::variable;
 
 use crate::TeamName;
 
+/// The whole file. An unknown key, or a rule that can never apply, stops a start or a reload. Folders must exist, and
+/// are given as absolute paths without `~`. Sizes whose keys end in `_bytes` are a number of bytes.
+///
+/// Wherever a key names a variable, as `token_env = "GUARDIAN_KEY"` does, you can set `GUARDIAN_KEY_FILE` to a path in
+/// its place. Each reload reads that file again. The variables must also be set for `tollgate doctor`, `tollgate
+/// sandbox` and `tollgate config check`.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// Where people reach the server, for links and for checking a browser's origin. It is the listen address unless
+    /// given.
     pub public_url: Option<Url>,
     pub workspaces: WorkspacesConfig,
     pub sandbox: SandboxConfig,
@@ -58,7 +66,12 @@ pub struct Config {
     pub approvals: ApprovalsConfig,
     pub guardian: Option<review::GuardianConfig>,
     pub hooks: review::HooksConfig,
+    /// The defaults and ceilings of a session that names no profile.
     pub defaults: profiles::Profile,
+    /// Named defaults and ceilings. What one leaves out comes from `[defaults]`, and its `env` and `rules` are added to
+    /// those. The shipped profile `coding` uses `on_escalation`, does not allow `never`, and sets `git_writable`. It
+    /// stays within the `approval_modes` and `git_writable` of `[defaults]`, and defining `[profiles.coding]` replaces
+    /// it.
     pub profiles: BTreeMap<String, profiles::Profile>,
     pub teams: BTreeMap<TeamName, teams::TeamConfig>,
     pub effects: effects::EffectsConfig,
@@ -80,13 +93,16 @@ pub struct Config {
     pub digests: Digests,
 }
 
+/// Where sessions may work, and how long they are kept.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct WorkspacesConfig {
+    /// The host folders beneath which a session may work in place. Tollgate never removes an attached folder.
     pub attachable_roots: Vec<PathBuf>,
-    /// How long a session may have no call and no process before it gives up its cell.
+    /// How long a session may have no call and no process before it gives up its cell. Its status stays `ready`, and
+    /// its next call resumes it with its workspace, `HOME` and `/tmp`.
     pub idle_seconds: u64,
-    /// How long a session may go unused before it is deleted.
+    /// How long a session may go unused before it is deleted. Without it, none is.
     pub retention_seconds: Option<u64>,
 }
 
@@ -96,21 +112,44 @@ impl Default for WorkspacesConfig {
     }
 }
 
+/// What commands see of the host. See `docs/security.md`.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxConfig {
+    /// `namespaces`, `bubblewrap` or `landlock`. Without it the server takes the first that works, and announces a
+    /// fallback. `bubblewrap` uses the first `bwrap` on `PATH` that is outside every workspace, version 0.8 or later.
+    /// `landlock` has no mounts and no network: commands see the host's paths and must use `TMPDIR`, a login shell
+    /// cannot read `/etc/profile`, the cell's init checks and makes changes of modes, owners and times, and extended
+    /// attributes are unsupported. Under both, a server that is root maps no owners, so the cell's user must be able to
+    /// reach the data directory and the binary, and to write an attached folder.
     pub backend: Option<SandboxType>,
+    /// Host paths that every session may read. Package managers' settings may hold a registry's token, so these are
+    /// withheld from each root, from `/usr` and `/usr/local`, and from each version that pyenv, rbenv or nvm keeps:
+    /// `etc/npmrc`, `etc/yarnrc`, `etc/gemrc`, `etc/gitconfig`, `pip.conf`, `.condarc` and `condarc`. To show one, list
+    /// the file itself. The data directory and the configuration file stay hidden beneath a root. A file that is added
+    /// or replaced beside the configuration file may not show until a session's next cell.
     pub readable_roots: Vec<PathBuf>,
+    /// Host folders that a reviewer may open for writing. Keep the configuration file out of these, and out of
+    /// attachable ones.
     pub grantable_roots: Vec<PathBuf>,
+    /// Makes `require_escalated` ask to run with no sandbox at all. Only an operator can approve that, one call at a
+    /// time. Such a command can reach every session's files and, unless the server is root, the database. Sessions that
+    /// are read-only or offline, withhold paths, or have a system of their own never leave the sandbox.
     pub allow_unsandboxed: bool,
+    /// The host's toolchains that commands may use: `cargo` (with `rustup`), `pyenv`, `rbenv`, `nvm`, `bun` and `deno`.
+    /// A name means the usual folder of the server's user, and a path such as `/home/dev/.nvm` means that folder. Each
+    /// must be installed. Only its programs are shown, read-only and on `PATH`. Credentials beside them are not, and
+    /// caches go to the session's `HOME`.
     pub toolchains: Vec<String>,
-    /// What cells run as when the server is root.
+    /// The user that cells run as when the server is root. It is 60900 unless given.
     pub user_id: Option<u32>,
 }
 
+/// Questions to reviewers.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ApprovalsConfig {
+    /// How long a question may go unanswered before its call is rejected. A change applies only to new questions.
     pub expire_seconds: u32,
 }
 

@@ -11,6 +11,8 @@ use tollgate_policy::PushRule;
 use tollgate_policy::hosts::{Host, HostApprovalKey, HostEntry, HostGroups, HostPattern, is_public};
 use url::Url;
 
+/// The gate. `docs/network.md` has the patterns of hosts. An entry that could never apply, such as one with a path or
+/// one that `deny` overrides, is refused. A reload cuts an open connection only if its host is no longer allowed.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct NetworkConfig {
@@ -18,26 +20,37 @@ pub struct NetworkConfig {
     pub allow: Vec<HostEntry>,
     /// What no session reaches, whatever else allows it.
     pub deny: Vec<HostEntry>,
+    /// Named lists of hosts, which `@name` stands for. A question about a member names its group, and the answer covers
+    /// all of it.
     pub groups: HostGroups,
-    /// Hosts that may have a private address, each with the address or the name to dial.
+    /// Hosts that may have a private address, each with the address or the name to dial, without a port. Quote the key,
+    /// or TOML splits it at its dots. Listing a host does not allow it.
     pub hosts: BTreeMap<Host, Host>,
-    /// The way out to every host that is in neither `hosts` nor `no_proxy`.
+    /// `http://[user:password@]host[:port]`, the way out to every host that is in neither `hosts` nor `no_proxy`. The
+    /// server's `HTTPS_PROXY` is not read. The proxy resolves names, so refusing internal ones is up to it.
     pub proxy: Option<ProxyUrl>,
+    /// The hosts that are dialled directly, as patterns that are read as in `deny`.
     pub no_proxy: Vec<HostPattern>,
     /// PEM files of authorities that the gate and the sessions trust beside the system's.
     pub ca_files: Vec<PathBuf>,
+    /// How many connections of a node's sessions may be open or held at once.
     pub max_connections: usize,
+    /// The same, for one workspace.
     pub max_session_connections: usize,
     /// How many of a session's connections get an event each. Further ones are logged as totals.
     pub logged_per_hour: NonZeroU32,
+    /// The time limit of dialling. An open connection has none.
     pub connect_timeout_seconds: u64,
-    /// How long a client must say nothing to be taken as waiting for the server to speak first.
+    /// How long a client must say nothing to count as `tcp`, for protocols in which the server speaks first. A host
+    /// that is already allowed for `tcp` does not wait, unless it is behind the proxy.
     pub silence_ms: u64,
     pub pushes: Vec<PushRule>,
-    /// How much a workspace's pushes and requests may hold together while they wait for review.
+    /// How much a workspace's pushes, LFS objects and request bodies may hold together while they wait for review.
     pub max_push_mb: u64,
+    /// The most new commits in one push.
     pub max_push_commits: usize,
-    /// How much of a push's diff is kept, and as much again of its commits' diffs together.
+    /// How much of a push's diff is kept, and as much again of its commits' diffs together. A longer diff is cut and
+    /// flagged.
     pub max_push_diff_mb: usize,
 }
 
@@ -140,19 +153,28 @@ impl fmt::Debug for ProxyUrl {
     }
 }
 
-/// A credential that the gate adds to requests, so that no sandbox holds it.
+/// A credential that the gate adds to requests, so that no sandbox holds it. Commands find `tollgate-placeholder` in
+/// its variable. Where the header holds that, even inside basic authentication, the value takes its place. Otherwise
+/// the header is set: `Authorization` to `Bearer VALUE`, or to the value alone if that has a space in it, and any other
+/// to the value. Git is set up to answer a challenge with the placeholder.
+///
+/// Sessions that have secrets are given a CA bundle, through `SSL_CERT_FILE` and the like for curl, wget, git, Python,
+/// Node, npm, cargo, apt, gRPC and the JVM. After a reload, an open connection's next request gets the new value.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SecretConfig {
     /// The server's environment variable that holds the value.
     pub value_env: Option<String>,
-    /// The file that holds the value, in place of a variable.
+    /// The file that holds the value, in place of a variable. Each reload reads it again.
     pub value_file: Option<PathBuf>,
+    /// The prefixes of the URLs that get it, matched by whole path segments. A path that contains `..` gets no secret.
     pub urls: Vec<UrlPrefix>,
-    /// The HTTP methods that it is added to. Empty means every method.
+    /// The HTTP methods that it is added to. Empty means all but `TRACE`.
     #[serde(default)]
     pub methods: Vec<String>,
-    /// The methods with which a request may carry it unasked, besides `GET`, `HEAD` and `OPTIONS`.
+    /// The methods with which a request may carry it unasked, besides `GET`, `HEAD` and `OPTIONS`. A method override,
+    /// in a header or as `_method` in the query, counts as that method too. An `Upgrade`, as for a WebSocket, counts as
+    /// `UPGRADE`. No list exempts a push.
     #[serde(default)]
     pub unasked_methods: Vec<String>,
     /// The header that carries it, which is `Authorization` if unset.

@@ -27,5 +27,6 @@ impl Default for OperationsConfig {
 pub struct TlsConfig {
     /// The certificates: the server's own first, then its chain.
     pub certificate: PathBuf,
+    /// The private key.
     pub key: PathBuf,
 }

@@ -5,10 +5,14 @@ use std::num::NonZeroU32;
 use serde::Deserialize;
 use url::Url;
 
+/// Links to sessions' web apps. See `docs/previews.md`.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PreviewsConfig {
-    /// Where browsers reach the previews' listener. Without it, they are names under `localhost`.
+    /// Where browsers reach the previews' listener, such as `https://*.preview.example.net`. Without it, they are names
+    /// under `localhost`. A page can set cookies for the domain above its name, so use one that nothing else does. With
+    /// `[operations.tls]` and an `https` name the listener speaks TLS itself, and the certificate must cover the
+    /// wildcard.
     pub url: Option<WildcardUrl>,
     /// How long a link works after it was last asked for.
     pub link_seconds: NonZeroU32,

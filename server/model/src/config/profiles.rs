@@ -11,16 +11,20 @@ use tollgate_tools::ToolSettings;
 use super::Config;
 use crate::{Environment, Error, LimitsRequest, Result, check_environment, network::NetworkMode};
 
-/// A `[profiles.NAME]` table. What it leaves out comes from `[defaults]`, which has the same keys.
+/// A worker that starts or reloads with lower ceilings narrows its existing sessions to them, and records a
+/// `session.updated` event for each. An approval mode moves to the next stricter one that is allowed. Raising a ceiling
+/// again widens none. If a session's profile is removed, its calls are rejected until the profile is back, and its
+/// files can still be fetched.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Profile {
+    /// The default mode: `on_request` unless given, `on_escalation`, `on_change`, `never` or `always`.
     pub approval_mode: Option<AskForApproval>,
     /// The modes that a session may choose.
     pub approval_modes: Option<Vec<AskForApproval>>,
-    /// The default mode, which is also the widest that a session may choose.
+    /// `workspace-write` unless given, or `read-only`. It is the default, and the widest that a session may choose.
     pub sandbox_mode: Option<Preset>,
-    /// The default mode, which is also the widest that a session may choose.
+    /// `ask` unless given, or `none`. It is the default, and the widest that a session may choose.
     pub network_mode: Option<NetworkMode>,
     /// The hosts that a session may put on its own allow list.
     pub allowable_hosts: Option<Vec<HostEntry>>,
@@ -30,10 +34,14 @@ pub struct Profile {
     pub git_writable: Option<bool>,
     /// The default tool settings. What it disables, a session cannot enable.
     pub tools: Option<ToolSettings>,
+    /// The default environment.
     pub environment: Option<String>,
+    /// Variables for every command.
     pub env: Environment,
-    /// The default limits, which are also the highest that a session may choose.
+    /// The default limits, which are also the highest that a session may choose. Lowering one binds running processes
+    /// too, so one that is over the new `memory_mb` or `disk_mb` may be killed.
     pub limits: LimitsRequest,
+    /// Rules for its sessions, which are added to the others.
     pub rules: Vec<Rule>,
 }
 

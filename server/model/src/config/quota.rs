@@ -68,11 +68,54 @@ impl Pool {
 /// The most that may be held of each pool. A pool that it leaves out has the default share.
 pub type Quota = BTreeMap<Pool, u64>;
 
-/// The `[quotas]` table, which holds for each team that does not set the same key itself.
+/// Quotas for each team that does not set the same key itself. See `docs/quotas.md`. Each is a table with any of these
+/// keys:
+///
+/// | Key | Counts | The node's pool | Past the share |
+/// |---|---|---|---|
+/// | `sessions` | workspaces; sub-agents have none | `limits.sessions_per_node` | 429 |
+/// | `disk_mb` | what counts towards sessions' `limits.disk_mb` | that, and the free space | writes are refused |
+/// | `live_sessions` | sessions and sub-agents awake | `limits.live_sessions_per_node` | one is suspended, or 429 |
+/// | `unfinished_calls` | calls that have not ended | `limits.calls_per_node` | 429, but for a repeat |
+/// | `pending_approvals` | questions that wait | `limits.approvals_per_node` | the call or connection fails |
+/// | `streams` | event streams and WebSockets | `limits.streams_per_node` | 429 |
+/// | `connections` | API requests under way | `limits.connections_per_node` | 429 |
+/// | `outbound_connections` | connections through the gate | `network.max_connections` | the connection is refused |
+/// | `processes` | processes and threads in cells | `node.processes` | `fork` fails |
+///
+/// `sessions` and `disk_mb` count over the whole installation, and the others on each node. `streams` and `connections`
+/// are charged to the caller, and a person in several teams is counted in the first by name. All else is charged to the
+/// session's team and owner. Tokens of one principal count as one. A reload applies quotas at once, and lowering one
+/// takes away nothing that is held, except where processes are only monitored.
+///
+/// **Live sessions.** To make room, the longest unused idle session of those who hold most is suspended. A team or
+/// token that is at its share displaces nobody who holds less.
+///
+/// **The reserve.** Reviewers and admins who find their share or the pool used up take connections, streams and the
+/// waking of a session from a reserve. It lies on top of each pool, has a sixteenth of its size and at least 32, and is
+/// shared out by the default rule. Sessions that an admin creates, and calls in a session that was woken from the
+/// reserve, need an ordinary place. Stopping, cancelling, killing a process and the console's pages take nothing from
+/// `connections`.
+///
+/// **Disk** is measured, not reserved, and its pool ends at `node.min_free_disk_mb`. Past the share, calls that may
+/// write fail before they start, except a plain `rm` or `rmdir`. Running commands are killed if they grow their
+/// workspace by more than 1 MiB, and uploads and new sessions get 429. A running command is looked at ten times a
+/// second, so it can pass the share by what it writes meanwhile. A workspace is also measured after its commands and
+/// edits: within about a second if it has a quota or no room, and otherwise after 30 seconds. Checkpoints take at most
+/// a quarter of the quota, since a session cannot delete them. Attached folders, rehearsals, MCP servers' own files and
+/// kept output are not counted.
+///
+/// **Processes** include a few of Tollgate's own for each session that has run a command. With cgroups, each token's
+/// cells lie in a cgroup inside their team's, and a clone or a `setup` script starts only if the share has room for 8.
+/// Downloads, diffs and file tools go on when the share is full. Without cgroups, processes are counted ten times a
+/// second, and the commands of the session that has most are killed.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct QuotasConfig {
+    /// The most that a team may hold. It replaces the default share, and may be higher.
     pub team: Quota,
+    /// The most that one token may hold. Without it a team's quota is not divided among its tokens, though each still
+    /// leaves a quarter of the node.
     pub token: Quota,
 }
 

@@ -10,8 +10,8 @@ impl Config {
     /// Gives the settings that need a restart their values in `running`, and returns the names of those that differed.
     ///
     /// The patterns here have no `..`, so a new setting does not compile until it is listed. List it as `name: _` if
-    /// the server reads it at each use, or follows its changes. Otherwise pass it to `keep`, and name it in
-    /// `docs/configuration.md`.
+    /// the server reads it at each use, or follows its changes. Otherwise pass it to `keep`, where the reference of the
+    /// configuration finds it.
     #[rustfmt::skip]
     pub fn keep_start_settings(&mut self, running: &Self) -> Vec<String> {
         let Self {

@@ -52,13 +52,25 @@ pub struct GuardianConfig {
     pub timeout: Duration,
 }
 
+/// A model or a webhook that sees each question before people do. A webhook is posted the question as JSON, with the
+/// fields of an approval. Either kind answers `{"decision": "approve", "rationale": "runs the project's tests"}`, where
+/// `decision` is `approve`, `deny` or `pass`. An error, a time-out or any other answer passes the question to people,
+/// with the cause added to its `reason`.
+///
+/// The guardian approves one call and leaves no grant. It cannot approve what needs an admin or two reviewers,
+/// `request_permissions`, or a push or request that is flagged or not shown whole.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct GuardianTable {
+    /// The webhook, or with `model` the base of a Chat Completions API, such as `https://models.example.com/v1`.
     url: Url,
+    /// The variable that holds a bearer token.
     token_env: Option<String>,
+    /// The model to ask.
     model: Option<String>,
+    /// The team's own policy, in words.
     instructions: Option<String>,
+    /// How long it may take to answer, from 1 to 3600. It is 30 unless given.
     timeout_seconds: Option<u64>,
 }
 
@@ -75,11 +87,33 @@ impl TryFrom<GuardianTable> for GuardianConfig {
     }
 }
 
+/// Hooks run before and after every tool, nested calls included, and take Codex's payloads and replies. The payload has
+/// `session_id`, `turn_id` (`"0"` until a turn is named), `tool_use_id`, `cwd`, `hook_event_name`, `permission_mode`,
+/// `tool_name` and `tool_input`, and afterwards `tool_response`, which is the output as text. A hook replies in one of
+/// these ways:
+///
+/// - Nothing, `{}`, or a decision of `allow` lets the call go on to be decided, or lets its output stand.
+/// - Exit code 2 with a reason on standard error, `{"decision": "block", "reason": ...}`, `permissionDecision: "deny"`
+///   or `"continue": false` rejects the call. Afterwards the reason replaces the output, and nothing is undone.
+/// - `hookSpecificOutput.updatedToolOutput`, or else `updatedMCPToolOutput`, replaces the output, and
+///   `result.updated_by_hook` is true. It is a text, `{"stdout", "stderr"}` for a command, an MCP result or its list of
+///   content blocks, or any other JSON. A command keeps its exit code. Before the tool, it rejects the call.
+/// - `hookSpecificOutput.additionalContext` is added to the output.
+/// - `systemMessage` becomes a `hook.message` event.
+/// - `suppressOutput` does nothing, since what a hook prints is never shown.
+/// - Any other field, such as `updatedInput`, a decision of `ask`, any other exit code or status, a time-out or bad
+///   JSON rejects the call, or withholds its output.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct HooksConfig {
+    /// The hooks that run before a call is decided.
     #[serde(alias = "PreToolUse")]
     pub pre_tool_use: Vec<Hook>,
+    /// The hooks that run after a tool, in the order written, each on what the last one left. The original output
+    /// reaches nobody else. For a call that one matches, `call.output` events and `GET .../output` wait for the hooks,
+    /// and have the original only if they let it stand. Of a stream longer than `limits.result_bytes` they see the two
+    /// ends, and only those are kept. They also see a first attempt that the sandbox stopped, before the reviewer does,
+    /// and a rehearsal's question shows its diff without its output.
     #[serde(alias = "PostToolUse")]
     pub post_tool_use: Vec<Hook>,
 }
@@ -123,10 +157,17 @@ impl HookTarget {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct HookTable {
+    /// A regular expression for the whole names of the tools that it sees. Without it, it sees all. Every command tool
+    /// also matches `Bash`, and so does `write_stdin` after it has run. A change by the text editor also matches
+    /// `apply_patch`.
     matcher: Option<String>,
+    /// A program and its arguments. It runs on the server, unsandboxed, with the payload on standard input.
     command: Option<Vec<String>>,
+    /// Where to post the payload, in place of `command`.
     url: Option<Url>,
+    /// The variable that holds a bearer token for `url`.
     token_env: Option<String>,
+    /// How long it may take, from 1 to 3600. It is 30 unless given.
     timeout_seconds: Option<u64>,
 }
 

@@ -6,15 +6,27 @@ use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 use url::Url;
 
+/// The object store that lets a session outlive its worker. See `docs/storage.md`.
+///
+/// A save has the workspace, `HOME`, `/tmp`, changes to the image, the checkpoints of turns, and the `bash` tool's
+/// state. It sends only what changed, in compressed packs of 8 MiB, and holds at most two million paths. It does not
+/// have processes, the files of MCP servers, or the middle of long output. Snapshots are sent as soon as they are
+/// taken.
+///
+/// Every object is checked against its name. One that is missing or damaged is named in a 409, and nothing of that save
+/// is used. If the session's last worker still has its files, the session goes back there and is saved afresh.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct StorageConfig {
-    /// `s3://bucket/prefix` or `file:///folder`.
+    /// `s3://bucket/prefix`, or `file:///srv/tollgate` for a folder that all workers share. Credentials come from the
+    /// usual `AWS_*` variables, a web identity, or the machine's role.
     pub url: Option<Url>,
     /// Where an S3-compatible service is, if it is not Amazon's.
     pub endpoint: Option<Url>,
+    /// The bucket's region.
     pub region: Option<String>,
-    /// How long after a change its save begins.
+    /// How long after a change its save begins, from 1 to 3600. A session is also saved when it is suspended, and when
+    /// its worker is drained or stopped.
     pub save_seconds: u32,
 }
 

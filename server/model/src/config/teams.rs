@@ -9,23 +9,36 @@ use utoipa::ToSchema;
 use super::{Config, console::RoleGroups, quota::Quota};
 use crate::{Error, Membership, Principal, Result, Role, Scope, SessionSettings, TeamName, image::ImagePattern};
 
-/// A `[teams.NAME]` table. A list that is left out means everything for `default`, and nothing for any other team.
+/// A team, and what it is given. A list that is left out means everything for `default`, and nothing for any other
+/// team. See `docs/teams.md`.
+///
+/// Asking for what the team is not given is a 403 that names the key. If it is taken away later, sessions lose the
+/// secret, the server or the grantable folder, and those with the profile, the environment, the image or the attached
+/// folder run no more calls. The members of a team that leaves the configuration are refused. Its sessions run no calls
+/// and get no secret until it is back, and stay for operators to read or delete. Remove its webhooks with it, or they
+/// become `default`'s.
 #[derive(Debug, Default, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TeamConfig {
     /// The profiles that its sessions may use, the first unless they name one. Left out, it means any for every team.
     profiles: Option<Vec<String>>,
+    /// The secrets that its sessions may name.
     secrets: Option<Vec<String>>,
+    /// The environments that its sessions may use.
     environments: Option<Vec<String>>,
     /// The images that its sessions may name, in place of `images.allow`.
     pub(super) images: Option<Vec<ImagePattern>>,
+    /// The MCP servers that its sessions get.
     mcp_servers: Option<Vec<String>>,
+    /// Its folders, in place of `workspaces.attachable_roots`.
     pub(super) attachable_roots: Option<Vec<PathBuf>>,
+    /// Its folders, in place of `sandbox.grantable_roots`.
     pub(super) grantable_roots: Option<Vec<PathBuf>>,
-    /// The webhooks that get its events.
+    /// The webhooks that get its events. Left out for `default`, it means all that no other team lists.
     webhooks: Option<Vec<String>>,
     /// The identity provider's groups that give each role in it.
     groups: RoleGroups,
+    /// The most that it may hold, with the keys of `[quotas]`.
     pub(super) quota: Quota,
     /// The quota of each of its tokens.
     pub(super) token_quota: Quota,

@@ -36,16 +36,24 @@ pub enum Example {
 /// A decision about the commands that start with some words.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Rule {
+    /// The command's first words. An inner list gives alternatives. Each entry is one literal word: there are no
+    /// wildcards, and `"tag -d"` is one word, not two.
     pub prefix: Vec<Token>,
+    /// `allow`, `prompt` or `forbidden`. The strictest match wins.
     pub decision: Decision,
     /// Whether the command must have no further words.
     pub exact: bool,
+    /// Why, for the reviewer, or for the model if the command is forbidden.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub justification: Option<String>,
-    /// How many different reviewers a `prompt` rule needs.
+    /// How many different reviewers a `prompt` rule needs: 1 unless given, or 2. Neither of two may be the call's
+    /// submitter, and one denial ends it. People are told apart by a token's principal, a link's name or the provider's
+    /// subject, so someone who holds two of those counts as two.
     pub reviewers: u8,
+    /// Commands that it must match, each a line or a list of words. They are checked when it is loaded.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub r#match: Vec<Example>,
+    /// Commands that it must not match.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub not_match: Vec<Example>,
 }

@@ -46,6 +46,14 @@ struct WaitOption {
 }
 
 /// The session's tools, over MCP's Streamable HTTP
+///
+/// The list has the session's tools, deferred ones included, and `wait_for_call`. Those that only read have
+/// `readOnlyHint`. A client of revision 2026-07-28 can subscribe to its changes, and an earlier one sees them when it
+/// lists again. A request with an `Origin` other than `public_url` is a 403.
+///
+/// To cancel a request in 2026-07-28, close its stream. In earlier revisions a lost connection cancels nothing: send
+/// `notifications/cancelled`, with the `Mcp-Session-Id` from `initialize`. A task is stored, so `tasks/get` works after
+/// a restart, and `tasks/cancel` ends it. Abandoning `wait_for_call` leaves its call as it is.
 #[utoipa::path(post, path = "/v1/sessions/{id}/mcp", operation_id = "session_mcp", params(("id" = SessionId, Path), WaitOption),
     request_body(content = Object, description = "A JSON-RPC message"),
     responses((status = 200, description = "Its answer, as JSON or as server-sent events"), (status = 202, description = "A notification was taken")))]
@@ -58,6 +66,8 @@ pub(super) async fn of_session(app: App, session: SessionOps, parts: Parts, body
 /// The tools of the token's standing session, over MCP's Streamable HTTP
 ///
 /// The session is made at the first request, and again after it is deleted.
+///
+/// It has the defaults of the token's profile. One whose lifetime is over is replaced, and keeps its files.
 #[utoipa::path(post, path = "/v1/mcp", operation_id = "standing_mcp", params(WaitOption),
     request_body(content = Object, description = "A JSON-RPC message"),
     responses((status = 200, description = "Its answer, as JSON or as server-sent events"), (status = 202, description = "A notification was taken")))]
