@@ -184,6 +184,8 @@ export interface Approval {
   rights?: Rights;
   /** It looked as if it only read, but it tried to write when it ran in the read-only view. */
   tried_to_write?: boolean;
+  /** That shell holds definitions or sensitive variables which only an unasked rehearsal set. */
+  unreviewed_state?: boolean;
   /** Why `on_change` could not rehearse it. */
   not_rehearsed?: string | null;
   /** Each simple command, its bytes in `command_line`, and whether a rule or grant covers it. */
@@ -379,6 +381,8 @@ export interface CommandAction {
   rights: Rights;
   /** It looked as if it only read, but it tried to write when it ran in the read-only view. */
   tried_to_write?: boolean;
+  /** That shell holds definitions or sensitive variables which only an unasked rehearsal set. */
+  unreviewed_state?: boolean;
 }
 
 export interface CommandQuestion {
@@ -402,6 +406,8 @@ export interface CommandQuestion {
   rights: Rights;
   /** It looked as if it only read, but it tried to write when it ran in the read-only view. */
   tried_to_write?: boolean;
+  /** That shell holds definitions or sensitive variables which only an unasked rehearsal set. */
+  unreviewed_state?: boolean;
   /** Why `on_change` could not rehearse it. */
   not_rehearsed?: string | null;
   /** Each simple command, its bytes in `command_line`, and whether a rule or grant covers it. */
@@ -484,6 +490,8 @@ export interface EffectQuestion {
   rights: Rights;
   /** It looked as if it only read, but it tried to write when it ran in the read-only view. */
   tried_to_write?: boolean;
+  /** That shell holds definitions or sensitive variables which only an unasked rehearsal set. */
+  unreviewed_state?: boolean;
   /** The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
   files: Record<string, unknown>[];
   /** How many of them the diff leaves out. */
@@ -562,6 +570,8 @@ export interface EscalationQuestion {
   rights: Rights;
   /** It looked as if it only read, but it tried to write when it ran in the read-only view. */
   tried_to_write?: boolean;
+  /** That shell holds definitions or sensitive variables which only an unasked rehearsal set. */
+  unreviewed_state?: boolean;
   /** But for the rights, the command needs no answer. */
   covered: boolean;
   /** Given when the sandbox stopped it once already: approving starts it again. */
@@ -947,6 +957,8 @@ export interface Question {
   rights?: Rights;
   /** It looked as if it only read, but it tried to write when it ran in the read-only view. */
   tried_to_write?: boolean;
+  /** That shell holds definitions or sensitive variables which only an unasked rehearsal set. */
+  unreviewed_state?: boolean;
   /** Why `on_change` could not rehearse it. */
   not_rehearsed?: string | null;
   /** Each simple command, its bytes in `command_line`, and whether a rule or grant covers it. */

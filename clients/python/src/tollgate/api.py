@@ -205,6 +205,8 @@ class Approval(TypedDict):
     """What it asks for beyond the session's rights."""
     tried_to_write: NotRequired[bool]
     """It looked as if it only read, but it tried to write when it ran in the read-only view."""
+    unreviewed_state: NotRequired[bool]
+    """That shell holds definitions or sensitive variables which only an unasked rehearsal set."""
     not_rehearsed: NotRequired[str | None]
     """Why `on_change` could not rehearse it."""
     parts: NotRequired[list[dict[str, Any]]]
@@ -407,6 +409,8 @@ class CommandAction(TypedDict):
     """What it asks for beyond the session's rights."""
     tried_to_write: NotRequired[bool]
     """It looked as if it only read, but it tried to write when it ran in the read-only view."""
+    unreviewed_state: NotRequired[bool]
+    """That shell holds definitions or sensitive variables which only an unasked rehearsal set."""
 
 
 class CommandQuestion(TypedDict):
@@ -430,6 +434,8 @@ class CommandQuestion(TypedDict):
     """What it asks for beyond the session's rights."""
     tried_to_write: NotRequired[bool]
     """It looked as if it only read, but it tried to write when it ran in the read-only view."""
+    unreviewed_state: NotRequired[bool]
+    """That shell holds definitions or sensitive variables which only an unasked rehearsal set."""
     not_rehearsed: NotRequired[str | None]
     """Why `on_change` could not rehearse it."""
     parts: list[dict[str, Any]]
@@ -512,6 +518,8 @@ class EffectQuestion(TypedDict):
     """What it asks for beyond the session's rights."""
     tried_to_write: NotRequired[bool]
     """It looked as if it only read, but it tried to write when it ran in the read-only view."""
+    unreviewed_state: NotRequired[bool]
+    """That shell holds definitions or sensitive variables which only an unasked rehearsal set."""
     files: list[dict[str, Any]]
     """The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
     omitted: int
@@ -591,6 +599,8 @@ class EscalationQuestion(TypedDict):
     """What it asks for beyond the session's rights."""
     tried_to_write: NotRequired[bool]
     """It looked as if it only read, but it tried to write when it ran in the read-only view."""
+    unreviewed_state: NotRequired[bool]
+    """That shell holds definitions or sensitive variables which only an unasked rehearsal set."""
     covered: bool
     """But for the rights, the command needs no answer."""
     first_attempt: NotRequired[FirstAttempt | None]
@@ -988,6 +998,8 @@ class Question(TypedDict):
     """What it asks for beyond the session's rights."""
     tried_to_write: NotRequired[bool]
     """It looked as if it only read, but it tried to write when it ran in the read-only view."""
+    unreviewed_state: NotRequired[bool]
+    """That shell holds definitions or sensitive variables which only an unasked rehearsal set."""
     not_rehearsed: NotRequired[str | None]
     """Why `on_change` could not rehearse it."""
     parts: NotRequired[list[dict[str, Any]]]

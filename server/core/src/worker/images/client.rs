@@ -23,9 +23,12 @@ const MOST_CLIENTS: usize = 64;
 const MOST_TOKENS: usize = 64;
 const MOST_TOKEN_BYTES: usize = 64 << 10;
 
-/// A client for each registry, with the configuration that it was made from.
+/// A client for each registry.
 #[derive(Default)]
-pub(super) struct Clients(tokio::sync::Mutex<HashMap<String, (Arc<Config>, Arc<Client>)>>);
+pub(super) struct Clients(tokio::sync::Mutex<HashMap<String, ConfiguredClient>>);
+
+/// A client, and the configuration that it was made under.
+type ConfiguredClient = (Arc<Config>, Arc<Client>);
 
 /// The client of one registry.
 pub(super) struct Client {
