@@ -59,7 +59,9 @@ impl Browser {
             "--blink-settings=primaryHoverType=2,availableHoverTypes=2",
         ];
         let prefs = json!({"profile.default_content_setting_values.notifications": 1});
-        let options = json!({"goog:chromeOptions": {"args": ([&always, flags].concat()), "prefs": prefs}});
+        let chrome = json!({"args": ([&always, flags].concat()), "prefs": prefs});
+        // On a busy machine, axe-core takes longer over a large diff than the default allows.
+        let options = json!({"goog:chromeOptions": chrome, "timeouts": {"script": 180_000}});
         let mut builder = ClientBuilder::new(HttpConnector::new());
         let builder = builder.capabilities(options.as_object().unwrap().clone());
         let page = builder.connect(&format!("http://127.0.0.1:{}", driver.port)).await.unwrap();

@@ -48,7 +48,7 @@ async fn text_with_no_field_to_take_it_stays_in_sight_and_decides_nothing() {
     browser.ready(&first).await;
     session.decide(&first, "denied").await;
     browser.find("#outcome").await;
-    type_haltingly(&browser, "nj|a").await;
+    type_haltingly(&browser, "|nj|a").await;
     assert_eq!(session.pending().await.len(), 3);
     assert_eq!(focused_text(&browser).await, "ja");
     browser.sees("#spare", "not sent").await;

@@ -44,7 +44,12 @@ function askToSelect() {
 }
 
 function typeInto(name) {
-  if (card.isSelected()) return typing.typeInto(card.currentId, name);
+  if (card.isSelected()) {
+    typing.typeInto(card.currentId, name);
+    // An unlocked card has all the fields that it will get.
+    if (card.isArmed()) typing.resume();
+    return;
+  }
   if (card.isPending()) askToSelect();
   typing.divert("");
 }
