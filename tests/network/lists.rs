@@ -21,6 +21,19 @@ async fn an_empty_list_allows_nothing_and_modes_that_cannot_ask_refuse() {
 }
 
 #[tokio::test]
+async fn the_name_of_the_session_leads_to_its_own_ports_and_to_no_others() {
+    let (app, mock) = (server("").start().await, Listener::echo("").await);
+    let (own, other) = (session(&app).await, session(&app).await);
+    own.stdout("echo mine >index.html; (python3 -u -m http.server 8000 2>/dev/null &) | head -1").await;
+    assert_eq!(deciding(&own, &curl("session.invalid", 8000), "approved").await.0.stdout(), "mine\n");
+    for port in [8000, mock.port] {
+        let (call, _) = deciding(&other, &curl("session.invalid", port), "approved").await;
+        assert!(denial(&call).contains("nothing listens"), "{}", call.0);
+    }
+    assert_eq!(mock.connections(), 0);
+}
+
+#[tokio::test]
 async fn a_command_that_connects_and_sends_nothing_is_still_told() {
     let (app, mock) = (server("").start().await, Listener::echo("").await);
     let call =

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tokio::net::TcpStream;
 pub use tollgate_model::network::ConnectionBasis as Basis;
 use tollgate_policy::hosts::HostApprovalKey;
 
@@ -23,6 +24,9 @@ pub trait ConnectionAuthorizer: Send + Sync {
 
     /// Resolves, with the reason, when a connection let through on `basis` may go on no longer.
     async fn revoked(&self, key: &HostApprovalKey, basis: Basis) -> String;
+
+    /// Connects to a port on the loopback of the session itself, or says why it cannot.
+    async fn connect_to_session(&self, port: u16) -> Result<TcpStream, String>;
 
     fn secrets(&self) -> Vec<Arc<Secret>>;
 

@@ -68,7 +68,7 @@ impl<'a> GatedConnection<'a> {
             // A port that is open to any protocol may yet turn out to carry a push that the gate can read.
             let is_unread = self.authorizer.known_verdict(&self.key).is_none();
             let basis = self.rule(client, is_unread).await?;
-            let server = dial(&self.gate.config(), &self.key).await;
+            let server = dial(&self.gate.config(), self.authorizer, &self.key).await;
             // The client may only be slow. If so, what it says is decided like any other opening.
             let spoke = tokio::select! {
                 biased;
@@ -95,7 +95,7 @@ impl<'a> GatedConnection<'a> {
         match dialled {
             // A tunnel is of no use to requests that are addressed to the proxy.
             Some(server) if self.key.protocol != Protocol::Http || !self.is_proxied() => Ok(Some((server?, basis))),
-            _ => Ok(Some((dial(&self.gate.config(), &self.key).await?, basis))),
+            _ => Ok(Some((dial(&self.gate.config(), self.authorizer, &self.key).await?, basis))),
         }
     }
 
@@ -203,7 +203,7 @@ impl<'a> GatedConnection<'a> {
     }
 
     async fn inspect(&mut self, client: TcpStream, server: Option<TcpStream>, pending: Vec<u8>) {
-        let upstream = Upstream::new(self.gate, self.key.clone(), server, self.traffic.clone());
+        let upstream = Upstream::new(self.gate, self.authorizer, self.key.clone(), server, self.traffic.clone());
         match Inspection::new(self.gate, self.authorizer, &self.key, &client, upstream, self.basis) {
             Ok(inspection) => (self.basis, self.refusal) = Box::pin(inspection.run(client, pending)).await,
             Err(error) => tracing::warn!(%error, "cannot inspect a connection"),

@@ -13,16 +13,24 @@ use tollgate_model::config::network::NetworkConfig;
 use tollgate_policy::hosts::{HostApprovalKey, Protocol, is_public};
 use url::Url;
 
-use super::Refusal;
 use super::opening::LONGEST_OPENING;
+use super::{ConnectionAuthorizer, Refusal};
 
 /// How long one address is given before the next is tried beside it.
 const STAGGER: Duration = Duration::from_millis(250);
 const MOST_ADDRESSES: usize = 8;
+/// The name under which a session reaches its own ports through the gate, to try out rules and reviews with no server
+/// outside. No real host is under `.invalid` (RFC 6761).
+const SESSION_HOST: &str = "session.invalid";
+
+/// Whether the host is one that only this installation can reach, and so needs no proxy.
+pub fn is_private(config: &NetworkConfig, key: &HostApprovalKey) -> bool {
+    config.hosts.contains_key(&key.host) || key.host.as_str() == SESSION_HOST
+}
 
 /// The proxy through which `key` is reached, if any.
 pub fn proxy_for<'a>(config: &'a NetworkConfig, key: &HostApprovalKey) -> Option<&'a Url> {
-    let direct = || config.hosts.contains_key(&key.host) || config.no_proxy.iter().any(|pattern| pattern.denies(key));
+    let direct = || is_private(config, key) || config.no_proxy.iter().any(|pattern| pattern.denies(key));
     config.proxy.as_ref().filter(|_| !direct()).map(|proxy| &proxy.0)
 }
 
@@ -33,8 +41,15 @@ pub fn proxy_credentials(proxy: &Url) -> Option<String> {
 }
 
 /// Connects to the host or to a tunnel to it; for plain HTTP through a proxy, to the proxy itself.
-pub async fn dial(config: &NetworkConfig, key: &HostApprovalKey) -> Result<TcpStream, Refusal> {
+pub async fn dial(
+    config: &NetworkConfig,
+    authorizer: &dyn ConnectionAuthorizer,
+    key: &HostApprovalKey,
+) -> Result<TcpStream, Refusal> {
     let attempt = async {
+        if key.host.as_str() == SESSION_HOST {
+            return authorizer.connect_to_session(key.port).await.map_err(Refusal::unreachable);
+        }
         let Some(proxy) = proxy_for(config, key) else { return direct(config, key).await };
         through(proxy, key).await.map_err(|error| Refusal::unreachable(format!("the upstream proxy: {error}")))
     };

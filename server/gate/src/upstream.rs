@@ -27,7 +27,7 @@ use tollgate_policy::hosts::{HostApprovalKey, Protocol};
 use url::Url;
 
 use super::{
-    Gate, Refusal,
+    ConnectionAuthorizer, Gate, Refusal,
     dial::{dial, proxy_credentials, proxy_for},
     relay::{Stop, Traffic},
 };
@@ -44,6 +44,7 @@ pub fn whole(bytes: impl Into<Bytes>) -> Outgoing {
 
 pub struct Upstream<'a> {
     gate: &'a Gate,
+    authorizer: &'a dyn ConnectionAuthorizer,
     key: HostApprovalKey,
     /// The proxy, if the requests go to it and not through a tunnel.
     proxy: Option<Url>,
@@ -63,14 +64,20 @@ struct Link {
 }
 
 impl<'a> Upstream<'a> {
-    pub fn new(gate: &'a Gate, key: HostApprovalKey, dialled: Option<TcpStream>, traffic: Arc<Traffic>) -> Self {
+    pub fn new(
+        gate: &'a Gate,
+        authorizer: &'a dyn ConnectionAuthorizer,
+        key: HostApprovalKey,
+        dialled: Option<TcpStream>,
+        traffic: Arc<Traffic>,
+    ) -> Self {
         let proxy = proxy_for(&gate.config(), &key).filter(|_| key.protocol == Protocol::Http).cloned();
-        Self { gate, key, proxy, traffic, state: dialled.map_or(State::Closed, State::Dialled).into() }
+        Self { gate, authorizer, key, proxy, traffic, state: dialled.map_or(State::Closed, State::Dialled).into() }
     }
 
     /// Another connection, whose bytes count with this one's.
     pub fn beside(&self, key: HostApprovalKey) -> Self {
-        Self::new(self.gate, key, None, self.traffic.clone())
+        Self::new(self.gate, self.authorizer, key, None, self.traffic.clone())
     }
 
     /// What the proxy is told, which must not come back to the client.
@@ -96,7 +103,7 @@ impl<'a> Upstream<'a> {
             let (mut link, is_new) = match std::mem::replace(state, State::Closed) {
                 State::Open(link) => (link, false),
                 State::Dialled(socket) => (self.open(socket).await?, true),
-                State::Closed => (self.open(dial(&self.gate.config(), &self.key).await?).await?, true),
+                State::Closed => (self.open(dial(&self.gate.config(), self.authorizer, &self.key).await?).await?, true),
             };
             // A failure here comes again below, with the request handed back.
             let _ = link.sender.ready().await;

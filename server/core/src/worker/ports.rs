@@ -1,6 +1,9 @@
 //! The ports on which a session's commands listen, and connections to them from outside.
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
 use tollgate_model::{Error, Result, config::quota::Pool};
 use tollgate_policy::hosts::HostPattern;
 use tollgate_sandbox::{Ability, ListeningPort};
@@ -43,9 +46,14 @@ impl LiveSession {
         }
         let permit = Some(self.worker.quotas.take(Pool::Streams, &self.account, Priority::Ordinary)?);
         let page_sources = self.page_sources().await?;
+        Ok(PortConnection { stream: Box::new(self.connect_in_cell(port).await?), page_sources, permit })
+    }
+
+    /// Connects to whatever listens on a port of the workspace's loopback.
+    pub(super) async fn connect_in_cell(&self, port: u16) -> Result<TcpStream> {
         for cell in self.workspace.cells().await {
             if let Some(stream) = cell.connect(port).await? {
-                return Ok(PortConnection { stream: Box::new(stream), page_sources, permit });
+                return Ok(stream);
             }
         }
         Err(Error::Conflict(format!("nothing listens on port {port} in this session")))

@@ -18,6 +18,7 @@ use url::{Position, Url};
 use super::{Answer, Inspection, Repository, own_answer, own_request, read_body, relayed, set_length};
 use crate::{
     HostVerdict, Refusal,
+    dial::is_private,
     git::{LFS_BATCH, LFS_HELD},
     relay::Stop,
     reviewer::HeldObject,
@@ -246,7 +247,7 @@ impl Inspection<'_> {
             // The approval of a push opens no private host.
             match self.authorizer.known_verdict(&key) {
                 Some(HostVerdict::Deny(reason)) => return Err(failed(format_args!("{key}: {reason}"))),
-                None if self.gate.config().hosts.contains_key(&key.host) => {
+                None if is_private(&self.gate.config(), &key) => {
                     return Err(failed(format_args!("no rule or grant covers {key}")));
                 }
                 _ => self.gate.config().check_address(&key.host).map_err(failed)?,

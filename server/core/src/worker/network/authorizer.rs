@@ -11,7 +11,7 @@ use std::{
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::{net::TcpStream, sync::watch};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tollgate_gate::{
     Basis, ConnectionAuthorizer, ConnectionRecord, HostVerdict, Refusal, RefusalKind, Secret, WriteReviewer,
@@ -202,6 +202,14 @@ impl ConnectionAuthorizer for SessionAuthorizer {
                 () = self.session.ended.cancelled() => return "its session has ended".into(),
             }
         }
+    }
+
+    async fn connect_to_session(&self, port: u16) -> Result<TcpStream, String> {
+        // A command has those ports on its loopback anyway. An MCP server does not, and must not gain them.
+        if self.origin.reference.call.is_none() {
+            return Err("only a call's own commands can reach the session's ports".into());
+        }
+        self.session.connect_in_cell(port).await.map_err(|error| error.to_string())
     }
 
     fn secrets(&self) -> Vec<Arc<Secret>> {
