@@ -13,14 +13,27 @@ async fn next_id(app: &TestApp) -> String {
 }
 
 #[tokio::test]
-async fn the_demo_finds_the_admin_token_asks_once_and_fixes_its_project() {
+async fn the_demo_finds_the_admin_token_fixes_its_project_and_has_its_push_reviewed() {
     let app = TestApp::start().await;
     let mut demo = app.command();
-    let approving = async { tollgate(&app, &["approvals", "approve", &next_id(&app).await, "--for-session"]).await };
-    let (printed, decided) = tokio::join!(run(demo.arg("demo").env_remove("TOLLGATE_TOKEN")), approving);
-    assert_eq!(decided, "approved\n");
+    let approving = async {
+        let mut asked = Vec::new();
+        for (kind, decision) in
+            [("command", "approved_for_session"), ("effect", "approved"), ("network", "approved"), ("push", "approved")]
+        {
+            let question = next_question(&app).await;
+            assert_eq!(question["kind"], kind, "{question}");
+            app.admin().decide(&question, json!({"decision": decision})).await.expect(200);
+            asked.push(question);
+        }
+        asked
+    };
+    let (printed, asked) = tokio::join!(run(demo.arg("demo").env_remove("TOLLGATE_TOKEN")), approving);
     let (before, after) = printed.split_once("FAILED: expected 20, got 9").unwrap();
-    assert!(before.contains("order.csv") && after.contains("PASSED"), "{printed}");
+    assert!(before.contains("order.csv") && after.contains("PASSED") && after.contains("[new branch]"), "{printed}");
+    let push = &asked[3];
+    assert_eq!(push["commits"].as_array().unwrap().len(), 1, "{push}");
+    assert!(push["diff"].as_str().unwrap().contains("sum += $2 * $3"), "{push}");
 }
 
 #[tokio::test]

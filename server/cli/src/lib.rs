@@ -41,6 +41,9 @@ enum Command {
     /// `OTEL_EXPORTER_OTLP_ENDPOINT` sends traces by OTLP over HTTP, under the name in `OTEL_SERVICE_NAME`.
     Serve(serve::Args),
     /// Play a short scripted agent against a running server, to have something to approve
+    ///
+    /// It fixes a failing test, and pushes the fix to a repository in its own sandbox. You are asked about a command,
+    /// a diff, a host and the push. The push needs `git` and `python3` on the server.
     Demo(demo::Args),
     /// Try each ability of the sandbox, and name what blocks it
     ///

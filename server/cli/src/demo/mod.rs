@@ -1,4 +1,4 @@
-//! A scripted agent that fixes a small project through the real API, so that there is something to approve.
+//! A scripted agent that fixes a small project and pushes the fix, through the real API, so that there is something to approve.
 
 use anyhow::ensure;
 use reqwest::Method;
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::remote_client::{Connection, Remote, print_line, text};
 
-/// The project's files. They need only `sh` and `awk`, which every host has.
+/// The project's files. Its test needs only `sh` and `awk`, which every host has.
 const PROJECT: [(&str, &str); 3] = [
     ("order.csv", "item,quantity,price\npencil,3,2\nnotebook,2,7\n"),
     ("total.sh", "# Prints what an order costs.\nawk -F, 'NR > 1 { sum += $3 } END { print sum }' \"$1\"\n"),
@@ -25,6 +25,64 @@ const FIX: &str = "*** Begin Patch
 +awk -F, 'NR > 1 { sum += $2 * $3 } END { print sum }' \"$1\"
 *** End Patch";
 
+/// Makes the project a repository, and a copy of it for the remote to serve.
+const SETUP: &str = "echo total.txt >.gitignore && git init -q -b main && git add . && git commit -qm 'Add the order total' \
+    && git clone -q --bare . ~/shop.git && git remote add origin http://session.invalid/shop.git";
+
+/// Starts the remote, and waits until it listens. The gate takes `session.invalid` to the session's own ports.
+const START_REMOTE: &str = concat!("(python3 - ~ 80 2>&1 <<'END' &\n", include_str!("remote.py"), "END\n) | head -1");
+
+/// One call of the agent's.
+struct Step {
+    narration: &'static str,
+    approval_mode: &'static str,
+    work: Work,
+}
+
+enum Work {
+    Command(&'static str),
+    Patch(&'static str),
+    StartRemote,
+}
+
+const STEPS: [Step; 7] = [
+    Step {
+        narration: "It looks around. Reading needs no approval.",
+        approval_mode: "on_request",
+        work: Work::Command("ls && cat total.sh"),
+    },
+    Step {
+        narration: "It runs the test, which could change files. Try approving it for the session.",
+        approval_mode: "on_request",
+        work: Work::Command("sh test.sh"),
+    },
+    Step {
+        narration: "It fixes the bug. A patch inside the workspace needs no approval.",
+        approval_mode: "on_request",
+        work: Work::Patch(FIX),
+    },
+    Step {
+        narration: "It runs the test again, which asks only if you approved it just once.",
+        approval_mode: "on_request",
+        work: Work::Command("sh test.sh"),
+    },
+    Step {
+        narration: "It rewords a comment. In the mode on_change, you are shown the diff that the command would make.",
+        approval_mode: "on_change",
+        work: Work::Command("sed -i 's/order costs/order costs, at its quantities/' total.sh"),
+    },
+    Step {
+        narration: "From here on commands run unasked, as in the coding profile. It starts a stand-in for your forge.",
+        approval_mode: "on_escalation",
+        work: Work::StartRemote,
+    },
+    Step {
+        narration: "It pushes the fix. You are asked about the new host, and then shown the commit that would leave.",
+        approval_mode: "on_escalation",
+        work: Work::Command("git commit -qam 'Count the quantities in the total' && git push origin HEAD:fix-total"),
+    },
+];
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -40,25 +98,39 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn play(agent: &Remote) -> anyhow::Result<()> {
-    let session =
-        agent.post("sessions", &json!({"name": "Demo: fix the order total", "approval_mode": "on_request"})).await?;
+    let session = agent
+        .post(
+            "sessions",
+            &json!({"name": "Demo: fix the order total", "approval_mode": STEPS[0].approval_mode, "setup": SETUP}),
+        )
+        .await?;
     let session = text(&session["id"]);
     for (name, content) in PROJECT {
         agent.send(agent.request(Method::PUT, &format!("sessions/{session}/files/{name}")).body(content)).await?;
     }
     print_line("A scripted agent is fixing a failing test. You are its reviewer.")?;
+    let played = play_steps(agent, session).await;
+    // This ends the remote, which would keep the session awake.
+    let stopped = agent.post(&format!("sessions/{session}/stop"), &json!({})).await;
+    played.and(stopped)?;
+    print_line(format!(
+        "\nThe console has the session's history and diff; `tollgate session delete {session}` removes it."
+    ))
+}
 
-    let command = |line: &'static str| (line, "shell_command", json!({"command": line}));
-    let script = [
-        ("It looks around. Reading needs no approval.", command("ls && cat total.sh")),
-        ("It runs the test, which could change files. Try approving it for the session.", command("sh test.sh")),
-        (
-            "It fixes the bug. A patch inside the workspace needs no approval.",
-            (FIX, "apply_patch", json!({"input": FIX})),
-        ),
-        ("It runs the test again, which asks only if you approved it just once.", command("sh test.sh")),
-    ];
-    for (narration, (shown, tool, arguments)) in script {
+async fn play_steps(agent: &Remote, session: &str) -> anyhow::Result<()> {
+    let mut mode = STEPS[0].approval_mode;
+    for Step { narration, approval_mode, work } in STEPS {
+        if approval_mode != mode {
+            mode = approval_mode;
+            let change = agent.request(Method::PATCH, &format!("sessions/{session}"));
+            agent.send(change.json(&json!({"approval_mode": mode}))).await?;
+        }
+        let (shown, tool, arguments) = match work {
+            Work::Command(line) => (line, "shell_command", json!({"command": line})),
+            Work::Patch(patch) => (patch, "apply_patch", json!({"input": patch})),
+            Work::StartRemote => ("python3 remote.py &", "shell_command", json!({"command": START_REMOTE})),
+        };
         print_line(format!("\n# {narration}\n{shown}"))?;
         let call = agent.call(session, tool, arguments).await?;
         print_line(outcome(&call).trim_end())?;
@@ -67,11 +139,13 @@ async fn play(agent: &Remote) -> anyhow::Result<()> {
         }
         ensure!(call["status"] == "completed", "the call ended as {}", call["status"]);
     }
-    print_line(format!(
-        "\nDone. The console has the session's history and diff; `tollgate session delete {session}` removes it."
-    ))
+    Ok(())
 }
 
-fn outcome(call: &Value) -> &str {
-    call["result"]["stdout"].as_str().unwrap_or_else(|| text(&call["item"]["output"]))
+/// What a command printed, or else what the model is told.
+fn outcome(call: &Value) -> String {
+    match call["result"]["stdout"].as_str() {
+        Some(stdout) => format!("{stdout}{}", text(&call["result"]["stderr"])),
+        None => text(&call["item"]["output"]).to_owned(),
+    }
 }
