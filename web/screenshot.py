@@ -35,6 +35,12 @@ PATCH = """*** Begin Patch
 +  const response = await retry(3, () => post("/charges", order, headers));
 +  if (!response.ok) throw new ChargeError(response.status);
 *** End Patch"""
+RETRY = """export async function retry<T>(times: number, work: () => Promise<T>): Promise<T> {
+  return times > 1 ? work().catch(() => retry(times - 1, work)) : work();
+}
+"""
+REPOSITORY = "http://git.example.com/acme/payments.git"
+ROOT = Path(__file__).parent.parent
 LOOKS = {"light": (1366, 768, "light"), "dark": (1366, 768, "dark"), "phone": (390, 800, "light")}
 
 
@@ -80,9 +86,32 @@ class Agent:
         return self.call("shell_command", command=command, login=False, **more)
 
 
+def make_repository(forge: Path) -> None:
+    """Puts the project, with one commit, where the practice remote serves it as `REPOSITORY`."""
+    source = forge / "source"
+    (source / "src").mkdir(parents=True)
+    (source / "src/charge.ts").write_text(CLIENT)
+    script = """git init -q -b main && git add .
+        git -c user.name=Test -c user.email=test@example.com commit -qm Start
+        git clone -q --bare . ../acme/payments.git"""
+    subprocess.run(["sh", "-ec", script], cwd=source, check=True)
+
+
+def stage_push(api: str, token: str) -> None:
+    """Plays an agent that pushes two commits."""
+    workspace = {"git": {"url": REPOSITORY}}
+    agent = Agent(api, token, "Make charges safe to retry", "payments", profile="coding", workspace=workspace)
+    agent.call("apply_patch", input=PATCH)
+    agent.sh("git commit -qam 'Send an idempotency key with each charge'")
+    agent.send("PUT", "files/src/retry.ts", RETRY)
+    agent.sh("git add src && git commit -qm 'Retry a failed charge twice'")
+    agent.sh("git push origin HEAD:agent/retry-charges")
+
+
 def stage(api: str, admin: str) -> str:
-    """Plays the agents, and gives the first one's session."""
+    """Plays the agents, and gives the session with the longest history."""
     token = http("POST", f"{api}/tokens", {"name": "coding agent", "role": "agent"}, admin)["token"]
+    stage_push(api, token)
     first = Agent(api, token, "Retry failed charges", "payments")
     steps = {"Find where charges are sent": "completed", "Retry safely": "completed", "Run the tests": "in_progress"}
     first.call("update_plan", plan=[{"step": step, "status": status} for step, status in steps.items()])
@@ -158,12 +187,14 @@ def photograph(browser: str, url: str, look: str, file: Path) -> None:
     file.write_bytes(base64.b64decode(http("GET", f"{browser}/screenshot")["value"]))
 
 
-def main(binary: str, gallery: Path | None, scratch: Path) -> None:
+def main(binary: str, gallery: Path | None, scratch: Path, remote_port: str) -> None:
     scratch.chmod(0o755)
     cache, data, config = scratch / "cache", scratch / "data", scratch / "config.toml"
     cache.mkdir()
     cache.chmod(0o777)
-    config.write_text(f'[sandbox]\ngrantable_roots = ["{cache}"]\n[network.hosts]\n"docs.example.com" = "127.0.0.1"')
+    # The remote stands in for a proxy, so that it is reached under a forge's name.
+    network = f'proxy = "http://127.0.0.1:{remote_port}"\nhosts."docs.example.com" = "127.0.0.1"'
+    config.write_text(f'[sandbox]\ngrantable_roots = ["{cache}"]\n[network]\n{network}')
     serve = [binary, "serve", "--listen", "127.0.0.1:0", "--data-dir", str(data), "--config", str(config)]
     with (
         running(serve, scratch / "server.log", r"sign in at ((\S+)/sign-in/\S+)\n") as server,
@@ -190,7 +221,7 @@ def main(binary: str, gallery: Path | None, scratch: Path) -> None:
             pages = {name: f"/{name}" for name in ("sessions", "rules", "audit", "overview", "team", "sign-in")}
             photograph_all({f"empty-{name}": path for name, path in {"inbox": "/", **pages}.items()})
             session = stage(f"{base}/v1", admin)
-            photograph(browser, base, "light", Path(__file__).parent.parent / "docs/console.png")
+            photograph(browser, base, "light", ROOT / "docs/console.png")
             pages |= {"session": f"/sessions/{session}", "rules": "/rules?decision=forbidden&pattern=grep"}
             for approval in http("GET", f"{base}/v1/approvals?status=pending", token=admin)["data"]:
                 pages.setdefault(approval["kind"], f"/approvals/{approval['id']}")
@@ -203,4 +234,7 @@ if __name__ == "__main__":
     if len(sys.argv) not in (2, 3):
         sys.exit(__doc__)
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        main(sys.argv[1], Path(sys.argv[2]) if sys.argv[2:] else None, Path(folder))
+        make_repository(Path(folder, "forge"))
+        remote = [sys.executable, str(ROOT / "server/cli/src/demo/remote.py"), f"{folder}/forge", "0"]
+        with running(remote, Path(folder, "remote.log"), r"port (\d+)\.") as listening:
+            main(sys.argv[1], Path(sys.argv[2]) if sys.argv[2:] else None, Path(folder), listening[1])
