@@ -89,12 +89,13 @@ export interface RefMove {
 
 /** A rehearsal that a reviewer asked for. */
 export interface Preview {
-  /** The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
+  /** The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
   files?: Record<string, unknown>[];
-  /** How many of them the diff leaves out. */
+  /** How many of them the diff leaves out. Approving applies those too. */
   omitted?: number;
+  /** How many paths changed. */
   total?: number;
-  /** Unified. Paths in `HOME` begin with `~/`. */
+  /** The changes in git's format. Paths in `HOME` begin with `~/`. A binary file shows its size and its git object id. */
   diff?: string;
   exit_code?: number | null;
   /** The start and the end of what the command printed. */
@@ -215,10 +216,11 @@ export interface Approval {
   host_key?: Record<string, unknown>;
   /** What a remembered answer covers: the host, or its whole group. */
   hosts?: string[];
-  /** The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
+  /** The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
   files?: Record<string, unknown>[];
-  /** How many of them the diff leaves out. */
+  /** How many of them the diff leaves out. Approving applies those too. */
   omitted?: number;
+  /** How many paths changed. */
   total?: number;
   exit_code?: number | null;
   /** The start and the end of what the command printed. */
@@ -232,10 +234,11 @@ export interface Approval {
   questions?: Record<string, unknown>[];
   /** Those that the remote lacks, newest first. */
   commits?: CommitLine[];
-  /** If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's. */
+  /** If false, `diff` is only the first 128 KiB. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's. */
   diff_complete?: boolean;
-  /** What deserves a close look, in any of the commits. */
+  /** What deserves a close look, in any of the commits: changes to CI workflows and hooks, text that looks like a credential, and changes too large to show. */
   flags?: PushFlag[];
+  /** The LFS files that go with it, whose content is not shown. The gate keeps them on the worker's disk, and uploads them when the push may leave. `git lfs push` alone is an ordinary write. */
   lfs_objects?: LfsObject[];
   /** What `git push -o` sent. */
   options?: string[];
@@ -248,7 +251,7 @@ export interface Approval {
   updates?: RefUpdate[];
   /** The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol. */
   acts_as?: string | null;
-  /** The start of its body. */
+  /** The first 16 KiB of its body. */
   body?: string;
   body_bytes?: number;
   /** Whether `body` is all of it. */
@@ -331,10 +334,11 @@ export interface Call {
 }
 
 export interface Changes {
-  /** The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
+  /** The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
   files: Record<string, unknown>[];
-  /** How many of them the diff leaves out. */
+  /** How many of them the diff leaves out. Approving applies those too. */
   omitted: number;
+  /** How many paths changed. */
   total: number;
 }
 
@@ -445,25 +449,33 @@ export interface DynamicToolInfo {
   runs: string;
 }
 
+/** A service that runs a tool. Tollgate posts `{"type": "tool.call", "session_id", "turn_id", "call_id", "tool", "arguments"}` once, signed as a Standard Webhook. It follows no redirect and never retries. The answer is a 2xx with a result of up to 16 MiB. */
 export interface WebhookTarget {
   /** A Standard Webhooks secret: `whsec_` and base64. */
   secret?: string | null;
   /** The variable that holds the secret. Only in `dynamic_tools.toml`. */
   secret_env?: string | null;
+  /** Where to post. */
   url: string;
 }
 
 /** A dynamic tool as it is written, in `dynamic_tools.toml` or in a request. */
 export interface DynamicToolSpec {
-  /** `allow`, `prompt` or `forbidden`. Without it, the session's approval mode decides. */
+  /** `allow`, `prompt` or `forbidden`. Without it the tool asks, but runs unasked in the mode `never` and is refused in `always`. */
   approval?: string | null;
   /** Runs in the session's sandbox, with the arguments as JSON on standard input. */
   command?: string[] | null;
+  /** Leaves it out of the tool list until `tool_search` finds it. */
   defer_loading?: boolean;
+  /** What the model is told of it. */
   description: string;
+  /** A JSON Schema of an object, whose references must be local. Arguments are checked against it as it is written. The model's copy differs only where a provider would refuse it: - `properties` or `items` with no `type` get `object` or `array`, and an array with no `items` gets `"items": {}`. - `true` and `false` as schemas become `{}` and `{"not": {}}`. - At the root, `anyOf`, `oneOf` and `allOf` become the properties of all their branches, and `enum`, `const`, `not` and `if` are dropped. - A root property whose name Anthropic refuses, such as `$filter`, becomes `_filter`. The tool gets it under its own name. - An older draft's tuples and exclusive bounds take their forms in 2020-12. - A keyword whose value is not valid in 2020-12, a `$ref` that leads outside, and a `pattern` that engines read differently are dropped. */
   input_schema?: unknown;
+  /** Up to 64 letters, digits, `_` and `-`. */
   name: string;
+  /** Makes the full name `NAMESPACE__NAME`. */
   namespace?: string | null;
+  /** How long a call may take. It is 120 unless given, and 3600 for a tool that the backend answers. */
   timeout_sec?: number | null;
   /** With neither this nor `command`, the backend answers the call. */
   webhook?: WebhookTarget | null;
@@ -492,12 +504,13 @@ export interface EffectQuestion {
   tried_to_write?: boolean;
   /** That shell holds definitions or sensitive variables which only an unasked rehearsal set. */
   unreviewed_state?: boolean;
-  /** The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
+  /** The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
   files: Record<string, unknown>[];
-  /** How many of them the diff leaves out. */
+  /** How many of them the diff leaves out. Approving applies those too. */
   omitted: number;
+  /** How many paths changed. */
   total: number;
-  /** Unified. Paths in `HOME` begin with `~/`. */
+  /** The changes in git's format. Paths in `HOME` begin with `~/`. A binary file shows its size and its git object id. */
   diff: string;
   exit_code?: number | null;
   /** The start and the end of what the command printed. */
@@ -673,15 +686,21 @@ export interface Invitation {
   team?: TeamName | null;
 }
 
+/** A session's limits. With cgroups the kernel keeps them, and the session reports them as `enforced`. Without, they are `monitored`: measured at intervals, and a command that is over is killed. */
 export interface LimitsRequest {
-  /** The most CPU time, where 100 is all of one core. */
+  /** The most CPU time, where 100 is all of one core. File tools, a rehearsal and a local MCP server each get the same again. Where `enforced.limits.cpu` is not `enforced`, asking for it is a 403. */
   cpu_percent?: number | null;
+  /** Its share of a busy CPU. That is shared equally among teams, then among a team's tokens by the highest weight of each one's sessions, then among a token's sessions. Without cgroups, commands run at a lower priority. */
   cpu_weight?: number | null;
+  /** The most that a held workspace, `HOME`, `/tmp`, changes to an image and checkpoints may take, counting what was written since the last snapshot. It is always monitored, and no single file can exceed it. Over it, a command that writes is killed, and uploads and edits are refused until files are deleted. */
   disk_mb?: number | null;
-  /** How long after its creation the session is stopped, and fails. Its files are kept. */
+  /** How long after its creation the session and its sub-agents are stopped and become `failed`, suspended or not. Its files are kept. */
   lifetime_seconds?: number | null;
+  /** The most memory. A command that is killed for it ends as `out_of_memory`. `/proc/meminfo` and `sysinfo` give it as the machine's memory, so that runtimes size their heaps to fit. */
   memory_mb?: number | null;
+  /** The most open files of each process. It is always enforced. */
   open_files?: number | null;
+  /** The most processes and threads. With cgroups, `fork` fails beyond it. */
   processes?: number | null;
 }
 
@@ -907,10 +926,11 @@ export interface Process {
 }
 
 export interface PushQuestion {
-  /** The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
+  /** The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
   files: Record<string, unknown>[];
-  /** How many of them the diff leaves out. */
+  /** How many of them the diff leaves out. Approving applies those too. */
   omitted: number;
+  /** How many paths changed. */
   total: number;
   /** The command that pushes. */
   command_line?: string | null;
@@ -918,10 +938,11 @@ export interface PushQuestion {
   commits: CommitLine[];
   /** Unified: what the refs hold after the push that they did not before. */
   diff: string;
-  /** If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's. */
+  /** If false, `diff` is only the first 128 KiB. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's. */
   diff_complete: boolean;
-  /** What deserves a close look, in any of the commits. */
+  /** What deserves a close look, in any of the commits: changes to CI workflows and hooks, text that looks like a credential, and changes too large to show. */
   flags: PushFlag[];
+  /** The LFS files that go with it, whose content is not shown. The gate keeps them on the worker's disk, and uploads them when the push may leave. `git lfs push` alone is an ordinary write. */
   lfs_objects: LfsObject[];
   /** What `git push -o` sent. */
   options: string[];
@@ -988,10 +1009,11 @@ export interface Question {
   host_key?: Record<string, unknown>;
   /** What a remembered answer covers: the host, or its whole group. */
   hosts?: string[];
-  /** The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
+  /** The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
   files?: Record<string, unknown>[];
-  /** How many of them the diff leaves out. */
+  /** How many of them the diff leaves out. Approving applies those too. */
   omitted?: number;
+  /** How many paths changed. */
   total?: number;
   exit_code?: number | null;
   /** The start and the end of what the command printed. */
@@ -1005,10 +1027,11 @@ export interface Question {
   questions?: Record<string, unknown>[];
   /** Those that the remote lacks, newest first. */
   commits?: CommitLine[];
-  /** If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's. */
+  /** If false, `diff` is only the first 128 KiB. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's. */
   diff_complete?: boolean;
-  /** What deserves a close look, in any of the commits. */
+  /** What deserves a close look, in any of the commits: changes to CI workflows and hooks, text that looks like a credential, and changes too large to show. */
   flags?: PushFlag[];
+  /** The LFS files that go with it, whose content is not shown. The gate keeps them on the worker's disk, and uploads them when the push may leave. `git lfs push` alone is an ordinary write. */
   lfs_objects?: LfsObject[];
   /** What `git push -o` sent. */
   options?: string[];
@@ -1021,7 +1044,7 @@ export interface Question {
   updates?: RefUpdate[];
   /** The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol. */
   acts_as?: string | null;
-  /** The start of its body. */
+  /** The first 16 KiB of its body. */
   body?: string;
   body_bytes?: number;
   /** Whether `body` is all of it. */
@@ -1141,12 +1164,13 @@ export interface Renewal {
 }
 
 export interface Report {
-  /** The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
+  /** The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
   files: Record<string, unknown>[];
-  /** How many of them the diff leaves out. */
+  /** How many of them the diff leaves out. Approving applies those too. */
   omitted: number;
+  /** How many paths changed. */
   total: number;
-  /** Unified. Paths in `HOME` begin with `~/`. */
+  /** The changes in git's format. Paths in `HOME` begin with `~/`. A binary file shows its size and its git object id. */
   diff: string;
   exit_code?: number | null;
   /** The start and the end of what the command printed. */
@@ -1162,7 +1186,7 @@ export type Reported = "running" | "interrupted" | "completed" | "errored";
 export interface RequestQuestion {
   /** The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol. */
   acts_as?: string | null;
-  /** The start of its body. */
+  /** The first 16 KiB of its body. */
   body: string;
   body_bytes: number;
   /** Whether `body` is all of it. */
@@ -1215,6 +1239,7 @@ export interface RuleImport {
 }
 
 export interface SandboxRequest {
+  /** Entries that are added to the policy. The deepest wins, so `a` as `none` with `a/b` as `write` leaves only `a/b`. A carve-out, which allows less than its parent, must exist, or calls are refused. The folders above it cannot be renamed or removed. If it is a symbolic link, its target is covered and the link is held in place. If the host replaces it, the next call gets a new view, and processes that were already running can read the new file. */
   filesystem?: PathAccess[];
   mode?: SandboxMode | null;
 }
@@ -1301,17 +1326,21 @@ export interface SessionPatch {
 /** Whatever is left out comes from the profile. */
 export interface SessionRequest {
   approval_mode?: ApprovalMode | null;
+  /** Variables for every command. They are stored in clear, so pass credentials as `secrets`. */
   env?: Record<string, string> | null;
   /** The name of an environment in the configuration. */
   environment?: string | null;
   /** An OCI image to run on, such as `registry.example.com/team/python:3.12`. Its system can be written. */
   image?: string | null;
+  /** Labels for people, which `?label=team=web` finds. */
   labels?: Record<string, string> | null;
   limits?: LimitsRequest | null;
+  /** A name for people, which `?search=` finds. */
   name?: string | null;
   network?: NetworkRequest | null;
   profile?: string | null;
   sandbox?: SandboxRequest | null;
+  /** The names of the configuration's secrets, or secrets that are supplied for this session alone. A supplied one is stored sealed with the cluster key, and deleted with the session. */
   secrets?: SecretRequest[] | null;
   /** A shell script that runs, unasked, before the first call. */
   setup?: string | null;
@@ -1490,10 +1519,11 @@ export interface UndoOptions {
 }
 
 export interface UndoResult {
-  /** The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
+  /** The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
   files: Record<string, unknown>[];
-  /** How many of them the diff leaves out. */
+  /** How many of them the diff leaves out. Approving applies those too. */
   omitted: number;
+  /** How many paths changed. */
   total: number;
   /** The `path` and `reason` of the first thousand paths that are not as they were before the turn. */
   skipped: Record<string, unknown>[];

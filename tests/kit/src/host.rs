@@ -34,8 +34,11 @@ pub fn host_dir() -> PathBuf {
     scratch_dir("host", 0o777)
 }
 
-/// The `tollgate` that Cargo built beside this test or benchmark.
+/// The `tollgate` that `TOLLGATE_TEST_BINARY` names, or else the one that Cargo built beside this test or benchmark.
 pub fn binary() -> PathBuf {
+    if let Some(given) = std::env::var_os("TOLLGATE_TEST_BINARY") {
+        return given.into();
+    }
     let this = std::env::current_exe().expect("the test's own path");
     this.ancestors().nth(2).expect("a test runs from target/PROFILE/deps").join("tollgate")
 }

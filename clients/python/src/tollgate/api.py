@@ -105,12 +105,13 @@ class RefMove(TypedDict):
 class Preview(TypedDict):
     """A rehearsal that a reviewer asked for."""
     files: NotRequired[list[dict[str, Any]]]
-    """The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
+    """The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
     omitted: NotRequired[int]
-    """How many of them the diff leaves out."""
+    """How many of them the diff leaves out. Approving applies those too."""
     total: NotRequired[int]
+    """How many paths changed."""
     diff: NotRequired[str]
-    """Unified. Paths in `HOME` begin with `~/`."""
+    """The changes in git's format. Paths in `HOME` begin with `~/`. A binary file shows its size and its git object id."""
     exit_code: NotRequired[int | None]
     output: NotRequired[str]
     """The start and the end of what the command printed."""
@@ -237,10 +238,11 @@ class Approval(TypedDict):
     hosts: NotRequired[list[str]]
     """What a remembered answer covers: the host, or its whole group."""
     files: NotRequired[list[dict[str, Any]]]
-    """The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
+    """The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
     omitted: NotRequired[int]
-    """How many of them the diff leaves out."""
+    """How many of them the diff leaves out. Approving applies those too."""
     total: NotRequired[int]
+    """How many paths changed."""
     exit_code: NotRequired[int | None]
     output: NotRequired[str]
     """The start and the end of what the command printed."""
@@ -254,10 +256,11 @@ class Approval(TypedDict):
     commits: NotRequired[list[CommitLine]]
     """Those that the remote lacks, newest first."""
     diff_complete: NotRequired[bool]
-    """If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's."""
+    """If false, `diff` is only the first 128 KiB. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's."""
     flags: NotRequired[list[PushFlag]]
-    """What deserves a close look, in any of the commits."""
+    """What deserves a close look, in any of the commits: changes to CI workflows and hooks, text that looks like a credential, and changes too large to show."""
     lfs_objects: NotRequired[list[LfsObject]]
+    """The LFS files that go with it, whose content is not shown. The gate keeps them on the worker's disk, and uploads them when the push may leave. `git lfs push` alone is an ordinary write."""
     options: NotRequired[list[str]]
     """What `git push -o` sent."""
     repository: NotRequired[str]
@@ -270,7 +273,7 @@ class Approval(TypedDict):
     acts_as: NotRequired[str | None]
     """The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol."""
     body: NotRequired[str]
-    """The start of its body."""
+    """The first 16 KiB of its body."""
     body_bytes: NotRequired[int]
     body_complete: NotRequired[bool]
     """Whether `body` is all of it."""
@@ -359,10 +362,11 @@ class Call(TypedDict):
 
 class Changes(TypedDict):
     files: list[dict[str, Any]]
-    """The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
+    """The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
     omitted: int
-    """How many of them the diff leaves out."""
+    """How many of them the diff leaves out. Approving applies those too."""
     total: int
+    """How many paths changed."""
 
 
 CheckedCommand: TypeAlias = str | list[str]
@@ -474,25 +478,33 @@ class DynamicToolInfo(TypedDict):
 
 
 class WebhookTarget(TypedDict):
+    """A service that runs a tool. Tollgate posts `{\"type\": \"tool.call\", \"session_id\", \"turn_id\", \"call_id\", \"tool\", \"arguments\"}` once, signed as a Standard Webhook. It follows no redirect and never retries. The answer is a 2xx with a result of up to 16 MiB."""
     secret: NotRequired[str | None]
     """A Standard Webhooks secret: `whsec_` and base64."""
     secret_env: NotRequired[str | None]
     """The variable that holds the secret. Only in `dynamic_tools.toml`."""
     url: str
+    """Where to post."""
 
 
 class DynamicToolSpec(TypedDict):
     """A dynamic tool as it is written, in `dynamic_tools.toml` or in a request."""
     approval: NotRequired[str | None]
-    """`allow`, `prompt` or `forbidden`. Without it, the session's approval mode decides."""
+    """`allow`, `prompt` or `forbidden`. Without it the tool asks, but runs unasked in the mode `never` and is refused in `always`."""
     command: NotRequired[list[str] | None]
     """Runs in the session's sandbox, with the arguments as JSON on standard input."""
     defer_loading: NotRequired[bool]
+    """Leaves it out of the tool list until `tool_search` finds it."""
     description: str
+    """What the model is told of it."""
     input_schema: NotRequired[Any]
+    """A JSON Schema of an object, whose references must be local. Arguments are checked against it as it is written. The model's copy differs only where a provider would refuse it: - `properties` or `items` with no `type` get `object` or `array`, and an array with no `items` gets `\"items\": {}`. - `true` and `false` as schemas become `{}` and `{\"not\": {}}`. - At the root, `anyOf`, `oneOf` and `allOf` become the properties of all their branches, and `enum`, `const`, `not` and `if` are dropped. - A root property whose name Anthropic refuses, such as `$filter`, becomes `_filter`. The tool gets it under its own name. - An older draft's tuples and exclusive bounds take their forms in 2020-12. - A keyword whose value is not valid in 2020-12, a `$ref` that leads outside, and a `pattern` that engines read differently are dropped."""
     name: str
+    """Up to 64 letters, digits, `_` and `-`."""
     namespace: NotRequired[str | None]
+    """Makes the full name `NAMESPACE__NAME`."""
     timeout_sec: NotRequired[int | None]
+    """How long a call may take. It is 120 unless given, and 3600 for a tool that the backend answers."""
     webhook: NotRequired[WebhookTarget | None]
     """With neither this nor `command`, the backend answers the call."""
 
@@ -521,12 +533,13 @@ class EffectQuestion(TypedDict):
     unreviewed_state: NotRequired[bool]
     """That shell holds definitions or sensitive variables which only an unasked rehearsal set."""
     files: list[dict[str, Any]]
-    """The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
+    """The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
     omitted: int
-    """How many of them the diff leaves out."""
+    """How many of them the diff leaves out. Approving applies those too."""
     total: int
+    """How many paths changed."""
     diff: str
-    """Unified. Paths in `HOME` begin with `~/`."""
+    """The changes in git's format. Paths in `HOME` begin with `~/`. A binary file shows its size and its git object id."""
     exit_code: NotRequired[int | None]
     output: str
     """The start and the end of what the command printed."""
@@ -706,15 +719,21 @@ class Invitation(TypedDict):
 
 
 class LimitsRequest(TypedDict):
+    """A session's limits. With cgroups the kernel keeps them, and the session reports them as `enforced`. Without, they are `monitored`: measured at intervals, and a command that is over is killed."""
     cpu_percent: NotRequired[int | None]
-    """The most CPU time, where 100 is all of one core."""
+    """The most CPU time, where 100 is all of one core. File tools, a rehearsal and a local MCP server each get the same again. Where `enforced.limits.cpu` is not `enforced`, asking for it is a 403."""
     cpu_weight: NotRequired[int | None]
+    """Its share of a busy CPU. That is shared equally among teams, then among a team's tokens by the highest weight of each one's sessions, then among a token's sessions. Without cgroups, commands run at a lower priority."""
     disk_mb: NotRequired[int | None]
+    """The most that a held workspace, `HOME`, `/tmp`, changes to an image and checkpoints may take, counting what was written since the last snapshot. It is always monitored, and no single file can exceed it. Over it, a command that writes is killed, and uploads and edits are refused until files are deleted."""
     lifetime_seconds: NotRequired[int | None]
-    """How long after its creation the session is stopped, and fails. Its files are kept."""
+    """How long after its creation the session and its sub-agents are stopped and become `failed`, suspended or not. Its files are kept."""
     memory_mb: NotRequired[int | None]
+    """The most memory. A command that is killed for it ends as `out_of_memory`. `/proc/meminfo` and `sysinfo` give it as the machine's memory, so that runtimes size their heaps to fit."""
     open_files: NotRequired[int | None]
+    """The most open files of each process. It is always enforced."""
     processes: NotRequired[int | None]
+    """The most processes and threads. With cgroups, `fork` fails beyond it."""
 
 
 class Loss(TypedDict):
@@ -949,10 +968,11 @@ class Process(TypedDict):
 
 class PushQuestion(TypedDict):
     files: list[dict[str, Any]]
-    """The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
+    """The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
     omitted: int
-    """How many of them the diff leaves out."""
+    """How many of them the diff leaves out. Approving applies those too."""
     total: int
+    """How many paths changed."""
     command_line: NotRequired[str | None]
     """The command that pushes."""
     commits: list[CommitLine]
@@ -960,10 +980,11 @@ class PushQuestion(TypedDict):
     diff: str
     """Unified: what the refs hold after the push that they did not before."""
     diff_complete: bool
-    """If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's."""
+    """If false, `diff` is only the first 128 KiB. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's."""
     flags: list[PushFlag]
-    """What deserves a close look, in any of the commits."""
+    """What deserves a close look, in any of the commits: changes to CI workflows and hooks, text that looks like a credential, and changes too large to show."""
     lfs_objects: list[LfsObject]
+    """The LFS files that go with it, whose content is not shown. The gate keeps them on the worker's disk, and uploads them when the push may leave. `git lfs push` alone is an ordinary write."""
     options: list[str]
     """What `git push -o` sent."""
     prompted: bool
@@ -1030,10 +1051,11 @@ class Question(TypedDict):
     hosts: NotRequired[list[str]]
     """What a remembered answer covers: the host, or its whole group."""
     files: NotRequired[list[dict[str, Any]]]
-    """The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
+    """The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
     omitted: NotRequired[int]
-    """How many of them the diff leaves out."""
+    """How many of them the diff leaves out. Approving applies those too."""
     total: NotRequired[int]
+    """How many paths changed."""
     exit_code: NotRequired[int | None]
     output: NotRequired[str]
     """The start and the end of what the command printed."""
@@ -1047,10 +1069,11 @@ class Question(TypedDict):
     commits: NotRequired[list[CommitLine]]
     """Those that the remote lacks, newest first."""
     diff_complete: NotRequired[bool]
-    """If false, `diff` is only the start. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's."""
+    """If false, `diff` is only the first 128 KiB. `GET /v1/approvals/{id}/diff` gives all of it, and each commit's."""
     flags: NotRequired[list[PushFlag]]
-    """What deserves a close look, in any of the commits."""
+    """What deserves a close look, in any of the commits: changes to CI workflows and hooks, text that looks like a credential, and changes too large to show."""
     lfs_objects: NotRequired[list[LfsObject]]
+    """The LFS files that go with it, whose content is not shown. The gate keeps them on the worker's disk, and uploads them when the push may leave. `git lfs push` alone is an ordinary write."""
     options: NotRequired[list[str]]
     """What `git push -o` sent."""
     repository: NotRequired[str]
@@ -1063,7 +1086,7 @@ class Question(TypedDict):
     acts_as: NotRequired[str | None]
     """The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol."""
     body: NotRequired[str]
-    """The start of its body."""
+    """The first 16 KiB of its body."""
     body_bytes: NotRequired[int]
     body_complete: NotRequired[bool]
     """Whether `body` is all of it."""
@@ -1186,12 +1209,13 @@ class Renewal(TypedDict):
 
 class Report(TypedDict):
     files: list[dict[str, Any]]
-    """The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
+    """The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
     omitted: int
-    """How many of them the diff leaves out."""
+    """How many of them the diff leaves out. Approving applies those too."""
     total: int
+    """How many paths changed."""
     diff: str
-    """Unified. Paths in `HOME` begin with `~/`."""
+    """The changes in git's format. Paths in `HOME` begin with `~/`. A binary file shows its size and its git object id."""
     exit_code: NotRequired[int | None]
     output: str
     """The start and the end of what the command printed."""
@@ -1208,7 +1232,7 @@ class RequestQuestion(TypedDict):
     acts_as: NotRequired[str | None]
     """The method that the request overrides its own with, or `UPGRADE` if it changes to another protocol."""
     body: str
-    """The start of its body."""
+    """The first 16 KiB of its body."""
     body_bytes: int
     body_complete: bool
     """Whether `body` is all of it."""
@@ -1262,6 +1286,7 @@ class RuleImport(TypedDict):
 
 class SandboxRequest(TypedDict):
     filesystem: NotRequired[list[PathAccess]]
+    """Entries that are added to the policy. The deepest wins, so `a` as `none` with `a/b` as `write` leaves only `a/b`. A carve-out, which allows less than its parent, must exist, or calls are refused. The folders above it cannot be renamed or removed. If it is a symbolic link, its target is covered and the link is held in place. If the host replaces it, the next call gets a new view, and processes that were already running can read the new file."""
     mode: NotRequired[SandboxMode | None]
 
 
@@ -1349,17 +1374,21 @@ class SessionRequest(TypedDict):
     """Whatever is left out comes from the profile."""
     approval_mode: NotRequired[ApprovalMode | None]
     env: NotRequired[dict[str, str] | None]
+    """Variables for every command. They are stored in clear, so pass credentials as `secrets`."""
     environment: NotRequired[str | None]
     """The name of an environment in the configuration."""
     image: NotRequired[str | None]
     """An OCI image to run on, such as `registry.example.com/team/python:3.12`. Its system can be written."""
     labels: NotRequired[dict[str, str] | None]
+    """Labels for people, which `?label=team=web` finds."""
     limits: NotRequired[LimitsRequest | None]
     name: NotRequired[str | None]
+    """A name for people, which `?search=` finds."""
     network: NotRequired[NetworkRequest | None]
     profile: NotRequired[str | None]
     sandbox: NotRequired[SandboxRequest | None]
     secrets: NotRequired[list[SecretRequest] | None]
+    """The names of the configuration's secrets, or secrets that are supplied for this session alone. A supplied one is stored sealed with the cluster key, and deleted with the session."""
     setup: NotRequired[str | None]
     """A shell script that runs, unasked, before the first call."""
     team: NotRequired[TeamName | None]
@@ -1540,10 +1569,11 @@ class UndoOptions(TypedDict):
 
 class UndoResult(TypedDict):
     files: list[dict[str, Any]]
-    """The first thousand: `path`, `change`, `from`, `kind`, `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
+    """The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
     omitted: int
-    """How many of them the diff leaves out."""
+    """How many of them the diff leaves out. Approving applies those too."""
     total: int
+    """How many paths changed."""
     skipped: list[dict[str, Any]]
     """The `path` and `reason` of the first thousand paths that are not as they were before the turn."""
     total_skipped: int
