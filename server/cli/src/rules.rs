@@ -30,6 +30,7 @@ enum Command {
     /// leaves out, with a note, each entry that could never apply, and names on standard error what has no equivalent
     /// here. A mistake fails the whole file, with its line.
     Import {
+        /// The .rules files
         #[arg(required = true)]
         files: Vec<PathBuf>,
         /// Save them on the server instead of printing them

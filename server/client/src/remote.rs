@@ -28,6 +28,7 @@ pub enum Command {
     },
     /// Delete a session and erase all its content for good; the audit log keeps who did and decided what
     Erase {
+        /// The session's id
         session: Uuid,
         /// Do not ask, as it otherwise does in a terminal
         #[arg(long, short)]
@@ -39,6 +40,7 @@ pub enum Command {
     ///
     /// It runs the program with no shell. Output past `limits.output_bytes` is an error. Ctrl-C cancels it.
     Run {
+        /// The session's id
         session: Uuid,
         /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true)]
@@ -48,7 +50,9 @@ pub enum Command {
     },
     /// Call any tool in a session, and print the call as JSON
     Call {
+        /// The session's id
         session: Uuid,
+        /// The tool's name
         tool: String,
         /// A JSON object
         #[arg(default_value = "{}", value_parser = json_object)]
@@ -100,9 +104,15 @@ pub enum SessionAction {
         team: Option<String>,
     },
     /// Delete a session and its workspace
-    Delete { session: Uuid },
+    Delete {
+        /// The session's id
+        session: Uuid,
+    },
     /// Let a session whose worker is lost go on from its last save, and print what that gives up
-    Recover { session: Uuid },
+    Recover {
+        /// The session's id
+        session: Uuid,
+    },
 }
 
 #[derive(clap::Args)]

@@ -40,6 +40,7 @@ pub enum Action {
     },
     /// Print an approval's whole diff
     Diff {
+        /// The approval's id
         id: Uuid,
         /// For a push: one commit's message and diff, by its id or the start of that
         #[arg(long)]
@@ -47,6 +48,7 @@ pub enum Action {
     },
     /// Let a call go on
     Approve {
+        /// The approval's id
         id: Uuid,
         /// Do not ask again in this session
         #[arg(long)]
@@ -61,6 +63,7 @@ pub enum Action {
     },
     /// Refuse a call
     Deny {
+        /// The approval's id
         id: Uuid,
         /// What the model is told
         #[arg(long)]

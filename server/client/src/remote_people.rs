@@ -11,6 +11,7 @@ use super::remote_client::{Remote, in_team, print_line, text};
 pub enum TokenAction {
     /// Make a token and print it
     New {
+        /// Whose it is, as the log will show it
         name: String,
         /// agent, observer, reviewer or admin
         #[arg(long, default_value = "agent")]
@@ -35,7 +36,10 @@ pub enum TokenAction {
         team: Option<String>,
     },
     /// Revoke a token
-    Revoke { id: Uuid },
+    Revoke {
+        /// As `tollgate token list` shows it
+        id: Uuid,
+    },
 }
 
 #[derive(clap::Subcommand)]
@@ -48,6 +52,7 @@ pub enum PeopleAction {
     },
     /// Print a one-time link that signs a person in to the console
     Invite {
+        /// Whose it is, as the log will show it
         name: String,
         /// observer, reviewer or admin
         #[arg(long, default_value = "reviewer")]

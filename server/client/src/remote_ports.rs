@@ -21,13 +21,16 @@ use super::remote_client::{Connection, Remote, print_line, text, visible};
 pub enum Command {
     /// List the ports on which a session's commands listen
     Ports {
+        /// The session's id
         session: Uuid,
         #[command(flatten)]
         connection: Connection,
     },
     /// Print a link that opens a session's web app in a browser
     Preview {
+        /// The session's id
         session: Uuid,
+        /// The port inside the session
         #[arg(value_parser = clap::value_parser!(u16).range(1..))]
         port: u16,
         #[command(flatten)]
@@ -37,7 +40,9 @@ pub enum Command {
     ///
     /// Anyone who can connect to that port reaches the session's.
     Forward {
+        /// The session's id
         session: Uuid,
+        /// The port inside the session
         #[arg(value_parser = clap::value_parser!(u16).range(1..))]
         port: u16,
         /// Where to listen [default: the same port on 127.0.0.1, or else a free one]

@@ -33,6 +33,7 @@ pub enum Command {
 pub enum SnapshotAction {
     /// Keep a session's files as they are now, and print the snapshot's id
     Take {
+        /// The session's id
         session: Uuid,
         /// Share it with the team under this name
         #[arg(long)]
@@ -46,6 +47,7 @@ pub enum SnapshotAction {
     },
     /// End a session's calls and processes, and give it a snapshot's files
     Restore {
+        /// The session's id
         session: Uuid,
         /// An id or a name
         snapshot: String,
@@ -66,18 +68,23 @@ pub enum NodeAction {
     /// Each session moves once no call of its is running. Its processes end, and the model is told. Without `[storage]`
     /// the sessions stay. The worker stays drained after a restart.
     Drain {
+        /// The worker's id
         node: Uuid,
         /// Return at once
         #[arg(long)]
         no_wait: bool,
     },
     /// Let a drained worker take sessions again
-    Undrain { node: Uuid },
+    Undrain {
+        /// The worker's id
+        node: Uuid,
+    },
     /// Give up a worker that has been stopped, for good
     ///
     /// Its data directory cannot be used again. With `--force`, its unsaved snapshots are deleted, and its unsaved
     /// sessions can only be recovered or deleted.
     Retire {
+        /// The worker's id
         node: Uuid,
         /// Go ahead although it has changes or snapshots that are saved nowhere else
         #[arg(long)]

@@ -158,7 +158,7 @@ impl SessionRequest {
     }
 }
 
-/// A request with every default filled in. It never changes.
+/// A request with every default filled in. Lower ceilings can narrow it later.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct SessionSettings {
     pub profile: Option<String>,

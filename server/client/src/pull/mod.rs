@@ -30,6 +30,7 @@ const MOST_FILES_LISTED: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The session's id
     session: Uuid,
     /// Do not ask before changing an agent's own settings: .claude, .codex and .mcp.json
     #[arg(long)]

@@ -168,6 +168,7 @@ pub struct ClusterConfig {
     pub abandon_seconds: u32,
     /// How long SIGTERM waits for running calls.
     pub drain_seconds: u32,
+    /// How many connections each node keeps to the database, from 4 up.
     pub database_connections: u32,
 }
 
