@@ -5,9 +5,35 @@ app.kubernetes.io/instance: {{ (first .).Release.Name }}
 app.kubernetes.io/component: {{ last . }}
 {{- end }}
 
+{{/* A TOML table, without its empty texts. Takes (list NAME VALUES). toToml would write each number as a float. */}}
+{{- define "tollgate.table" }}
+{{- $name := first . }}
+
+[{{ $name }}]
+{{- range $key, $value := last . }}
+{{- if not (or (kindIs "map" $value) (kindIs "invalid" $value) (eq (toJson $value) `""`)) }}
+{{ toJson $key }} = {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- range $key, $value := last . }}
+{{- if kindIs "map" $value }}
+{{- include "tollgate.table" (list (printf "%s.%s" $name (toJson $key)) $value) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
 {{- define "tollgate.config" -}}
 public_url = {{ required "set publicUrl to where people open the console" .Values.publicUrl | quote }}
 {{ .Values.config }}
+{{- range $name := list "storage" "previews" }}
+{{- $table := get $.Values $name }}
+{{- if $table.url }}
+{{- include "tollgate.table" (list $name $table) }}
+{{- end }}
+{{- end }}
+{{- range $name, $team := .Values.teams }}
+{{- include "tollgate.table" (list (printf "teams.%s" (toJson $name)) (default dict $team)) }}
+{{- end }}
 {{- end }}
 
 {{/* A pod of either role. Takes (list $ ROLE). */}}
@@ -20,6 +46,9 @@ metadata:
     {{- include "tollgate.labels" . | nindent 4 }}
   annotations:
     checksum/config: {{ include "tollgate.config" $ | sha256sum }}
+    {{- with $values.podAnnotations }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
 spec:
   automountServiceAccountToken: false
   # A Service named tollgate would otherwise set TOLLGATE_* variables.
@@ -28,6 +57,12 @@ spec:
   imagePullSecrets: {{ toJson $.Values.imagePullSecrets }}
   {{- if eq $role "worker" }}
   hostUsers: false
+  {{- with $values.serviceAccountName }}
+  serviceAccountName: {{ . | quote }}
+  {{- end }}
+  {{- with $values.runtimeClassName }}
+  runtimeClassName: {{ . | quote }}
+  {{- end }}
   nodeSelector: {{ toJson $values.nodeSelector }}
   tolerations: {{ toJson $values.tolerations }}
   {{- end }}
