@@ -27,7 +27,8 @@ def main() -> None:
 
     library = ctypes.CDLL("libseccomp.so.2")
     library.seccomp_init.restype = ctypes.c_void_p
-    context = ctypes.c_void_p(library.seccomp_init(FAIL_WITH | profile["defaultErrnoRet"]))
+    # As Docker 20.10 does, which ignores the profile's `defaultErrnoRet`.
+    context = ctypes.c_void_p(library.seccomp_init(FAIL_WITH | errno.EPERM))
 
     def add(action: int, name: str, tests: list[Comparison]) -> None:
         number = library.seccomp_syscall_resolve_name(name.encode())
@@ -45,9 +46,6 @@ def main() -> None:
                 # As by default in a container: processes and threads, but no user namespace.
                 new_user = 0x10000000
                 add(ALLOW, name, [Comparison(0, MASKED_EQUAL, new_user, 0)])
-                add(FAIL_WITH | errno.EPERM, name, [Comparison(0, MASKED_EQUAL, new_user, new_user)])
-            else:
-                add(FAIL_WITH | errno.EPERM, name, [])
     if library.seccomp_load(context) != 0:
         raise SystemExit("cannot load the filter")
     os.execvp(options.program[0], options.program)
