@@ -104,7 +104,7 @@ async fn without_landlock_it_refuses_and_offers_nothing_weaker() {
 async fn the_shipped_seccomp_profile_is_enough_for_everything() {
     let (works, report) = doctor(&under_profile(&[]), "").await;
     assert!(works, "{report}");
-    for name in ["namespaces", "bubblewrap", "carve_outs", "environments", "network", "rehearsal"] {
+    for name in ["namespaces", "bubblewrap", "carve_outs", "environments", "network", "rehearsal", "moves"] {
         line(&report, &format!("ok      {name}"));
     }
     let app = TestApp::builder().private_cluster().wrapper(under_profile(&[])).start().await;

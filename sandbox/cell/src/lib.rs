@@ -24,7 +24,9 @@ mod wire;
 pub use backend::{Ability, SandboxReport, SandboxType};
 pub use error::{Error, Result};
 pub use filesystem::{Access, FileSystemPolicy, Preset, normalize};
-pub use host::{Cell, Child, Control, Diagnosis, Finding, Sandbox, Stream, View, ViewCloser, doctor, pipe};
+pub use host::{
+    Cell, Child, Control, Diagnosis, Finding, Sandbox, Stream, View, ViewCloser, doctor, pipe, why_moves_fail,
+};
 pub use inside::{Service, run_if_helper};
 pub use plan::FILES_DIR;
 pub use spec::{

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 
 use super::sandbox::limiter;
-use super::{Cell, Sandbox};
+use super::{Cell, Sandbox, why_moves_fail};
 use crate::backend::{Ability, SandboxReport, SandboxType};
 use crate::error::{Error, Result};
 use crate::filesystem::{Access, FileSystemPolicy, Preset};
@@ -35,7 +35,7 @@ impl Finding {
 
 #[derive(Clone, Debug)]
 pub struct Diagnosis {
-    /// The findings: one per backend, then one per ability of the backend that would be used, then the limits.
+    /// The findings: one per backend, then one per ability of the backend that would be used, then moves and limits.
     pub findings: Vec<Finding>,
     /// What [`Sandbox::start`] would report, unless it would fail.
     pub report: Option<SandboxReport>,
@@ -58,6 +58,7 @@ pub async fn doctor(config: Config) -> Diagnosis {
         let tried = in_session(&sandbox, async |session| session.probe(ability).await).await;
         findings.push(Finding::new(ability.name(), &format!("can {}", ability.description()), tried));
     }
+    findings.push(Finding::new("moves", "can move and link files between folders", try_moves(&sandbox).await));
     let shortfalls = limiter.shortfalls().join("\n");
     let enforced = if shortfalls.is_empty() { Ok(()) } else { Err(Error::Setup(shortfalls)) };
     findings.push(Finding::new(
@@ -75,6 +76,15 @@ pub(super) async fn smoke_test(sandbox: &Sandbox) -> Result<()> {
         session.run(&session.spec, policy, "true >\"$HOME/proof\" && ! (true >proof)", async |_| ()).await
     })
     .await
+}
+
+/// Links a file into another folder, which needs the same right as moving it. `mv` would hide a failure by copying.
+async fn try_moves(sandbox: &Sandbox) -> Result<()> {
+    let tried = in_session(sandbox, async |session| {
+        let policy = sandbox.policy(&session.spec, Preset::WorkspaceWrite);
+        session.run(&session.spec, policy, "mkdir from to && true >from/file && ln from/file to", async |_| ()).await
+    });
+    tried.await.map_err(|error| why_moves_fail().map_or(error, |why| Error::Setup(why.into())))
 }
 
 struct Session<'a> {

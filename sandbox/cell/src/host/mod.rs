@@ -16,6 +16,6 @@ mod zygote;
 pub use cell::Cell;
 pub use child::{Child, Control};
 pub use doctor::{Diagnosis, Finding, doctor};
-pub use sandbox::Sandbox;
+pub use sandbox::{Sandbox, why_moves_fail};
 pub use stream::{Stream, pipe};
 pub use view::{View, ViewCloser};

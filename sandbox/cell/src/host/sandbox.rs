@@ -106,12 +106,7 @@ impl Sandbox {
             notes.extend_from_slice(passed_over);
         }
         notes.extend_from_slice(self.shared.limiter.shortfalls());
-        if landlock_abi() == 1 {
-            notes.push(
-                "before Linux 5.19, Landlock refuses moving or linking a file between folders, which breaks cargo"
-                    .into(),
-            );
-        }
+        notes.extend(why_moves_fail().map(String::from));
         if !notes.is_empty() {
             Arc::make_mut(&mut self.report).notice = Some(notes.join("\n"));
         }
@@ -189,6 +184,7 @@ impl Sandbox {
 
     async fn open(&self, mut plan: CellPlan, shares: Shares) -> Result<Cell> {
         let limiter = self.shared.limiter.clone();
+        plan.limits = limiter.within_node(plan.limits);
         let prepared = blocking(move || {
             prepare(&mut plan)?;
             let limits = limiter.cell(&plan.limits, plan.measured_folders(), shares);
@@ -220,6 +216,15 @@ impl Sandbox {
         })
         .await
     }
+}
+
+/// Says why commands cannot move or link files between folders, if this kernel's Landlock has no way to allow that.
+pub fn why_moves_fail() -> Option<&'static str> {
+    (landlock_abi() == 1).then_some(
+        "on this kernel, a command in the sandbox cannot move or hard-link a file from one folder to another. `mv` \
+         copies instead, but `git mv`, cargo and others fail with \"Invalid cross-device link\". The worker needs Linux \
+         5.19 or later; on Ubuntu 22.04, install linux-generic-hwe-22.04",
+    )
 }
 
 /// Makes the node's limiter, after checking the settings that every backend needs and making the folder whose disk it

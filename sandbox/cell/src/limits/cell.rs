@@ -8,6 +8,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use nix::unistd::Pid;
+use rustix::process::{Signal, pidfd_send_signal};
 
 use super::Node;
 use super::cgroup::CellCgroups;
@@ -17,12 +18,14 @@ use super::settings::Limits;
 use super::shares::Shares;
 use crate::error::{Error, Result};
 use crate::lock;
-use crate::sys::is_ready;
 use crate::sys::process::pidfd;
+use crate::sys::{is_ready, ready};
 
 /// The pauses between tries to remove a cell's cgroups while its processes die. After the last, they are left until the
 /// server ends.
 const REMOVAL_PAUSES_MS: [u64; 7] = [1, 5, 25, 125, 625, 3125, 15_625];
+/// The longest wait for a killed cell to end.
+const DYING_MS: u16 = 2000;
 
 /// A limit that a cell ran into.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,6 +95,18 @@ impl MonitoredCell {
 
     pub fn inits(&self) -> Vec<u32> {
         lock(&self.inits).iter().filter(|(_, pidfd)| !is_ready(pidfd.as_fd())).map(|(pid, _)| *pid).collect()
+    }
+
+    /// Kills the cell, and waits until its memory is free, so that no other cell is blamed for that.
+    pub fn kill_inits(&self) {
+        let inits: Vec<OwnedFd> = lock(&self.inits).iter().filter_map(|(_, pidfd)| pidfd.try_clone().ok()).collect();
+        for init in &inits {
+            // It may have ended by itself.
+            let _ = pidfd_send_signal(init, Signal::KILL);
+        }
+        for init in &inits {
+            ready([Some(init.as_fd())], DYING_MS);
+        }
     }
 
     /// Counts a breach. Call it before the kill, so that whoever sees the death also sees the reason.
@@ -181,8 +196,7 @@ impl CellLimits {
             if let Some(share) = &watched.shares.disk {
                 share.forgive();
             }
-            node.disk_monitor.add(watched);
-            if let Some(monitor) = &node.process_monitor {
+            for monitor in &node.monitors {
                 monitor.add(watched);
             }
         }

@@ -14,7 +14,10 @@ use super::settings::{Limits, NodeLimits, bytes};
 /// The cgroup into which the server moves itself under v2, where a cgroup that hands controllers down may hold no
 /// process.
 const SERVER_LEAF: &str = "tollgate-server";
-const REMEDY: &str = "run the server in a cgroup of its own that it may write, as systemd's Delegate=yes gives";
+const REMEDY: &str = "run the server in a cgroup of its own that it may write, as systemd's Delegate=yes and Docker's \
+                      `--security-opt writable-cgroups=true` give";
+/// How often a cgroup's processes are moved out, since a container's health check can start another meanwhile.
+const MOVE_ROUNDS: usize = 8;
 
 /// The period of a CPU cap, which is also the kernel's default.
 const CPU_PERIOD_MICROS: u64 = 100_000;
@@ -249,17 +252,31 @@ fn set_limit(folder: &Path, controller: Controller, version: Version, value: u64
     }
 }
 
-/// Hands v2 controllers down from the server's cgroup, stepping out of it if it is the only process there.
+/// Hands v2 controllers down from the server's cgroup, which must then hold no process. The server steps out if it is
+/// alone there. In a container it takes along the others, such as the container's init.
 fn delegate(own: &Path, controllers: &[Controller]) -> io::Result<()> {
     if controllers.is_empty() {
         return Err(io::Error::other(format!("{} is not given the controller", own.display())));
     }
-    if read(own.join("cgroup.procs")).trim() == std::process::id().to_string() {
-        let leaf = own.join(SERVER_LEAF);
+    let leaf = own.join(SERVER_LEAF);
+    for _ in 0..MOVE_ROUNDS {
+        let members = read(own.join("cgroup.procs"));
+        let is_alone = members.trim() == std::process::id().to_string();
+        if members.is_empty() || !(is_alone || is_a_containers_root(own)) {
+            break;
+        }
         fs::create_dir_all(&leaf).map_err(write_error(&leaf))?;
-        write(&leaf.join("cgroup.procs"), "0")?;
+        for pid in members.lines() {
+            // It may have ended. If it stays, `enable` fails.
+            let _ = write(&leaf.join("cgroup.procs"), pid);
+        }
     }
     enable(own, controllers)
+}
+
+/// Whether a v2 cgroup is the topmost that is mounted, but not the machine's root, which has no `cgroup.type`.
+fn is_a_containers_root(cgroup: &Path) -> bool {
+    cgroup.join("cgroup.type").exists() && !cgroup.join("../cgroup.procs").exists()
 }
 
 fn enable(folder: &Path, controllers: &[Controller]) -> io::Result<()> {
@@ -267,19 +284,29 @@ fn enable(folder: &Path, controllers: &[Controller]) -> io::Result<()> {
     write(&folder.join("cgroup.subtree_control"), &names.join(" "))
 }
 
+/// The cgroups that this process was given, also if it has since stepped out of them or was started beside a server.
 fn own_cgroups() -> Vec<Hierarchy> {
-    locate(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"))
+    let mut found = locate(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"));
+    for Hierarchy { own, .. } in &mut found {
+        if own.ends_with(SERVER_LEAF) {
+            own.pop();
+        }
+    }
+    found
 }
 
-/// What all cells together may use. Unless set, it is a part of what the host and the server's own cgroup allow.
+/// The lowest limit among the server's cgroup and those above it, and the cgroup that has it.
+pub(super) fn tightest(controller: Controller) -> Option<(u64, Hierarchy)> {
+    let hierarchy = own_cgroups().into_iter().find(|hierarchy| hierarchy.controllers.contains(&controller))?;
+    let cgroups = hierarchy.own.ancestors().take_while(|folder| folder.join("cgroup.procs").exists());
+    let limits = cgroups.map(|folder| (number(folder.join(controller.limit_file(hierarchy.version))), folder));
+    let (limit, own) = limits.min().map(|(limit, folder)| (limit, folder.to_owned()))?;
+    Some((limit, Hierarchy { own, ..hierarchy }))
+}
+
+/// What all cells together may use. Unless set, it is a part of what the host and the server's own cgroups allow.
 pub(super) fn node_limit(node: &NodeLimits, controller: Controller) -> Option<u64> {
-    let ours = |host: u64| {
-        let allowed = |Hierarchy { version, own, .. }| {
-            let own = if own.ends_with(SERVER_LEAF) { own.with_file_name("") } else { own };
-            number(own.join(controller.limit_file(version)))
-        };
-        own_cgroups().into_iter().map(allowed).fold(host, u64::min)
-    };
+    let ours = |host: u64| tightest(controller).map_or(host, |(limit, _)| limit.min(host));
     match controller {
         Controller::Memory => Some(node.memory_mb.map_or_else(|| ours(host_memory()) / 5 * 4, bytes)),
         Controller::Pids => Some(node.processes.unwrap_or_else(|| ours(host_processes()) / 2)),
@@ -287,7 +314,7 @@ pub(super) fn node_limit(node: &NodeLimits, controller: Controller) -> Option<u6
     }
 }
 
-fn host_memory() -> u64 {
+pub(super) fn host_memory() -> u64 {
     super::processes::field(&read("/proc/meminfo"), "MemTotal:").map_or(u64::MAX, |kilobytes| kilobytes << 10)
 }
 

@@ -7,6 +7,7 @@
 mod cell;
 mod cgroup;
 mod cleanup;
+mod container;
 mod disk;
 mod enter;
 mod hierarchy;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub use cell::{Breach, BusyGuard, CellLimits};
 use cgroup::Cgroups;
+use container::Container;
 pub use disk::DiskUse;
 use disk::Volume;
 pub(crate) use disk::measure;
@@ -46,28 +48,42 @@ struct Node {
     volume: Volume,
     /// How many processes all cells together may have.
     most_processes: u64,
-    disk_monitor: Monitor,
-    /// The monitor of memory and processes, which runs only if one of them has no cgroup.
-    process_monitor: Option<Monitor>,
+    /// How much memory all cells together may have.
+    most_memory_mb: u64,
+    /// That of the disk, and those of the limits that have no cgroup.
+    monitors: Vec<Monitor>,
 }
 
 impl Limiter {
     /// Makes the server's cgroups, and removes those of servers that were killed. Call it before starting any child:
-    /// cgroup v2 hands controllers down only from a cgroup that holds no process, and the server moves none but itself.
+    /// cgroup v2 hands controllers down only from a cgroup that holds no process, and outside a container the server moves
+    /// none but itself.
     pub fn new(node: &NodeLimits, data_dir: &Path) -> Self {
         let cgroups = Cgroups::create(node);
         let volume = Volume::new(data_dir, node.min_free_disk_mb);
         let monitored = |controller| if cgroups.has(controller) { None } else { cgroup::node_limit(node, controller) };
         let totals = Totals { memory_bytes: monitored(Controller::Memory), processes: monitored(Controller::Pids) };
-        let process_monitor = if totals.memory_bytes.is_some() || totals.processes.is_some() {
-            Some(Monitor::start("tollgate-memory", processes::INTERVAL, move |cells| processes::inspect(cells, totals)))
-        } else {
-            None
-        };
         let watched = volume.clone();
-        let disk_monitor = Monitor::start("tollgate-disk", disk::INTERVAL, move |cells| disk::inspect(&watched, cells));
-        let most_processes = cgroup::node_limit(node, Controller::Pids).unwrap_or(u64::MAX);
-        Self(Arc::new(Node { cgroups, volume, most_processes, disk_monitor, process_monitor }))
+        let mut monitors =
+            vec![Monitor::start("tollgate-disk", disk::INTERVAL, move |cells| disk::inspect(&watched, cells))];
+        if totals.memory_bytes.is_some() || totals.processes.is_some() {
+            let inspect = move |cells: &[_]| processes::inspect(cells, totals);
+            monitors.push(Monitor::start("tollgate-memory", processes::INTERVAL, inspect));
+        }
+        if totals.memory_bytes.is_some()
+            && let Some(container) = Container::find()
+        {
+            monitors.push(Monitor::start("tollgate-guard", container::INTERVAL, move |cells| container.inspect(cells)));
+        }
+        let most = |controller| cgroup::node_limit(node, controller).unwrap_or(u64::MAX);
+        let (most_processes, most_memory_mb) = (most(Controller::Pids), most(Controller::Memory) >> 20);
+        Self(Arc::new(Node { cgroups, volume, most_processes, most_memory_mb, monitors }))
+    }
+
+    /// Lowers a cell's limits to the node's. The size of its `/dev/shm` and its `RLIMIT_NPROC` follow from them, and
+    /// must not let it fill a small container.
+    pub(crate) fn within_node(&self, limits: Limits) -> Limits {
+        limits.capped(&Limits { memory_mb: self.0.most_memory_mb, processes: self.0.most_processes, ..limits })
     }
 
     pub fn report(&self) -> LimitReport {

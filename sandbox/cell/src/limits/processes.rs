@@ -26,11 +26,13 @@ pub(super) struct Totals {
     pub processes: Option<u64>,
 }
 
-struct ProcessUsage<'a> {
+pub(super) struct ProcessUsage<'a> {
     cell: &'a MonitoredCell,
-    pid: u32,
+    pub pid: u32,
     threads: u64,
-    kilobytes: u64,
+    pub kilobytes: u64,
+    /// Whether it has let go of its memory, but is not yet dead.
+    pub is_ending: bool,
 }
 
 /// Kills the commands that take a cell, a group or all cells together, over a limit.
@@ -72,11 +74,13 @@ pub(super) fn inspect(cells: &[Arc<MonitoredCell>], totals: Totals) {
     }
 }
 
-fn usages(cell: &MonitoredCell) -> Vec<ProcessUsage<'_>> {
+pub(super) fn usages(cell: &MonitoredCell) -> Vec<ProcessUsage<'_>> {
     let usage = |pid| {
         let status = read(format!("/proc/{pid}/status"));
-        let kilobytes = own_memory(&status, "RssAnon:", "RssShmem:").unwrap_or(0);
-        Some(ProcessUsage { cell, pid, threads: field(&status, "Threads:")?, kilobytes })
+        let (threads, kilobytes) = (field(&status, "Threads:")?, own_memory(&status, "RssAnon:", "RssShmem:"));
+        let is_dead = threads == 1 && status.contains("\nState:\tZ");
+        let is_ending = kilobytes.is_none() && !is_dead;
+        Some(ProcessUsage { cell, pid, threads, kilobytes: kilobytes.unwrap_or(0), is_ending })
     };
     commands(cell).into_iter().filter_map(usage).collect()
 }

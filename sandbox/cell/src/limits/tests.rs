@@ -153,3 +153,19 @@ fn a_limit_out_of_range_or_over_its_ceiling_is_named() {
     assert_eq!(limits.validate().unwrap_err().to_string(), "limits.processes must be between 8 and 4194304");
     assert_eq!(limits.exceeding(&Limits::default()), Some("disk_mb"));
 }
+
+#[test]
+fn a_cells_limits_are_lowered_to_the_nodes() {
+    let folder = tempfile::tempdir().unwrap();
+    let node = NodeLimits { memory_mb: Some(400), processes: Some(100), cgroups: false, ..NodeLimits::default() };
+    let asked = Limits { processes: 50, ..Limits::default() };
+    assert_eq!(Limiter::new(&node, folder.path()).within_node(asked), Limits { memory_mb: 400, ..asked });
+}
+
+#[test]
+fn a_containers_caches_do_not_count_as_memory_in_use() {
+    let v1 = "rss 7\ntotal_cache 9000\ntotal_rss 100\ntotal_rss_huge 50\ntotal_shmem 20\n";
+    let v2 = "anon 100\nfile 9000\nshmem 20\nanon_thp 50\nslab_reclaimable 800\nslab_unreclaimable 3\n";
+    assert_eq!(container::unreclaimable_bytes(v1, Version::V1), 120);
+    assert_eq!(container::unreclaimable_bytes(v2, Version::V2), 123);
+}

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tollgate_files::Edit;
 use tollgate_model::{Action, CommandAction, Confinement, Environment, OutputStream, Result};
 use tollgate_policy::{InterceptedPatch, intercept_patch, is_bare_patch};
-use tollgate_sandbox::{Exit, Io, normalize};
+use tollgate_sandbox::{Exit, Io, normalize, why_moves_fail};
 use tollgate_tools::{CaptureBuffer, CommandRun, FunctionCallError, Outcome, ToolOutput, args};
 
 use super::{Activity, Cleared, HandlerError, SessionContext, ToolInvocation, patch, pipe::Pipe};
@@ -169,8 +169,15 @@ pub async fn collect(call: &LiveCall, mut process: SpawnedCommand, timeout: Dura
         }
         (stopped, _) => stopped.unwrap_or(Outcome::Cancelled),
     };
+    notes.extend(kept.iter().find_map(explain_failed_move));
     let [stdout, stderr] = kept.map(|mut stream| stream.finish());
     Ok(Ran { run: CommandRun { stdout, stderr, outcome, duration }, notes })
+}
+
+/// A note for the model, if a command printed the error with which an old kernel refuses to move a file.
+pub fn explain_failed_move(printed: &CaptureBuffer) -> Option<String> {
+    let why = why_moves_fail()?;
+    String::from_utf8_lossy(&printed.so_far()).contains("cross-device link").then(|| format!("Note that {why}."))
 }
 
 /// How a command ended. `complain` takes what a shell would have printed had the program not started.

@@ -15,7 +15,11 @@ use tollgate_sandbox::{Control, Stream};
 use tollgate_tools::{CaptureBuffer, Captured, CommandRun, FunctionCallError, Outcome, ToolOutput};
 
 use crate::{
-    handlers::{Cleared, SessionContext, command::outcome_of, pipe::Pipe},
+    handlers::{
+        Cleared, SessionContext,
+        command::{explain_failed_move, outcome_of},
+        pipe::Pipe,
+    },
     worker::{LiveCall, Origin, SpawnedCommand, Spool},
 };
 
@@ -130,6 +134,7 @@ impl Running {
         drop((process, permit));
         {
             let mut state = self.state.lock();
+            notes.extend(explain_failed_move(&state.unread));
             (state.outcome, state.notes) = (Some(outcome), notes);
         }
         self.ended.cancel();
