@@ -11,7 +11,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends \
         python3 python3-pip python3-venv ripgrep tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/tollgate tollgate \
-    && install --directory --owner tollgate --group tollgate --mode 700 /var/lib/tollgate
+    && install --directory --owner tollgate --group tollgate --mode 700 /var/lib/tollgate /srv/storage
 COPY --from=build /tollgate /usr/local/bin/tollgate
 
 USER 10001:10001

@@ -10,6 +10,8 @@ services:
     depends_on:
       postgres:
         condition: service_healthy
+    # For what the configuration needs: AWS_* for storage, the identity provider's secret, the teams' secrets.
+    env_file: .env
     environment:
       DATABASE_URL: postgres://tollgate@postgres/tollgate
       # Apart from the URL, so that any character may be in it.
@@ -21,9 +23,12 @@ services:
       TOLLGATE_PREVIEW_LISTEN: 0.0.0.0:7080
     ports:
       - 127.0.0.1:7070:7070
+      # Previews.
       - 127.0.0.1:7080:7080
     volumes:
       - workspaces:/var/lib/tollgate
+      # For `[storage] url = "file:///srv/storage"`. STORAGE_FOLDER may name a folder on another disk, owned by user 10001.
+      - ${STORAGE_FOLDER:-storage}:/srv/storage
       - ./deploy/tollgate.toml:/etc/tollgate/tollgate.toml:ro
     cap_drop: [ALL]
     # Enough for an ordinary user to make namespaces and mount a /proc inside them.
@@ -31,7 +36,8 @@ services:
       - no-new-privileges:true
       - seccomp=./deploy/seccomp/tollgate.json
       - systempaths=unconfined
-    stop_grace_period: 40s
+    # More than twice cluster.drain_seconds.
+    stop_grace_period: 60s
 
   postgres:
     image: postgres:17-bookworm
@@ -48,4 +54,5 @@ services:
 
 volumes:
   database:
+  storage:
   workspaces:

@@ -30,7 +30,7 @@ config: ""
 # More variables for every node, such as OTEL_EXPORTER_OTLP_ENDPOINT.
 env: {}
 
-# Keep this at least 10 above cluster.drain_seconds, which is 25 unless `config` sets it.
+# Keep this above twice cluster.drain_seconds, which is 25 unless `config` sets it.
 terminationGracePeriodSeconds: 60
 
 # An Ingress for the hosts of publicUrl and previews.url. It must pass WebSockets, and not buffer responses.
