@@ -13,12 +13,12 @@ Json = Any
 T = TypeVar("T")
 
 
-def eventually(what: str, probe: Callable[[], T | None]) -> T:
-    deadline = time.monotonic() + 60
+def eventually(what: str, probe: Callable[[], T | None], seconds: float = 60, pause: float = 0.05) -> T:
+    deadline = time.monotonic() + seconds
     while not (found := probe()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up waiting for {what}")
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 
