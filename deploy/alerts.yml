@@ -116,7 +116,7 @@ groups:
           description: Raise its quota or the node's limit, or find what holds the pool.
 
       - alert: TollgateApprovalWaiting
-        expr: max by (job) (tollgate_oldest_pending_approval_seconds) > 3600
+        expr: max by (job) (tollgate_oldest_pending_approval_seconds) > 1200
         for: 5m
         labels:
           severity: warning

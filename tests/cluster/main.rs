@@ -1,8 +1,10 @@
 //! Tollgate hosted for a team: several nodes, faults, operations, clients and packages.
 #![cfg(test)]
 
+mod absence;
 mod clients;
 mod decisions;
+mod draining;
 mod fail_points;
 mod faults;
 mod keys;

@@ -29,6 +29,39 @@ async fn metrics_count_requests_calls_and_questions_for_those_who_may_see_them()
 }
 
 #[tokio::test]
+async fn every_metric_in_the_alert_rules_is_exported() {
+    let app = TestApp::builder().config(format!("[storage]\nurl = 'file://{}'", host_dir().display())).start().await;
+    let metrics = app.observer().await.get("/metrics").await.text();
+    let exported: Vec<_> = metrics.lines().filter_map(|line| line.split([' ', '{']).next()).collect();
+    let rules = fs::read_to_string(repo_root().join("deploy/alerts.yml")).unwrap();
+    let words = rules.split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+    let named: Vec<_> = words.filter(|word| word.starts_with("tollgate_")).collect();
+    assert!(named.len() >= rules.matches("- alert:").count());
+    for name in named {
+        assert!(exported.contains(&name), "{name} is not in\n{metrics}");
+    }
+}
+
+#[tokio::test]
+async fn traces_can_be_turned_off_by_the_standard_variables() {
+    let cases = [
+        ("OTEL_SDK_DISABLED", "TRUE", false),
+        ("OTEL_TRACES_EXPORTER", "none", false),
+        ("OTEL_SDK_DISABLED", "false", true),
+    ];
+    let database = Postgres::shared().create_database();
+    for (name, value, is_exported) in cases {
+        let collector = Mock::text("").await;
+        let node = crate::node(&database, "api").env("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url());
+        let mut app = node.env(name, value).start().await;
+        app.admin().get("/v1/sessions").await.expect(200);
+        // It sends its last spans before it exits.
+        app.stop().await;
+        assert_eq!(!collector.requests().is_empty(), is_exported, "{name}={value}");
+    }
+}
+
+#[tokio::test]
 async fn json_logs_carry_the_request_id_that_the_client_is_given() {
     let app = TestApp::builder().env("TOLLGATE_LOG_FORMAT", "json").start().await;
     let made = app.admin().get("/v1/sessions?secret=in-the-query").await.headers["x-request-id"].clone();

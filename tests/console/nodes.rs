@@ -50,7 +50,7 @@ async fn a_sessions_pages_and_forms_reach_its_worker_with_the_same_checks() {
 }
 
 #[tokio::test]
-async fn a_grant_is_revoked_while_its_worker_is_away_and_the_rest_says_why_not() {
+async fn a_session_is_stopped_and_a_grant_revoked_while_its_worker_is_away_and_the_rest_says_why_not() {
     let (front, mut worker) = two_nodes().await;
     let session = front.session(json!({})).await;
     session.call_deciding(sh("touch a"), json!({"decision": "approved_for_session"})).await;
@@ -60,7 +60,7 @@ async fn a_grant_is_revoked_while_its_worker_is_away_and_the_rest_says_why_not()
     let (reviewer, page) =
         (Visitor::with_token(&front, &front.reviewer().await).await, format!("/sessions/{}", session.id));
     assert!(reviewer.get(&format!("{page}/workspace")).await.text().contains("worker is not available"));
-    reviewer.post(&format!("{page}/stop"), &[]).await.expect(503);
+    reviewer.post(&format!("{page}/stop"), &[]).await.expect(303);
     reviewer.post(&format!("{page}/grants/{}/revoke", id(&grant)), &[]).await.expect(303);
     assert_eq!(session.grants().await, [] as [Value; 0]);
 }

@@ -76,6 +76,53 @@ async fn a_delivery_that_was_given_up_can_be_retried_and_its_error_then_goes() {
 }
 
 #[tokio::test]
+async fn a_receiver_is_sent_nothing_for_as_long_as_it_asks() {
+    let in_two_hours = (chrono::Utc::now() + chrono::Duration::hours(2)).format("%a, %d %b %Y %T GMT").to_string();
+    // A webhook, its receiver's status and `Retry-After`, and the hours of its pause.
+    let cases = [
+        ("a", 429, "3600", "1"),
+        ("b", 503, &*in_two_hours, "2"),
+        ("c", 429, "99999999", "24"),
+        ("d", 410, "1", "for good"),
+    ];
+    let (mut builder, mut receivers) = (TestApp::builder().env("HOOK_SECRET", SECRET), Vec::new());
+    let healthy = Arc::new(AtomicBool::new(false));
+    for (name, status, retry_after, _) in cases {
+        let (healthy, headers) = (healthy.clone(), [("retry-after", retry_after.to_owned())]);
+        let answer = move || {
+            let status = if healthy.load(Ordering::SeqCst) { 200 } else { status };
+            std::future::ready((StatusCode::from_u16(status).unwrap(), headers.clone()))
+        };
+        let receiver = Mock::start(Router::new().fallback(answer)).await;
+        let settings = "secret_env = 'HOOK_SECRET'\nretry_seconds = [0, 0]\nevents = ['session.created']";
+        builder = builder.config(format!("[console.webhooks.{name}]\nurl = '{}/old'\n{settings}", receiver.url()));
+        receivers.push(receiver);
+    }
+    let app = builder.start().await;
+    wait_until("the webhooks to start", async || app.sql("select count(*) from webhooks") == "4").await;
+    app.session(json!({})).await;
+    wait_until("all to fail", async || app.admin().get("/metrics").await.text().contains("failing_webhooks 4\n")).await;
+    let hours =
+        "select case when isfinite(paused_until) then round(extract(epoch from paused_until - now()) / 3600)::text
+                             else 'for good' end from webhooks order by name";
+    assert_eq!(app.sql(hours), cases.map(|(.., hours)| hours).join("\n"));
+
+    // Later events wait too.
+    healthy.store(true, Ordering::SeqCst);
+    app.session(json!({})).await;
+    wait_until("the event to be queued", async || app.sql("select count(*) from outbox") == "8").await;
+    let counts = || receivers.iter().map(|receiver| receiver.requests().len()).collect::<Vec<_>>();
+    assert_eq!(counts(), [1, 1, 1, 1]);
+
+    app.sql("update webhooks set paused_until = now() where name = 'a'");
+    app.admin().post("/v1/webhooks/b/retry", json!({})).await.expect(200);
+    let (config, gone) = (std::fs::read_to_string(app.config_path()).unwrap(), receivers[3].url());
+    std::fs::write(app.config_path(), config.replace(&format!("{gone}/old"), &format!("{gone}/new"))).unwrap();
+    app.signal(Signal::SIGHUP);
+    wait_until("the pauses to end", async || counts() == [3, 3, 1, 3]).await;
+}
+
+#[tokio::test]
 async fn a_slack_message_links_to_the_card_and_mentions_nobody() {
     let receiver = Mock::text("ok").await;
     let app = server(&receiver, "format = 'slack'").await;

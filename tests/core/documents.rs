@@ -58,6 +58,20 @@ async fn a_row_that_cannot_be_read_ends_only_its_own_call() {
 }
 
 #[tokio::test]
+async fn a_restore_that_cannot_be_read_fails_only_its_own_session() {
+    let mut app = TestApp::start().await;
+    let (damaged, sound) = tokio::join!(app.unasked_session(), app.unasked_session());
+    app.sql(&format!(
+        "insert into pending_restores (session_id, snapshot_id, previous_snapshot_id, layers, protected, by_name)
+         values ('{}', gen_random_uuid(), gen_random_uuid(), '{{}}', '[', 'admin')",
+        damaged.id
+    ));
+    app.restart().await;
+    sound.stdout("ls").await;
+    assert!(damaged.sh("ls").await.output().contains("a restore was cut short"));
+}
+
+#[tokio::test]
 async fn an_approval_that_cannot_be_read_holds_up_neither_expiry_nor_deletion() {
     let app = TestApp::builder().config("[cluster]\nabandon_seconds = 1").start().await;
     let mut sessions = Vec::new();

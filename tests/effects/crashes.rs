@@ -1,4 +1,4 @@
-//! A kill while a layer is being applied, or a turn undone.
+//! A kill while a layer is being made or applied, or a turn undone.
 
 use std::time::Instant;
 
@@ -80,4 +80,21 @@ async fn a_kill_while_a_layer_is_applied_leaves_all_of_it_or_none() {
     let call = folder.session.finish(&call).await;
     let all = || folder.host("cat * | uniq -c; ls -A | wc -l").split_whitespace().eq(["3000", "new", "3000"]);
     assert!(all() || call.status() == "interrupted" && folder.contents() == before, "{}", call.0);
+}
+
+#[tokio::test]
+async fn a_start_removes_the_layers_that_no_call_needs() {
+    let mut server = Server::start().await;
+    let (asking, rehearsing) = (server.folder("on_change", "").await, server.folder("on_change", "").await);
+    let (waiting, approval) = asking.session.ask(sh("echo kept >f")).await;
+    let needed = server.layers();
+    assert_eq!(needed.lines().count(), 1);
+    rehearsing.session.submit(sh("echo lost >f; sleep 300")).await;
+    wait_until("a second layer", async || server.layers().lines().count() == 2).await;
+
+    server.app.restart().await;
+    wait_until("it to be removed", async || server.layers() == needed).await;
+    asking.session.decide(&approval, "approved").await;
+    asking.session.finish(&waiting).await.assert_success();
+    assert_eq!((asking.host("cat f"), rehearsing.host("ls")), ("kept\n".into(), String::new()));
 }

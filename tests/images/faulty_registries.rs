@@ -20,6 +20,9 @@ struct Faults {
     /// How many more transfers of a layer break off.
     breaks: u32,
     ignores_ranges: bool,
+    /// Whether a layer's transfer never gets beyond its headers.
+    stalls: bool,
+    stalled: u32,
 }
 
 impl Faults {
@@ -47,6 +50,10 @@ impl Faults {
             return config.into_response();
         }
         let layer = image.layers.iter().find(|layer| path.ends_with(&digest_of(layer))).unwrap();
+        if self.stalls {
+            self.stalled += 1;
+            return Body::from_stream(futures_util::stream::pending::<std::io::Result<Vec<u8>>>()).into_response();
+        }
         let start = header("range").strip_prefix("bytes=").filter(|_| !self.ignores_ranges);
         let (status, rest) = match start {
             Some(start) => {
@@ -88,6 +95,20 @@ async fn a_layer_that_breaks_off_is_taken_up_again_with_a_new_token() {
         assert_eq!(session_on(&app, &format!("{address}/app:1")).await.stdout("cat /version").await, "whole");
         assert!(registry.requests().iter().any(|request| request.headers.contains_key("range")));
     }
+}
+
+#[tokio::test]
+async fn a_pull_that_a_kill_cuts_short_is_done_again() {
+    let faults = Arc::new(Mutex::new(Faults { stalls: true, ..Faults::default() }));
+    let (mut app, _registry, address) = start(&faults).await;
+    let settings = json!({"image": format!("{address}/app:1"), "approval_mode": "never"});
+    let created = app.admin().post("/v1/sessions", settings).await.expect(201);
+    wait_until("the pull to stall", async || faults.lock().unwrap().stalled > 0).await;
+    app.kill();
+    faults.lock().unwrap().stalls = false;
+    app.restart().await;
+    let session = Session::open(&app.admin(), created["id"].as_str().unwrap()).await;
+    assert_eq!(session.stdout("cat /version").await, "whole");
 }
 
 #[tokio::test]

@@ -5,6 +5,7 @@ mod asking;
 mod clients;
 mod coding;
 mod git;
+mod interruptions;
 mod lists;
 mod mocks;
 mod proxy;

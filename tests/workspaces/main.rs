@@ -10,6 +10,7 @@ mod moves;
 mod operations;
 mod random;
 mod real_work;
+mod rolling;
 mod snapshots;
 mod storage;
 

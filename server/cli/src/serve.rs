@@ -10,12 +10,16 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use sqlx::postgres::PgConnectOptions;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    task::JoinHandle,
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 use tollgate_core::{
     approvals::Approvals,
     auth::{self, Auth},
-    cluster::{Cluster, Forwarder, moves, retention, upkeep},
+    cluster::{Cluster, Drain, Forwarder, moves, retention, upkeep},
     config::LiveConfig,
     handlers::ToolRegistry,
     ops::{Node, PreviewNames, Reloader},
@@ -39,6 +43,11 @@ use super::{
     data_dir::DataDir, default_data_dir, first_token::ensure_admin, listen::Listener, node_keys::NodeKeys,
     postgres::PrivateCluster, telemetry,
 };
+
+/// The least time that open requests get once the listeners have closed.
+const LAST_ANSWERS: Duration = Duration::from_secs(3);
+/// How long a node that is about to exit waits for the database.
+const LAST_WORD: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -205,23 +214,23 @@ impl Startup {
         tokio::spawn(preview_listener.serve(preview::router(app.clone()), app.quotas.clone(), app.stopping.clone()));
         let router = api::router(app.clone(), console::routes(&app));
         let server = tokio::spawn(listener.serve(router, app.quotas.clone(), app.stopping.clone()));
-        let mut outcome = Ok(());
-        let stop = async {
+        let serve_until_stopped = async {
+            let outcome = tokio::select! {
+                () = stop => Ok(()),
+                error = keys.outdated(&app.store) => Err(error),
+            };
             tokio::select! {
-                () = stop => {}
-                error = keys.outdated(&app.store) => outcome = Err(error),
+                () = shut_down(&app, worker.clone(), server) => {}
+                // A second signal means now.
+                () = stop_signal()? => {}
             }
+            let _ = timeout(LAST_WORD, app.store.leave_reloads(node_id)).await;
+            outcome
         };
         match &worker {
-            Some(worker) => keep_lease_then_drain(worker, stop).await?,
-            None => stop.await,
+            Some(worker) => with_lease(worker, serve_until_stopped).await,
+            None => serve_until_stopped.await,
         }
-        app.stopping.cancel();
-        let _ = tokio::time::timeout(Duration::from_secs(1), app.store.leave_reloads(node_id)).await;
-        // What an API node has forwarded goes on until its worker answers.
-        let shutdown_seconds = if worker.is_some() { 3 } else { app.config.get().cluster.drain_seconds };
-        let _ = tokio::time::timeout(Duration::from_secs(shutdown_seconds.into()), server).await;
-        outcome
     }
 }
 
@@ -237,37 +246,31 @@ async fn reload_when_asked(app: App, mut hangups: Signal) {
     tokio::join!(signalled, app.answer_reloads());
 }
 
-/// Keeps the lease until `stop`, then lets running calls finish and saves. Those that wait are taken up by the next
-/// start, or by another worker.
-async fn keep_lease_then_drain(worker: &Arc<Worker>, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let drain = async {
-        stop.await;
-        tracing::info!("draining");
-        let lease = &worker.lease;
-        lease.draining.cancel();
-        lease.attempts.close();
-        let finished = async { tokio::join!(upkeep::renew(worker), lease.attempts.wait()) };
-        let drain_timeout = Duration::from_secs(worker.config.get().cluster.drain_seconds.into());
-        let saved = async {
-            let _ = tokio::time::timeout(drain_timeout, finished).await;
-            let _ = tokio::time::timeout(drain_timeout, worker.save_all()).await;
-        };
-        tokio::select! {
-            () = saved => {}
-            // A second signal means now.
-            () = stop_signal()? => {}
-        }
-        anyhow::Ok(())
-    };
-    tokio::select! {
-        drained = drain => drained?,
+/// Lets a worker's calls end, closes the listeners, lets open requests end, and saves.
+async fn shut_down(app: &App, worker: Option<Arc<Worker>>, server: JoinHandle<()>) {
+    tracing::info!("draining");
+    let (start, time) = (Instant::now(), Duration::from_secs(app.config.get().cluster.drain_seconds.into()));
+    let drain = worker.map(Drain::begin);
+    if let Some(drain) = &drain {
+        drain.finish_work().await;
+    }
+    app.stopping.cancel();
+    let _ = timeout(time.saturating_sub(start.elapsed()).max(LAST_ANSWERS), server).await;
+    if let Some(drain) = &drain {
+        drain.save().await;
+    }
+}
+
+/// Keeps the worker's lease while `serve` runs, and then gives it up, so that its saved sessions can move at once.
+async fn with_lease(worker: &Arc<Worker>, serve: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let outcome = tokio::select! {
+        outcome = serve => outcome,
         () = upkeep::keep_lease(worker.clone()) => {
             bail!("another process has taken this node's identity; two nodes must not use copies of one data directory")
         }
-    }
-    let release = worker.store.renew_lease(worker.lease.holder, Duration::ZERO, 0);
-    let _ = tokio::time::timeout(Duration::from_secs(1), release).await;
-    Ok(())
+    };
+    let _ = timeout(LAST_WORD, worker.store.renew_lease(worker.lease.holder, Duration::ZERO, 0, true)).await;
+    outcome
 }
 
 fn stop_signal() -> std::io::Result<impl Future<Output = ()> + use<>> {

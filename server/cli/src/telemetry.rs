@@ -31,7 +31,7 @@ pub fn start() -> anyhow::Result<Telemetry> {
     };
     let filter = EnvFilter::try_new(setting("TOLLGATE_LOG").as_deref().unwrap_or(default_filter));
     let filter = filter.context("TOLLGATE_LOG must be a filter such as warn,tollgate=debug")?;
-    if ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"].into_iter().find_map(setting).is_none() {
+    if !exports_traces() {
         tracing_subscriber::registry().with(logs).with(filter).init();
         return Ok(Telemetry(None));
     }
@@ -41,6 +41,13 @@ pub fn start() -> anyhow::Result<Telemetry> {
     tracing_subscriber::registry().with(logs.with_filter(filter)).with(exported_spans(&provider)).init();
     traces::turn_on();
     Ok(Telemetry(Some(provider)))
+}
+
+/// Whether OpenTelemetry's variables name a collector, and do not turn traces off.
+fn exports_traces() -> bool {
+    let is = |name, value| setting(name).is_some_and(|given| given.eq_ignore_ascii_case(value));
+    let endpoint = setting("OTEL_EXPORTER_OTLP_ENDPOINT").or(setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"));
+    endpoint.is_some() && !is("OTEL_SDK_DISABLED", "true") && !is("OTEL_TRACES_EXPORTER", "none")
 }
 
 fn setting(name: &str) -> Option<String> {

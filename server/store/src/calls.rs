@@ -89,6 +89,11 @@ impl CallRow {
     }
 }
 
+struct CallKey {
+    session_id: SessionId,
+    id: CallId,
+}
+
 /// A call that was not final when its worker stopped. Its documents are left for the caller to decode.
 #[derive(Clone)]
 pub struct Unfinished {
@@ -189,39 +194,62 @@ impl Store {
         Ok(Rows { rows: calls.fetch_all(&mut *sql).await?.into_iter().map(with_place).collect(), is_cut })
     }
 
-    /// The unfinished calls of one node, oldest first.
-    pub async fn unfinished_calls(&self, node: NodeId) -> Result<Vec<Unfinished>> {
-        self.unfinished(Some(node), None, Duration::ZERO).await
+    /// The unfinished calls of one node, oldest first: those of the workspace that is `arriving` there, or with none,
+    /// those of all that have arrived.
+    pub async fn unfinished_calls(&self, node: NodeId, arriving: Option<SessionId>) -> Result<Vec<Unfinished>> {
+        let keys = query_as! {
+            CallKey,
+            "select session_id, c.id from calls c join sessions s on s.id = c.session_id
+              where c.finished_at is null and s.node_id = $1 and $2::uuid is not distinct from (
+                    select session_id from saves where session_id = coalesce(s.ancestors[1], s.id) and is_arriving)",
+            node.0, arriving as _,
+        };
+        self.unfinished(&keys.fetch_all(&self.pool).await?).await
     }
 
-    /// The same for one workspace that is arriving there. The others leave such calls out.
-    pub async fn arriving_calls(&self, node: NodeId, workspace: SessionId) -> Result<Vec<Unfinished>> {
-        self.unfinished(Some(node), Some(workspace), Duration::ZERO).await
-    }
-
-    /// The unfinished calls of workers that have had no lease for `age`, which could not go on if those returned.
+    /// The calls of workers with no lease, whose status is no longer true. One that can never start counts at once.
+    /// One that was running, or whose question has been answered, counts when the lease has been gone for `age`.
     pub async fn abandoned_calls(&self, age: Duration) -> Result<Vec<Unfinished>> {
-        self.unfinished(None, None, age).await
+        let keys = query_as! {
+            CallKey,
+            "select session_id, c.id from calls c join sessions s on s.id = c.session_id join nodes n on n.id = s.node_id,
+                    lateral (select attempt is not null and not is_attempt_finished as is_running,
+                                    lease_until < now() - $1 * interval '1 second' as is_long_gone) facts
+              where c.finished_at is null and lease_until < now()
+                and case when is_running then is_long_gone
+                         when is_refused or s.deleted_at is not null then true
+                         else is_long_gone and c.status = 'awaiting_approval' and not exists (
+                              select from approvals a where a.id = any(c.approval_ids) and a.status = 'pending') end",
+            age.as_secs_f64(),
+        };
+        self.unfinished(&keys.fetch_all(&self.pool).await?).await
     }
 
-    async fn unfinished(
-        &self,
-        node: Option<NodeId>,
-        arriving: Option<SessionId>,
-        age: Duration,
-    ) -> Result<Vec<Unfinished>> {
+    /// The calls of a session and its sub-agents that are not running, and can never start.
+    pub async fn refused_calls(&self, session: SessionId) -> Result<Vec<Unfinished>> {
+        let keys = query_as! {
+            CallKey,
+            "select session_id, c.id from calls c join sessions s on s.id = c.session_id
+              where c.finished_at is null and is_refused and (attempt is null or is_attempt_finished)
+                and (s.id = $1 or (ancestors <> '{}' and ancestors @> array[$1]))",
+            session.0,
+        };
+        self.unfinished(&keys.fetch_all(&self.pool).await?).await
+    }
+
+    /// Reads those of the calls that are still unfinished, oldest first.
+    async fn unfinished(&self, keys: &[CallKey]) -> Result<Vec<Unfinished>> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (sessions, ids): (Vec<_>, Vec<_>) = keys.iter().map(|key| (key.session_id.0, key.id.0)).unzip();
         let rows = query! {
-            r#"select session_id, c.id, request, packed_request, submitted_by, c.approval_mode, action, packed_action,
+            r#"select session_id, id, request, packed_request, submitted_by, approval_mode, action, packed_action,
                       is_refused, attempt, is_attempt_finished is true as "is_attempt_finished!", attempt_output as output
-                 from calls c join sessions s on s.id = c.session_id
-                where c.finished_at is null and s.node_id in (select id from nodes
-                       where id = $1 or ($1 is null and lease_until < now() - $2 * interval '1 second'))
-                  and ($1 is not null or s.deleted_at is not null or is_refused
-                       or (attempt is not null and not is_attempt_finished))
-                  and ($1 is null or $3::uuid is not distinct from (
-                          select session_id from saves where session_id = coalesce(s.ancestors[1], s.id) and is_arriving))
-                order by c.created_at, number"#,
-            node as _, age.as_secs_f64(), arriving as _,
+                 from calls
+                where (session_id, id) in (select * from unnest($1::uuid[], $2::uuid[])) and num_nulls(finished_at) = 1
+                order by created_at, number"#,
+            &sessions, &ids,
         };
         let mut unfinished = Vec::new();
         for row in rows.fetch_all(&self.pool).await? {

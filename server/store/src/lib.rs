@@ -32,6 +32,7 @@ pub mod past;
 pub mod people;
 pub mod previews;
 mod processes;
+pub mod provisioning;
 pub mod pushes;
 pub mod quotas;
 pub mod reloads;
@@ -46,6 +47,7 @@ pub mod sessions;
 pub mod sign_ins;
 pub mod snapshots;
 pub mod steps;
+pub mod stops;
 pub mod timeline;
 pub mod tokens;
 

@@ -2,7 +2,7 @@
 
 use sqlx::{query, query_as, query_scalar};
 use tollgate_model::{
-    Error, Loss, NodeId, Result, SessionId,
+    Error, Loss, NodeId, Result, SessionId, SessionStatus,
     events::{SessionChange, SessionMoved, SessionRecovered},
 };
 use uuid::Uuid;
@@ -119,6 +119,10 @@ impl Store {
         let update = query!("update saves set is_arriving = false, has_loss = false where session_id = $1", id.0);
         update.execute(&mut *tx.sql).await?;
         if let Some(change) = change {
+            if change.status == Some(SessionStatus::Provisioning) {
+                // It starts from nothing again.
+                query!("update sessions set has_uploads = false where id = $1", id.0).execute(&mut *tx.sql).await?;
+            }
             tx.change_session(id, change).await?;
         }
         tx.commit().await

@@ -65,11 +65,17 @@ impl Store {
 
     /// Extends the lease, and returns whether the node is to be drained. `None` if another run has claimed the node since,
     /// or it has been retired.
-    pub async fn renew_lease(&self, holder: Holder, length: Duration, room: usize) -> Result<Option<bool>> {
+    pub async fn renew_lease(
+        &self,
+        holder: Holder,
+        length: Duration,
+        room: usize,
+        is_stopping: bool,
+    ) -> Result<Option<bool>> {
         let renewed = query_scalar! {
-            "update nodes set lease_until = now() + $3 * interval '1 second', room = $4
+            "update nodes set lease_until = now() + $3 * interval '1 second', room = $4, is_stopping = $5
               where id = $1 and lease = $2 and retired_at is null returning is_draining",
-            holder.id.0, holder.lease, length.as_secs_f64(), i32::try_from(room).unwrap_or(i32::MAX),
+            holder.id.0, holder.lease, length.as_secs_f64(), i32::try_from(room).unwrap_or(i32::MAX), is_stopping,
         };
         Ok(renewed.fetch_optional(&self.pool).await?)
     }
@@ -121,7 +127,8 @@ impl Store {
             return Ok(false);
         }
         let forget = query! {
-            "with copies as (delete from left_copies where node_id = $1)
+            "with copies as (delete from left_copies where node_id = $1),
+                  stops as (delete from pending_stops where node_id = $1)
              delete from snapshots s
               where exists (select from layers l where l.id = any(s.layers) and l.node_id = $1 and l.store is null)",
             node_id.0,
@@ -135,6 +142,16 @@ impl Store {
     pub async fn node_url(&self, id: NodeId) -> Result<Option<String>> {
         let url = query_scalar!("select url from nodes where id = $1 and lease_until > now()", id.0);
         Ok(url.fetch_optional(&self.pool).await?)
+    }
+
+    /// Whether a worker is stopping in good order, or did so no longer ago than `within`.
+    pub async fn is_restarting(&self, id: NodeId, within: Duration) -> Result<bool> {
+        let found = query! {
+            "select from nodes
+              where id = $1 and is_stopping and retired_at is null and lease_until > now() - $2 * interval '1 second'",
+            id.0, within.as_secs_f64(),
+        };
+        Ok(found.fetch_optional(&self.pool).await?.is_some())
     }
 
     /// The nodes that take sessions. Their order is random and favours more room, since `room` lags by a renewal.

@@ -17,6 +17,14 @@ pub struct Delivery {
     pub event: Event,
 }
 
+/// How long a receiver has asked to be sent nothing.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Pause {
+    For(Duration),
+    /// Until someone retries the webhook, or its URL changes.
+    Indefinitely,
+}
+
 /// What a webhook has not received.
 #[derive(Default)]
 pub struct Backlog {
@@ -84,6 +92,32 @@ impl Store {
         }
     }
 
+    /// Holds back all of a webhook's deliveries to the URL with this digest. It never shortens a pause.
+    pub async fn pause_webhook(&self, name: &str, url_digest: &[u8], pause: Pause) -> Result<()> {
+        let seconds = match pause {
+            Pause::For(length) => Some(length.as_secs_f64()),
+            Pause::Indefinitely => None,
+        };
+        let update = query! {
+            "update webhooks set paused_url = $2, paused_until = greatest(
+                        coalesce(now() + $3 * interval '1 second', 'infinity'),
+                        case when paused_url = $2 then paused_until end)
+              where name = $1",
+            name, url_digest, seconds,
+        };
+        update.execute(&self.pool).await?;
+        Ok(())
+    }
+
+    pub async fn is_webhook_paused(&self, name: &str, url_digest: &[u8]) -> Result<bool> {
+        let paused = query!(
+            "select from webhooks where name = $1 and paused_url = $2 and paused_until > now()",
+            name,
+            url_digest
+        );
+        Ok(paused.fetch_optional(&self.pool).await?.is_some())
+    }
+
     pub async fn delivered(&self, id: Uuid) -> Result<()> {
         let record = query!(
             "with sent as (delete from outbox where id = $1 returning webhook)
@@ -117,10 +151,12 @@ impl Store {
         Ok(backlog.fetch_one(&self.pool).await?)
     }
 
-    /// Makes the failed deliveries of the teams in scope due now, with all their retries ahead. Returns how many.
+    /// Makes the failed deliveries of the teams in scope due now, with all their retries ahead, and ends the webhook's
+    /// pause. Returns how many.
     pub async fn retry_deliveries(&self, name: &str, scope: &Scope) -> Result<u64> {
         let retry = query! {
-            "update outbox set due_at = now(), attempts = 0, error = null
+            "with resumed as (update webhooks set paused_url = null, paused_until = null where name = $1)
+             update outbox set due_at = now(), attempts = 0, error = null
              where webhook = $1 and error is not null
                and ($2::text[] is null or (select team from heads where session_id = outbox.session_id) = any($2))",
             name, scope.teams(),

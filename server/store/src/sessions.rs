@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use sqlx::{PgConnection, PgExecutor, query, query_scalar, types::Json};
 use tollgate_model::{
-    Error, Labels, NewEvent, NodeId, Principal, Result, Scope, Session, SessionId, SessionStatus, TeamName, Time,
-    TurnId,
-    events::{SessionChange, SessionCreated, SessionDeleted, SessionStopped, TurnStarted},
+    Error, Labels, NewEvent, NodeId, Principal, Result, Scope, Session, SessionId, SessionStatus, TeamName, TurnId,
+    events::{SessionChange, SessionCreated, SessionDeleted, TurnStarted},
 };
 
 use super::{
@@ -269,21 +268,6 @@ impl Store {
         Ok(is_changed)
     }
 
-    /// Fails the node's sessions that a stop caught while provisioning. A clone or a `setup` script is not run twice.
-    pub async fn fail_provisioning(&self, node: NodeId) -> Result<()> {
-        let ids = query_scalar!(
-            "select id from sessions where node_id = $1 and deleted_at is null and status = 'provisioning'
-                and not exists (select from saves where session_id = id and is_arriving)",
-            node.0
-        );
-        let reason = Some("its worker stopped while it was being provisioned; create a new session");
-        let change = SessionChange { status: Some(SessionStatus::Failed), reason, ..SessionChange::default() };
-        for id in ids.fetch_all(&self.pool).await? {
-            self.change_session(id.into(), &change).await?;
-        }
-        Ok(())
-    }
-
     /// Ends the previous turn and its grants, in one commit. It does nothing if `turn` is the current one.
     pub async fn start_turn(&self, id: SessionId, turn: &TurnId) -> Result<()> {
         let (store, turn) = (self.clone(), turn.clone());
@@ -300,18 +284,6 @@ impl Store {
         });
         started.await.map_err(Error::internal)??;
         Ok(())
-    }
-
-    /// Records that `by` stopped a session and its sub-agents at the time `at`. No call from before then runs any more.
-    pub async fn record_stop(&self, id: SessionId, by: &str, at: Time) -> Result<()> {
-        let mut tx = self.begin().await?;
-        tx.lock(id).await?;
-        tx.log(id, SessionStopped { by }).await?;
-        for member in tx.family(id).await? {
-            tx.lock(member).await?;
-            tx.stop_calls(member, Some(at), &format!("stopped by {by}")).await?;
-        }
-        tx.commit().await
     }
 
     /// Deletes a session with its sub-agents' sessions, and returns them all.

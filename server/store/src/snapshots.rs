@@ -9,7 +9,7 @@ use tollgate_model::{
 
 use super::{
     Page, Store, Transaction,
-    documents::{Stored, encode},
+    documents::{Stored, decode, encode},
     layers,
 };
 
@@ -220,14 +220,25 @@ impl Store {
         Ok(())
     }
 
-    pub async fn pending_restores(&self, node: NodeId) -> Result<Vec<PendingRestore>> {
-        let restores = sqlx::query_as! {
-            PendingRestore,
-            r#"select session_id, snapshot_id, previous_snapshot_id, layers, r.protected as "protected: Stored<_>", by_name
+    /// The restores on a node that have not been recorded, by session. One that cannot be read is an error by itself.
+    pub async fn pending_restores(&self, node: NodeId) -> Result<Vec<(SessionId, Result<PendingRestore>)>> {
+        let rows = query! {
+            r#"select session_id as "session_id: SessionId", snapshot_id, previous_snapshot_id, layers, r.protected, by_name
                  from pending_restores r join sessions on id = session_id where node_id = $1 and deleted_at is null"#,
             node.0,
         };
-        Ok(restores.fetch_all(&self.pool).await?)
+        let restores = rows.fetch_all(&self.pool).await?.into_iter().map(|row| {
+            let restore = decode(&row.protected).map(|protected| PendingRestore {
+                session_id: row.session_id,
+                snapshot_id: row.snapshot_id.into(),
+                previous_snapshot_id: row.previous_snapshot_id.into(),
+                layers: row.layers,
+                protected,
+                by_name: row.by_name,
+            });
+            (row.session_id, restore)
+        });
+        Ok(restores.collect())
     }
 
     /// Records a restore that `took_effect`, with the protected paths that come with it. It can be repeated.

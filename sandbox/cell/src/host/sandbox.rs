@@ -194,8 +194,18 @@ impl Sandbox {
         Cell::open(self.shared.clone(), plan, limits).await
     }
 
-    /// Removes a session's folders, but never an attached one. Close its cells first.
-    pub async fn remove_state(&self, name: &str) -> Result<()> {
+    /// The names of the rehearsals whose layers are in a session's store. Only a job in its cell may touch those.
+    pub async fn rehearsals(&self, name: &str) -> Vec<String> {
+        let Ok(state) = self.shared.layout.state(name) else { return Vec::new() };
+        let list = move || {
+            let entries = std::fs::read_dir(state.join("store/layers"))?.flatten();
+            Ok(entries.filter_map(|entry| entry.file_name().into_string().ok()).collect())
+        };
+        blocking(list).await.unwrap_or_default()
+    }
+
+    /// Removes a session's own folders, and leaves it the layers beneath them. Close its cells first.
+    pub async fn remove_own_folders(&self, name: &str) -> Result<()> {
         let state = self.shared.layout.state(name)?;
         if !state.exists() {
             return Ok(());
@@ -203,16 +213,16 @@ impl Sandbox {
         let folders: Vec<_> = FOLDERS.into_iter().filter(|name| state.join(name).exists()).map(String::from).collect();
         let order = ZygoteOrder::Empty { state: state.clone(), folders, user: self.shared.layout.user };
         self.shared.zygote.channel()?.ask::<Reply<()>>(&order, Vec::new()).await?.1?;
+        blocking(move || FOLDERS.iter().try_for_each(|name| remove_empty_folder(&state.join(name)))).await
+    }
+
+    /// Removes a session's folders, but never an attached one. Close its cells first.
+    pub async fn remove_state(&self, name: &str) -> Result<()> {
+        self.remove_own_folders(name).await?;
+        let state = self.shared.layout.state(name)?;
         blocking(move || {
             super::layers::remove_stack(&state);
-            for folder in FOLDERS.iter().map(|name| state.join(name)).chain([state.clone()]) {
-                if let Err(error) = std::fs::remove_dir(folder)
-                    && error.kind() != io::ErrorKind::NotFound
-                {
-                    return Err(Error::Setup(format!("cannot remove {}: {error}", state.display())));
-                }
-            }
-            Ok(())
+            remove_empty_folder(&state)
         })
         .await
     }
@@ -225,6 +235,15 @@ pub fn why_moves_fail() -> Option<&'static str> {
          copies instead, but `git mv`, cargo and others fail with \"Invalid cross-device link\". The worker needs Linux \
          5.19 or later; on Ubuntu 22.04, install linux-generic-hwe-22.04",
     )
+}
+
+fn remove_empty_folder(folder: &std::path::Path) -> Result<()> {
+    match std::fs::remove_dir(folder) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(Error::Setup(format!("cannot remove {}: {error}", folder.display())))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Makes the node's limiter, after checking the settings that every backend needs and making the folder whose disk it

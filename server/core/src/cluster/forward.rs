@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
-    http::{HeaderMap, Response, header, request::Parts},
+    http::{HeaderMap, HeaderName, Response, header, request::Parts},
 };
 use tollgate_model::{Error, NodeId, Principal, Result};
 
@@ -12,6 +12,11 @@ use crate::auth::{Auth, FORWARDED};
 
 /// How often a request that waits on a worker checks that the worker still has its lease.
 const CHECK_EVERY: Duration = Duration::from_secs(2);
+
+/// The header that counts how often a request has been forwarded.
+const HOPS: HeaderName = HeaderName::from_static("tollgate-hops");
+/// A worker passes on the requests for a session that it has just handed over. More than this many times is a loop.
+const MOST_HOPS: u32 = 3;
 
 pub struct Forwarder {
     pub(super) client: reqwest::Client,
@@ -27,6 +32,13 @@ pub struct ForwardError {
 fn away(cause: impl std::fmt::Display, may_have_arrived: bool) -> ForwardError {
     let text = format!("this session's worker is not available ({cause}); its workspace is kept, so try again shortly");
     ForwardError { error: Error::Unavailable(text), may_have_arrived }
+}
+
+fn hops_of(parts: &Parts) -> u32 {
+    if !parts.headers.contains_key(FORWARDED) {
+        return 0;
+    }
+    parts.headers.get(HOPS).and_then(|hops| hops.to_str().ok()?.parse().ok()).unwrap_or(1)
 }
 
 fn strip_hop_headers(headers: &mut HeaderMap) {
@@ -51,7 +63,8 @@ impl Forwarder {
         parts: &Parts,
         body: reqwest::Body,
     ) -> Result<Response<Body>, ForwardError> {
-        if parts.headers.contains_key(FORWARDED) {
+        let hops = hops_of(parts);
+        if hops >= MOST_HOPS {
             return Err(away("another node answers at its address", false));
         }
         let store = &self.auth.store;
@@ -60,6 +73,7 @@ impl Forwarder {
         let target = parts.uri.path_and_query().map_or("/", |target| target.as_str());
         let mut headers = parts.headers.clone();
         strip_hop_headers(&mut headers);
+        headers.insert(HOPS, (hops + 1).into());
         for credential in [header::AUTHORIZATION, header::COOKIE] {
             headers.remove(credential);
         }

@@ -1,5 +1,6 @@
 //! Several nodes on one Postgres: which worker has a session, and getting a request to it.
 
+mod drain;
 mod forward;
 pub mod moves;
 pub mod retention;
@@ -14,7 +15,8 @@ use tollgate_store::{
     moves::{Cause, Moved},
 };
 
-pub use forward::Forwarder;
+pub use drain::Drain;
+pub use forward::{ForwardError, Forwarder};
 pub use tunnel::accept_tunnel;
 
 use crate::{orchestrator::ToolOrchestrator, quota::Priority, worker::LiveSession};
@@ -74,7 +76,16 @@ impl Cluster {
             return Ok((team, Location::Elsewhere(record.node_id)));
         }
         let priority = principal.within(&team).map_or(Priority::Ordinary, |member| Priority::of(&member));
-        Ok((team, self.resume(record, priority).await.map_or_else(Location::Away, Location::Here)))
+        let resumed = self.resume(record, priority).await;
+        // It may have been handed over since its record was read.
+        if self.orchestrator()?.worker.lease.is_handing_over() {
+            let node = self.store.session(id).await?.node_id;
+            if !self.is_here(node) {
+                resumed.iter().for_each(|stale| stale.workspace.volume.moved.cancel());
+                return Ok((team, Location::Elsewhere(node)));
+            }
+        }
+        Ok((team, resumed.map_or_else(Location::Away, Location::Here)))
     }
 
     async fn resume(&self, mut record: Session, priority: Priority) -> Result<Arc<LiveSession>> {

@@ -17,7 +17,14 @@ const INDEX_PERIOD: Duration = Duration::from_secs(3);
 /// Renews the lease once. Returns false if another process has taken this node's identity.
 pub async fn renew(worker: &Worker) -> Result<bool> {
     let (sent, length) = (Instant::now(), Duration::from_secs(worker.config.get().cluster.lease_seconds.into()));
-    let renewal = timeout(length, worker.store.renew_lease(worker.lease.holder, length, worker.room()));
+    let is_stopping = worker.lease.draining.is_cancelled();
+    let renewal = timeout(length, async {
+        let renewed = worker.store.renew_lease(worker.lease.holder, length, worker.room(), is_stopping).await?;
+        if renewed.is_some() {
+            worker.obey_pending_stops().await?;
+        }
+        Ok::<_, Error>(renewed)
+    });
     let renewed = renewal.await.map_err(|_| Error::Unavailable("the database gave no answer".into()))??;
     let Some(is_emptying) = renewed else { return Ok(false) };
     worker.lease.is_emptying.store(is_emptying, Ordering::Relaxed);

@@ -1,6 +1,7 @@
 //! Rehearsal and checkpoints. This decides when; the work on files is done by jobs in the cell's service view.
 
 mod history;
+mod leftovers;
 mod rehearsal;
 mod tracker;
 
@@ -10,6 +11,7 @@ pub use history::{
     UndoRefused, changes_of_restore, check_undo_of_restore, diff, rehearsed_file_diff, review, review_diff,
     review_file, turns, undo,
 };
+pub use leftovers::LayersOnDisk;
 pub use rehearsal::{Layer, Rehearsal, rehearse};
 use tollgate_files::Job;
 use tollgate_model::Result;

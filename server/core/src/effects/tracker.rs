@@ -50,6 +50,9 @@ pub async fn before_change(session: &Arc<LiveSession>, turn: Option<&TurnId>) ->
 /// Gives the workspace to the backend, whose own writes belong to no turn.
 pub async fn before_upload(session: &Arc<LiveSession>) -> Result<Changing> {
     let activity = session.workspace.begin_change("an upload").await?;
+    if session.policy().await?.session.setup_pending {
+        session.worker.store.note_upload(session.workspace.id).await?;
+    }
     Ok(begin(session, Owner::Upload, Some(activity)).await)
 }
 

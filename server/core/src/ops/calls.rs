@@ -15,7 +15,7 @@ use tollgate_tools::{ToolCall, calls_in};
 use super::{Ops, SessionOps};
 use crate::{
     handlers::extensions::{Catalog, ToolResult, post_result},
-    orchestrator::{Posted, Submitted, parse},
+    orchestrator::{Posted, Submitted, end_refused_calls, parse},
     worker::{FoundCall, LiveCall},
 };
 
@@ -108,14 +108,26 @@ impl SessionOps {
 
     /// Returns a call once it is final, or as it is at `deadline`.
     pub async fn wait(&self, call: FoundCall, deadline: Instant) -> Result<Call> {
+        self.visit().end();
         call.wait(self.ops.node.sleep_until(deadline)).await
     }
 
-    /// Cancels a call, unless it has ended. An unfinished call is found without the database.
+    /// Cancels a call, unless it has ended. That works without the database, or else without the worker.
     pub async fn cancel_call(&self, name: &ToolCallId) -> Result<FoundCall> {
-        let call = self.authorize(Intervene)?.call_named(name).await?;
-        call.cancel();
-        Ok(call)
+        self.ops.caller.require(Intervene)?;
+        if let Ok(session) = self.live() {
+            let call = session.call_named(name).await?;
+            call.cancel();
+            return Ok(call);
+        }
+        let (session, name) = (self.id, name.clone());
+        let cancel = async move |Ops { node, .. }| {
+            let id = node.store.call_named(session, &name).await?;
+            node.store.cancel_without_worker(session, id).await?;
+            end_refused_calls(&node.store, session).await?;
+            Ok(FoundCall::Stored(Box::new(node.store.call(session, id).await?)))
+        };
+        self.ops.perform(Intervene, cancel).await
     }
 
     /// Gives the result of a call that the client runs.

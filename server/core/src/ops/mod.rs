@@ -11,6 +11,7 @@ mod nodes;
 mod policy;
 mod ports;
 mod reload;
+mod routing;
 mod sandbox;
 mod sessions;
 mod snapshots;
@@ -19,11 +20,11 @@ mod workspace;
 
 use std::sync::Arc;
 
-use axum::{http::request::Parts, response::Response};
 pub use calls::CallGroup;
 pub use policy::{CheckRequest, Checked};
 pub use ports::{PreviewLink, PreviewNames, may_open_ports};
 pub use reload::Reloader;
+pub use routing::{IsStop, Payload};
 pub use sessions::idempotency;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -37,7 +38,7 @@ use crate::{
     cluster::{Cluster, Location},
     config::LiveConfig,
     quota::Quotas,
-    worker::LiveSession,
+    worker::{LiveSession, Visit},
 };
 
 /// The parts of one running server.
@@ -74,7 +75,7 @@ impl Ops {
     /// Finds a session that the caller may see, and resumes it if it is this node's.
     pub async fn session(self, id: SessionId) -> Result<SessionOps> {
         let (team, location) = self.node.cluster.locate(id, &self.caller).await?;
-        Ok(SessionOps { ops: self.within(&team)?, id, location, asker: self.caller })
+        Ok(SessionOps { ops: self.within(&team)?, id, location, asker: self.caller, visit: None })
     }
 
     /// The same operations, with only the caller's role in one team.
@@ -104,19 +105,14 @@ pub struct SessionOps {
     /// The caller with all its roles, as the worker is told of it.
     asker: Principal,
     location: Location,
+    /// Keeps the session on this node, once the request has entered it.
+    visit: Option<Visit>,
 }
 
 impl SessionOps {
     /// Whether another node is the session's worker, and has not been tried yet.
     pub fn is_elsewhere(&self) -> bool {
         matches!(self.location, Location::Elsewhere(_))
-    }
-
-    /// Passes a request on to the session's worker. After a failure, the worker counts as away.
-    pub async fn forward(&mut self, parts: &Parts, body: reqwest::Body) -> Result<Response> {
-        let Location::Elsewhere(worker) = self.location else { return Err(Error::internal("no node to forward to")) };
-        let sent = self.ops.node.cluster.forwarder.send(worker, &self.asker, parts, body).await;
-        sent.map_err(|failure| failure.error).inspect_err(|error| self.location = Location::Away(error.clone()))
     }
 
     /// The session on this node, or why it is not here.

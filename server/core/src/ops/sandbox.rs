@@ -32,12 +32,13 @@ impl SessionOps {
         let absolute = session.workspace.paths.workspace.join(&path).to_string_lossy().into_owned();
         let view = session.view(&Confinement::Normal).await?;
         let download = session.download_in(view, ReadFile { workspace: "/".into(), path: absolute }).await?;
-        Ok(TransferLog::new(&session, &self.ops.caller, Some(path)).follow(download))
+        Ok(self.stay_for(TransferLog::new(&session, &self.ops.caller, Some(path)).follow(download)))
     }
 
     /// Waits until a process that `exec_command` left running ends, or has had unread output for `linger`.
     pub async fn watch_terminal(&self, id: u32, linger: Duration, deadline: Instant) -> Result<TerminalState> {
         let (node, session) = (&self.ops.node, self.live()?);
+        self.visit().end();
         node.cluster.orchestrator()?.registry.watch_terminal(session, id, linger, node.sleep_until(deadline)).await
     }
 

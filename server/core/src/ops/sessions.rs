@@ -17,7 +17,7 @@ use tollgate_policy::AskForApproval;
 use tollgate_store::sessions::Idempotency;
 
 use super::{Ops, SessionOps};
-use crate::{auth::FORWARDED, worker::ForkPlan};
+use crate::{auth::FORWARDED, orchestrator::end_refused_calls, worker::ForkPlan};
 
 /// Pairs an idempotency key with a hash of its request, in which the order of keys does not count.
 pub fn idempotency(key: &str, mut request: Value) -> Result<Idempotency> {
@@ -43,9 +43,11 @@ impl Ops {
                 Some(name) => Some(ops.usable_snapshot(&team, name, None).await?),
                 None => None,
             };
-            let Some(here) = node.cluster.orchestrator.as_ref().filter(|here| here.worker.room() > 0) else {
+            let Some(here) = &node.cluster.orchestrator else { return Ok(None) };
+            let _work = here.worker.lease.begin_work();
+            if here.worker.room() == 0 {
                 return Ok(None);
-            };
+            }
             if let Some(tools) = &request.tools {
                 here.registry.check(&node.config.get(), tools)?;
             }
@@ -83,7 +85,8 @@ impl Ops {
     /// Passes a request that makes a session to the other workers with room, until one takes it.
     /// Unless `is_repeatable`, it goes no further than the first that may have received it.
     pub async fn forward_to_any_worker(&self, parts: &Parts, body: Bytes, is_repeatable: bool) -> Result<Response> {
-        let why = "no worker has room for a session (limits.sessions_per_node, node.min_free_disk_mb)";
+        let why = "no worker has room for a session: each is stopping, drained or full \
+            (limits.sessions_per_node, node.min_free_disk_mb)";
         self.forward_refused(parts, body, is_repeatable, Error::Unavailable(why.into())).await
     }
 
@@ -151,22 +154,26 @@ impl SessionOps {
         self.ops.perform(Submit, change).await
     }
 
-    /// Cancels every call and kills every process. The killing needs no database.
+    /// Cancels every call and kills every process. The killing needs no database. A worker that is away does it when it
+    /// is back, and none of the calls starts meanwhile.
     pub async fn stop(&self) -> Result<()> {
-        let Ops { node, caller } = &self.ops;
-        caller.require(Intervene)?;
-        let refusal = match self.live() {
-            Ok(session) => return session.stop(&caller.name).await,
-            Err(refusal) => refusal,
+        self.ops.caller.require(Intervene)?;
+        if let Ok(session) = self.live() {
+            return session.stop(&self.ops.caller.name).await;
+        }
+        let id = self.id;
+        let stop = async move |Ops { node, caller }| {
+            if !node.cluster.is_here(node.store.session(id).await?.node_id) {
+                node.store.stop_without_worker(id, &caller.name).await?;
+                return end_refused_calls(&node.store, id).await;
+            }
+            // It could not be woken, and need not be: nothing runs in a suspended session.
+            match node.cluster.live(id, &caller) {
+                Some(session) => session.stop(&caller.name).await,
+                None => node.store.record_stop(id, &caller.name, tollgate_model::now()).await,
+            }
         };
-        if !node.store.session(self.id).await.is_ok_and(|session| node.cluster.is_here(session.node_id)) {
-            return Err(refusal);
-        }
-        // It could not be woken, and need not be: nothing runs in a suspended session.
-        match node.cluster.live(self.id, caller) {
-            Some(session) => session.stop(&caller.name).await,
-            None => node.store.record_stop(self.id, &caller.name, tollgate_model::now()).await,
-        }
+        self.ops.perform(Intervene, stop).await
     }
 
     /// Deletes the session. A worker that is away removes its files when it is back.

@@ -41,7 +41,7 @@ impl SessionOps {
             Some(path) => session.download(ReadFile { workspace, path }).await?,
             None => session.download(Pack { workspace }).await?,
         };
-        Ok(TransferLog::new(session, &self.ops.caller, path).follow(download))
+        Ok(self.stay_for(TransferLog::new(session, &self.ops.caller, path).follow(download)))
     }
 
     /// Writes a file, whole or not at all. If the request is dropped, its body ends early and nothing is written.

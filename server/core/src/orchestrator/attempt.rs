@@ -113,8 +113,10 @@ impl CallRunner {
         self.check_config()?;
         let lease = &self.session.worker.lease;
         // Taken first, so that a drain either waits for this attempt or is seen here.
-        let token = lease.attempts.token();
-        if !lease.is_held() || lease.draining.is_cancelled() {
+        let token = lease.begin_work();
+        // The drain is waiting for a nested call's script, which cannot end without it.
+        let is_nested = self.journal.record().parent_call_id.is_some();
+        if !lease.is_held() || (lease.closed.is_cancelled() && !is_nested) {
             return Err(Stop::Retry(Retry::NoLease));
         }
         match launch.start {

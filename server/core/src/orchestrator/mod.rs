@@ -23,7 +23,7 @@ mod widening;
 use std::sync::Arc;
 
 pub use preview::preview;
-pub use recover::end_abandoned_calls;
+pub use recover::{end_abandoned_calls, end_refused_calls};
 pub use submit::{Posted, Submitted, parse};
 use tollgate_model::Result;
 

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use tollgate_model::{Approval, Call, Error, Result, SessionId, config::quota::Pool};
+use tollgate_model::{Approval, Call, CallStatus, Error, Result, SessionId, config::quota::Pool};
 use tollgate_store::{
     Store,
     approvals::Unanswered,
@@ -25,6 +25,7 @@ use super::{
     runner::CallRunner,
 };
 use crate::{
+    effects::LayersOnDisk,
     quota::Priority,
     telemetry,
     worker::{LiveCall, LiveSession},
@@ -40,13 +41,13 @@ struct Recovered {
 impl ToolOrchestrator {
     pub(super) async fn recover(self: &Arc<Self>) -> Result<()> {
         let (store, node) = (&self.worker.store, self.worker.lease.holder.id);
-        store.fail_provisioning(node).await?;
+        self.worker.resume_provisioning().await?;
         self.worker.end_interrupted_restores().await?;
         store.lose_processes(Some(node)).await?;
         crate::effects::settle_after_restart(&self.worker).await;
-        for unfinished in store.unfinished_calls(node).await? {
-            self.take_up(unfinished).await?;
-        }
+        let sessions = self.worker.sessions_named_in(&self.worker.data_dir.join("sessions")).await;
+        let layers = LayersOnDisk::of(&self.worker, sessions).await;
+        self.take_up_all(store.unfinished_calls(node, None).await?, layers).await;
         Ok(())
     }
 
@@ -58,31 +59,44 @@ impl ToolOrchestrator {
             let (worker, store) = (&this.worker, &this.worker.store);
             let Some(arrival) = worker.begin_arrival(workspace).await? else { return Ok(()) };
             // Read before any new call can be posted.
-            let calls = store.arriving_calls(worker.lease.holder.id, workspace).await?;
+            let calls = store.unfinished_calls(worker.lease.holder.id, Some(workspace)).await?;
+            let layers = LayersOnDisk::of(worker, vec![workspace]).await;
             worker.finish_arrival(&arrival).await?;
-            for unfinished in calls {
-                retry_while_unavailable(|| this.take_up(unfinished.clone())).await?;
-            }
+            this.take_up_all(calls, layers).await;
             Ok(())
         };
         tokio::spawn(take_in).await.map_err(Error::internal)?
     }
 
-    async fn take_up(self: &Arc<Self>, unfinished: Unfinished) -> Result<()> {
+    /// Takes up calls, and removes the rehearsals that none of them needs. One that fails holds up no other.
+    async fn take_up_all(self: &Arc<Self>, calls: Vec<Unfinished>, mut layers: LayersOnDisk) {
+        for unfinished in calls {
+            match retry_while_unavailable(|| self.take_up(unfinished.clone())).await {
+                Ok(needed) => needed.iter().for_each(|layer| layers.keep(layer)),
+                Err(error) => tracing::error!(%error, call = %unfinished.call.id, "cannot take up a call"),
+            }
+        }
+        layers.discard(&self.worker).await;
+    }
+
+    /// Resumes or ends a call. Returns the layer of its rehearsal, if it still needs one.
+    async fn take_up(self: &Arc<Self>, unfinished: Unfinished) -> Result<Option<String>> {
         let store = &self.worker.store;
         let recovered = read(store, &unfinished).await?;
-        match (self.worker.session(unfinished.call.session_id, Priority::Recovered).await, &recovered.phase) {
-            (Ok(session), Phase::Finishing(ending @ Ending::Interrupted(_))) => {
-                // Opening the cell completes or undoes a half-applied change, which the host would otherwise see.
-                let _ = session.workspace.service_view().await;
-                end(store, unfinished.call, &recovered.request, ending).await
-            }
-            (Ok(session), _) => self.resume(session, unfinished, recovered).await,
-            // It has moved on, and its calls with it.
-            (Err(_), _) if self.has_left(unfinished.call.session_id).await => Ok(()),
-            (Err(_), Phase::Finishing(ending)) => end(store, unfinished.call, &recovered.request, ending).await,
-            (Err(error), _) => end(store, unfinished.call, &recovered.request, &not_run(&error)).await,
-        }
+        let ending =
+            match (self.worker.session(unfinished.call.session_id, Priority::Recovered).await, &recovered.phase) {
+                (Ok(session), Phase::Finishing(ending @ Ending::Interrupted(_))) => {
+                    // Opening the cell completes or undoes a half-applied change, which the host would otherwise see.
+                    let _ = session.workspace.service_view().await;
+                    ending.clone()
+                }
+                (Ok(session), _) => return Ok(self.resume(session, unfinished, recovered).await),
+                // It has moved on, and its calls with it.
+                (Err(_), _) if self.has_left(unfinished.call.session_id).await => return Ok(None),
+                (Err(_), Phase::Finishing(ending)) => ending.clone(),
+                (Err(error), _) => not_run(&error),
+            };
+        end(store, unfinished.call, &recovered.request, &ending).await.map(|()| None)
     }
 
     async fn has_left(&self, session: SessionId) -> bool {
@@ -95,7 +109,7 @@ impl ToolOrchestrator {
         session: Arc<LiveSession>,
         unfinished: Unfinished,
         Recovered { request, phase, approvals }: Recovered,
-    ) -> Result<()> {
+    ) -> Option<String> {
         let Unfinished { call, submission, last_attempt, .. } = unfinished;
         let is_superseded = self.worker.store.call_named(session.id, &call.call_id).await.ok() != Some(call.id);
         let cancel = session.ended.child_token();
@@ -105,20 +119,36 @@ impl ToolOrchestrator {
         session.add_call(&call);
         let journal = Journal::recovered(session.clone(), call.clone(), last_attempt.map_or(0, |last| last.number));
         let permit = self.worker.quotas.charge(Pool::UnfinishedCalls, &session.account, 1);
-        CallRunner::new(self.clone(), session, call, journal, approvals).spawn(phase, permit);
-        Ok(())
+        let runner = CallRunner::new(self.clone(), session, call, journal, approvals);
+        let layer = runner.layers.first().cloned();
+        runner.spawn(phase, permit);
+        layer
     }
 }
 
-/// Ends the calls that cannot go on, of workers that have been gone for `age`. Any node may do it.
+/// Ends the calls that cannot go on because their workers have no lease, and shows as `queued` those that were
+/// approved. A call that was running is given `age` for its worker to return. Any node may do it.
 pub async fn end_abandoned_calls(store: &Store, age: Duration) -> Result<()> {
-    for unfinished in store.abandoned_calls(age).await? {
+    settle_without_worker(store, store.abandoned_calls(age).await?).await
+}
+
+/// Ends the calls of a session and its sub-agents that a stop or a cancel has ruled out, and that are not running.
+pub async fn end_refused_calls(store: &Store, session: SessionId) -> Result<()> {
+    settle_without_worker(store, store.refused_calls(session).await?).await
+}
+
+async fn settle_without_worker(store: &Store, calls: Vec<Unfinished>) -> Result<()> {
+    for unfinished in calls {
         let Recovered { request, phase, .. } = read(store, &unfinished).await?;
-        let ending = match phase {
-            Phase::Finishing(ending) => ending,
-            _ => not_run(&Error::no_such("session", unfinished.call.session_id)),
-        };
-        end(store, unfinished.call, &request, &ending).await?;
+        let call = unfinished.call;
+        if let Phase::Finishing(ending) = &phase {
+            end(store, call, &request, ending).await?;
+        } else if store.deleted_among(&[call.session_id]).await?.is_empty() {
+            store.step(&Step::to(&Call { status: CallStatus::Queued, ..call }, &[])).await?;
+        } else {
+            let ending = not_run(&Error::no_such("session", call.session_id));
+            end(store, call, &request, &ending).await?;
+        }
     }
     Ok(())
 }

@@ -233,9 +233,9 @@ impl CallRunner {
         if *reason == Retry::NoLease {
             self.journal.store().await?;
             let lease = &self.session.worker.lease;
-            // On a draining node the call stays as it is stored, for the next run to take up.
+            // At the end of a drain the call stays as it is stored, for the next run or another worker to take up.
             let held =
-                async { if lease.draining.is_cancelled() { std::future::pending().await } else { lease.held().await } };
+                async { if lease.closed.is_cancelled() { std::future::pending().await } else { lease.held().await } };
             self.call.cancel.run_until_cancelled(held).await.ok_or(Stop::CANCELLED)?;
         }
         Ok(Event::Ready)

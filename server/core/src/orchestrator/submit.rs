@@ -138,9 +138,6 @@ impl ToolOrchestrator {
             return Ok(repeat);
         }
 
-        if self.worker.lease.draining.is_cancelled() {
-            return Err(Error::Unavailable("this session's worker is stopping; post the call again shortly".into()));
-        }
         let permit = self.worker.quotas.take(Pool::UnfinishedCalls, &session.account, Priority::Ordinary)?;
         session.check_room_for_call()?;
         session.take_ordinary_place().await?;

@@ -1,5 +1,6 @@
 //! Outgoing requests that are signed as Standard Webhooks.
 
+mod pause;
 mod sender;
 
 use reqwest::{RequestBuilder, header::CONTENT_TYPE};

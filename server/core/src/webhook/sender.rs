@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::bail;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use standardwebhooks::Webhook;
@@ -13,9 +13,14 @@ use tollgate_model::{
     events::ApprovalResolved,
     to_json,
 };
-use tollgate_store::{Store, outbox::Delivery, retry_while_unavailable};
+use tollgate_store::{
+    Store,
+    outbox::{Delivery, Pause},
+    retry_while_unavailable,
+};
 
-use crate::{approvals::headline, config::LiveConfig, text};
+use super::pause;
+use crate::{approvals::headline, auth::digest, config::LiveConfig, text};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_secs(1);
@@ -75,6 +80,9 @@ impl WebhookSender {
     /// Tries the deliveries that are due, and returns how many there were.
     async fn send_due(&self, client: &reqwest::Client) -> Result<usize> {
         self.store.fill_outbox(&self.name, &self.audience, &self.config.events).await?;
+        if self.store.is_webhook_paused(&self.name, &self.url_digest()).await? {
+            return Ok(0);
+        }
         let mut due = Vec::new();
         while due.len() < IN_FLIGHT
             && let Some(delivery) = self.store.claim_delivery(&self.name, &self.audience, TIMEOUT * 2).await?
@@ -83,6 +91,11 @@ impl WebhookSender {
         }
         let outcomes: Result<Vec<()>> = futures_util::future::join_all(due).await.into_iter().collect();
         Ok(outcomes?.len())
+    }
+
+    /// What names the receiver in the database, which must not hold a URL that may be a secret.
+    fn url_digest(&self) -> [u8; 32] {
+        digest(self.config.url.as_str())
     }
 
     async fn attempt(&self, client: &reqwest::Client, delivery: Delivery) -> Result<()> {
@@ -109,9 +122,19 @@ impl WebhookSender {
         let (request, id) = (client.post(self.config.url.clone()), format!("msg_{}", id.simple()));
         let request = super::signed(request, signer.as_ref(), &id, to_json(&body))?;
         // The URL may be a secret, as Slack's are.
-        let status = request.send().await.map_err(reqwest::Error::without_url)?.status();
-        ensure!(status.is_success(), "the receiver answered {status}");
-        Ok(())
+        let answer = request.send().await.map_err(reqwest::Error::without_url)?;
+        let status = answer.status();
+        if status.is_success() {
+            return Ok(());
+        }
+        let Some(pause) = pause::asked_by(&answer) else { bail!("the receiver answered {status}") };
+        self.store.pause_webhook(&self.name, &self.url_digest(), pause).await?;
+        match pause {
+            Pause::For(length) => bail!("the receiver answered {status}, and asked for {} s of rest", length.as_secs()),
+            Pause::Indefinitely => {
+                bail!("the receiver answered {status}, so it is sent nothing until a retry or a change of its URL")
+            }
+        }
     }
 }
 

@@ -69,6 +69,11 @@ refresh() {
     if [ -L .git ] || [ ! -d .git ] || [ -e .git/commondir ]; then
         refuse "the snapshot's .git is not a repository of its own"
     fi
+    if [ -f .git/config.snapshot ]; then
+        # An earlier run was killed.
+        mv -T .git/config.snapshot .git/config
+        find .git -name '*.lock' -type f -delete
+    fi
     format=$(git config --file .git/config extensions.objectformat || true)
     mv -T .git/config .git/config.snapshot
     trap 'mv -T .git/config.snapshot .git/config' EXIT

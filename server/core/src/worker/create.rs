@@ -1,9 +1,6 @@
 //! Makes and deletes sessions on this node.
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, atomic::Ordering},
-};
+use std::{path::PathBuf, sync::Arc};
 
 use tollgate_model::{
     Error, Principal, Result, Session, SessionId, SessionRequest, SessionStatus, TeamName, config::quota::Pool,
@@ -17,10 +14,7 @@ use crate::quota::{Account, Permit, Priority, bounds::Held};
 impl Worker {
     /// How many more sessions this node takes.
     pub fn room(&self) -> usize {
-        if self.lease.draining.is_cancelled()
-            || self.lease.is_emptying.load(Ordering::Relaxed)
-            || self.check_disk().is_err()
-        {
+        if self.lease.is_handing_over() || self.check_disk().is_err() {
             return 0;
         }
         self.config.get().limits.sessions_per_node.saturating_sub(self.quotas.total(Pool::Sessions) as usize)
@@ -122,7 +116,7 @@ impl Worker {
         let session = self.admit(&session, place);
         self.network.open(&session, request).await?;
         if record.status == SessionStatus::Provisioning {
-            tokio::spawn(async move { session.provision().await });
+            session.start_provisioning();
         } else {
             tokio::spawn(async move { session.workspace.warm().await });
         }

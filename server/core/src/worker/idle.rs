@@ -34,8 +34,12 @@ impl SessionState {
 
     /// Kills this session's processes, and leaves those of the other agents in the workspace.
     pub async fn kill_own_processes(&self) {
-        let owner = |tag| self.workspace.origin(tag).map_or(self.workspace.id, |origin| origin.session_id);
-        self.kill_tagged(|tag| owner(tag) == self.id).await;
+        self.kill_tagged(|tag| self.owns(tag)).await;
+    }
+
+    /// Whether the workspace's processes with this tag are this session's.
+    pub(super) fn owns(&self, tag: u64) -> bool {
+        self.workspace.origin(tag).map_or(self.workspace.id, |origin| origin.session_id) == self.id
     }
 
     /// Kills the workspace's processes whose tag is `wanted`.

@@ -1,19 +1,26 @@
 //! This worker's right to start work, as far as it can tell without asking Postgres.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use tokio::{sync::watch, time::Instant};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio::{sync::watch, task::JoinHandle, time::Instant};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 use tollgate_store::nodes::Holder;
 
 pub struct Lease {
     pub holder: Holder,
-    /// Cancelled when the node is asked to stop: it starts nothing more.
+    /// Cancelled when the node is asked to stop: it takes no more sessions, and goes on serving those that it has.
     pub draining: CancellationToken,
+    /// Cancelled later in the drain: from then on a call is stored, and left for the next run or another worker.
+    pub closed: CancellationToken,
     /// Whether an operator has asked that it take no sessions, and hand over those that it has.
     pub is_emptying: AtomicBool,
-    /// Attempts whose results are not yet stored.
-    pub attempts: TaskTracker,
+    /// The unfinished work that began before the drain.
+    pub earlier_work: TaskTracker,
+    /// That which began during it, and the events that have yet to be stored.
+    pub later_work: TaskTracker,
     until: watch::Sender<Instant>,
 }
 
@@ -23,10 +30,32 @@ impl Lease {
         Self {
             holder,
             draining: CancellationToken::new(),
+            closed: CancellationToken::new(),
             is_emptying: AtomicBool::new(false),
-            attempts: TaskTracker::new(),
+            earlier_work: TaskTracker::new(),
+            later_work: TaskTracker::new(),
             until,
         }
+    }
+
+    /// Makes a drain wait until the token is dropped. A drain that is not seen after this call does wait.
+    pub fn begin_work(&self) -> TaskTrackerToken {
+        let earlier = self.earlier_work.token();
+        if self.draining.is_cancelled() { self.later_work.token() } else { earlier }
+    }
+
+    /// Spawns a task that stores events. A drain waits for it last.
+    pub fn spawn_logging(&self, task: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
+        self.later_work.spawn(task)
+    }
+
+    pub fn unfinished_work(&self) -> usize {
+        self.earlier_work.len() + self.later_work.len()
+    }
+
+    /// Whether the worker is giving its sessions to others.
+    pub fn is_handing_over(&self) -> bool {
+        self.draining.is_cancelled() || self.is_emptying.load(Ordering::Relaxed)
     }
 
     /// Notes a renewal. `until` must count from before that was sent, so as to end no later than the stored lease.

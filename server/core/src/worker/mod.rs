@@ -4,7 +4,8 @@
 //!
 //! These locks are held across an `await`. A task that holds one takes only those below it.
 //!
-//! 1. A session's `known_calls` and then its `turn`, or its `provisioning`, or its `preview`.
+//! 1. The volume's `visits`; then a session's `known_calls` and then its `turn`, or its `provisioning`, or its
+//!    `preview`.
 //! 2. The volume's `activity`, its `saving` or its place in `moves`, and its `layers`; then the workspace's
 //!    `tracker.state`, or its `edits`.
 //! 3. A session's `policy` and then its parent's, or the team's rules.
@@ -40,6 +41,7 @@ mod progress;
 mod protect;
 mod provision;
 mod reload;
+mod reprovision;
 mod room;
 mod session;
 mod setup;
@@ -74,7 +76,7 @@ pub use tool_servers::ServerProcess;
 pub(crate) use tracker::{Tracker, TrackerState};
 pub use transfer::{Download, Upload};
 pub use transfer_log::TransferLog;
-pub use volume::{Activity, ForkPlan, Volumes};
+pub use volume::{Activity, ForkPlan, Visit, Volumes};
 pub use workspace::Workspace;
 
 use self::{groups::Groups, sizes::Sizes};

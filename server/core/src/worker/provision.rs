@@ -62,7 +62,16 @@ impl LiveSession {
         }
     }
 
-    pub(super) async fn provision(self: &Arc<Self>) {
+    /// Fetches the session's layers, its image and its repository in the background. A drain waits for that.
+    pub(super) fn start_provisioning(self: Arc<Self>) {
+        let work = self.worker.lease.begin_work();
+        tokio::spawn(async move {
+            self.provision().await;
+            drop(work);
+        });
+    }
+
+    async fn provision(self: &Arc<Self>) {
         let _turn = self.provisioning.lock().await;
         let _change = self.workspace.volume.begin(true).await;
         if let Err(error) = self.provide_own_layers().await.and(self.workspace.provide_image().await) {
@@ -120,7 +129,7 @@ impl LiveSession {
         }
         self.worker.check_room_to_provision(&self.account).await?;
         let _change = self.workspace.begin_change("setup").await?;
-        // Stored first, so that a restart in the middle fails the session rather than running it twice.
+        // Stored first, so that the next start knows if it was cut short.
         let begun = SessionChange { status: Some(SessionStatus::Provisioning), ..SessionChange::default() };
         retry_while_unavailable(|| self.worker.store.change_session(self.id, &begun)).await?;
         let run = async {
@@ -134,6 +143,10 @@ impl LiveSession {
     }
 
     async fn conclude(&self, result: Result<(), String>, setup_pending: Option<bool>) {
+        // A worker that is about to exit kills what still runs, and its next start provisions the session again.
+        if result.is_err() && self.worker.lease.closed.is_cancelled() {
+            return;
+        }
         let status = if result.is_ok() { SessionStatus::Ready } else { SessionStatus::Failed };
         let reason = result.as_ref().err().map(String::as_str);
         let change = SessionChange { status: Some(status), reason, setup_pending, ..SessionChange::default() };

@@ -281,7 +281,7 @@ impl LiveSession {
         self.uninterrupted.lock().child_token()
     }
 
-    fn interrupt(&self) {
+    pub(super) fn interrupt(&self) {
         std::mem::take(&mut *self.uninterrupted.lock()).cancel();
     }
 

@@ -6,10 +6,29 @@ use futures_util::future::join_all;
 use tollgate_model::{Error, Result, now};
 use tollgate_store::retry_while_unavailable;
 
-use super::LiveSession;
+use super::{LiveSession, Worker};
 
 /// How long a request waits for a stop to be recorded.
 const RECORD_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Worker {
+    /// Carries out the stops and cancels that were recorded because they could not reach this worker.
+    pub async fn obey_pending_stops(&self) -> Result<()> {
+        for stop in self.store.take_pending_stops(self.lease.holder.id).await? {
+            let Some(session) = self.live(stop.session_id) else { continue };
+            stop.calls.iter().filter_map(|&id| session.call(id)).for_each(|call| call.cancel.cancel());
+            if stop.ends_processes {
+                session.interrupt();
+                let posted_since = session.calls().into_iter().filter(|call| !call.cancel.is_cancelled());
+                let spared: Vec<_> = posted_since.map(|call| call.origin.tag).collect();
+                tokio::spawn(
+                    async move { session.kill_tagged(|tag| session.owns(tag) && !spared.contains(&tag)).await },
+                );
+            }
+        }
+        Ok(())
+    }
+}
 
 impl LiveSession {
     /// Cancels the calls and kills the processes of the session and its sub-agents. The killing comes first and needs

@@ -55,7 +55,7 @@ impl TransferLog {
     /// Stores the event in a task of its own, for which a worker that is asked to stop waits.
     fn record(&self, event: NewEvent) -> JoinHandle<()> {
         let (store, session, events) = (self.worker.store.clone(), self.session, [event]);
-        self.worker.lease.attempts.spawn(async move {
+        self.worker.lease.spawn_logging(async move {
             if let Err(error) = retry_while_unavailable(|| store.append(session, &events)).await {
                 tracing::error!(%session, %error, "cannot log a transfer");
             }

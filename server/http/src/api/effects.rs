@@ -10,7 +10,7 @@ use axum::{
 use serde::{Deserialize, Serialize};
 use tollgate_core::{
     effects::{self, UndoRefused},
-    ops::{Ops, SessionOps},
+    ops::{Ops, Payload, SessionOps},
     worker::LiveSession,
 };
 use tollgate_model::{
@@ -159,8 +159,8 @@ pub(super) async fn undo(
     responses((status = 200, description = "The approval, with its `preview`", body = Approval)))]
 pub(super) async fn preview(ops: Ops, Path(id): Path<ApprovalId>, parts: Parts) -> Result<Response> {
     let mut session = ops.session_of_approval(id).await?;
-    if session.is_elsewhere() {
-        return session.forward(&parts, reqwest::Body::default()).await;
+    if let Some(response) = session.forward(&parts, &Payload::Kept(Default::default())).await? {
+        return Ok(response);
     }
     Ok(Json(session.preview(id).await?).into_response())
 }

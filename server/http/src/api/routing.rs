@@ -9,7 +9,7 @@ use axum::{
 };
 use tollgate_core::{
     auth::FORWARDED,
-    ops::{Ops, SessionOps},
+    ops::{IsStop, Ops, Payload, SessionOps},
     quota::{Account, Priority, connections::RequestUnderWay},
 };
 use tollgate_model::{Principal, Result, config::quota::Pool};
@@ -19,7 +19,7 @@ use super::{
     extract::{InSession, Path, read_body},
 };
 
-/// A forwarded body under this size is kept, so that its route can still run here if the worker is away.
+/// A forwarded body under this size is kept, so that it can be sent again if the connection breaks.
 const KEPT_BODY_BYTES: u64 = 1 << 20;
 
 pub(super) async fn authenticate(app: App, request: Request, next: Next) -> Result<Response> {
@@ -33,7 +33,8 @@ pub(super) async fn authenticate(app: App, request: Request, next: Next) -> Resu
 /// Like [`authenticate`], but while the database is down it accepts a token that was good when last checked.
 /// It takes no permit, so that a token whose requests all wait can still end what they wait for.
 pub(super) async fn authenticate_a_stop(app: App, request: Request, next: Next) -> Result<Response> {
-    let (parts, body) = request.into_parts();
+    let (mut parts, body) = request.into_parts();
+    parts.extensions.insert(IsStop);
     let principal = app.auth.authenticate_a_stop(&parts).await?;
     Ok(next.run(admit(&app, principal, parts, body)?).await)
 }
@@ -58,17 +59,21 @@ pub(super) async fn to_worker(app: App, request: Request, next: Next) -> Result<
 /// Forwards a request if another node is the worker of `session`. Otherwise, or if that node is away, runs its route
 /// here, where it can extract `session`.
 pub async fn run_on_worker(mut session: SessionOps, mut parts: Parts, mut body: Body, next: Next) -> Result<Response> {
+    session.enter().await?;
     if session.is_elsewhere() {
         let declared = parts.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        if declared.or(body.size_hint().exact()).is_none_or(|size| size >= KEPT_BODY_BYTES) {
-            return session.forward(&parts, reqwest::Body::wrap_stream(body.into_data_stream())).await;
-        }
-        let bytes = read_body(&session.ops.node, body).await?;
-        if let Ok(response) = session.forward(&parts, bytes.clone().into()).await {
+        let payload = if declared.or(body.size_hint().exact()).is_none_or(|size| size >= KEPT_BODY_BYTES) {
+            Payload::streamed(body)
+        } else {
+            Payload::Kept(read_body(&session.ops.node, body).await?)
+        };
+        if let Some(response) = session.forward(&parts, &payload).await? {
             return Ok(response);
         }
-        body = bytes.into();
+        body = payload.into_body();
     }
+    // The route may drop `session` long before it answers.
+    let _visit = session.visit();
     parts.extensions.insert(session);
     Ok(next.run(Request::from_parts(parts, body)).await)
 }

@@ -72,16 +72,23 @@ pub(super) async fn serve_metrics(app: App, caller: Principal) -> Result<impl In
     }
     let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
     let streams = app.quotas.total(Pool::Streams) as usize;
-    let census = app.store.census().await;
+    let webhooks: Vec<_> = app.config.get().console.webhooks.keys().cloned().collect();
+    let census = app.store.census(&webhooks).await;
     let mut readings = vec![
         ("database_up", "Whether this node reaches Postgres", census.is_ok().into()),
         ("open_streams", "Event streams and WebSockets on this node", count(streams)),
     ];
     if let Some(worker) = app.cluster.orchestrator.as_ref().map(|here| &here.worker) {
+        let disk_room = i64::try_from(worker.sandbox.limiter().free_disk()).unwrap_or(i64::MAX);
         readings.extend([
             ("live_sessions", "Sessions on this node that are not suspended", count(worker.live_sessions().len())),
             ("session_room", "How many more sessions this node takes", count(worker.room())),
-            ("running_attempts", "Attempts on this node that have not ended", count(worker.lease.attempts.len())),
+            (
+                "running_attempts",
+                "Attempts and other work that a stop waits for",
+                count(worker.lease.unfinished_work()),
+            ),
+            ("disk_room_bytes", "Free space in the data directory, above node.min_free_disk_mb", disk_room),
         ]);
         if let Some(storage) = &worker.volumes.storage {
             readings.extend([
@@ -96,6 +103,8 @@ pub(super) async fn serve_metrics(app: App, caller: Principal) -> Result<impl In
             ("oldest_pending_approval_seconds", "The longest that one has waited", census.oldest_pending_seconds),
             ("unfinished_calls", "Calls in the cluster that have not ended", census.unfinished_calls),
             ("live_workers", "Workers in the cluster that hold a lease", census.live_workers),
+            ("away_workers", "Workers in the cluster that hold none, and are not retired", census.away_workers),
+            ("failing_webhooks", "Webhooks whose latest delivery failed", census.failing_webhooks),
             ("unavailable_sessions", "Sessions with unsaved changes whose worker is away", census.unavailable_sessions),
         ]);
     }

@@ -13,7 +13,7 @@ use axum::{
 use serde::de::{DeserializeOwned, value::StrDeserializer};
 use tollgate_core::{
     auth::browser::{Browser, CSRF_HEADER, notice::Notice},
-    ops::Ops,
+    ops::{IsStop, Ops},
 };
 use tollgate_model::{Error, Membership, Permission, Principal, Result, Scope, TeamName};
 use url::form_urlencoded;
@@ -135,7 +135,8 @@ pub async fn to_worker(app: App, Path(path): Path<Vec<String>>, request: Request
 
 /// Like [`to_worker`], for a form that only stops something, which must work while the database is down.
 pub async fn stop_on_worker(app: App, Path(path): Path<Vec<String>>, request: Request, next: Next) -> Page {
-    let (parts, body) = request.into_parts();
+    let (mut parts, body) = request.into_parts();
+    parts.extensions.insert(IsStop);
     let browser = Browser::find_for_a_stop(&app.auth, &parts).await?;
     run_as(&app, browser, &path[0], Request::from_parts(parts, body), next).await
 }

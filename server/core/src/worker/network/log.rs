@@ -117,7 +117,7 @@ fn write_later(
 ) {
     let (id, worker, log) = (session.id, session.worker.clone(), log.clone());
     // A worker that is asked to stop waits for these tasks.
-    session.worker.lease.attempts.spawn(async move {
+    session.worker.lease.spawn_logging(async move {
         let _ = tokio::time::timeout(pause - GATHERING, worker.lease.draining.cancelled()).await;
         tokio::time::sleep(GATHERING).await;
         let _turn = log.writing.lock().await;

@@ -119,8 +119,7 @@ impl Worker {
             self.volume_of(record)?.save_within(Duration::ZERO);
         }
         if rewound.is_some() && status == Some(SessionStatus::Provisioning) {
-            let session = self.session(record.id, Priority::Recovered).await?;
-            tokio::spawn(async move { session.provision().await });
+            self.session(record.id, Priority::Recovered).await?.start_provisioning();
         }
         Ok(())
     }

@@ -1,21 +1,13 @@
-//! Lets go of workspaces: those that this worker hands over, and those that went on without it.
+//! Lets go of the workspaces that have become another worker's.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
 use tollgate_model::{Error, Principal, Result, SessionId, SnapshotDetails, SnapshotId, SnapshotOrigin};
-use tollgate_store::{
-    moves::{Cause, LeftCopy, Moved},
-    retry_while_unavailable,
-    snapshots::NewSnapshot,
-};
+use tollgate_store::{moves::LeftCopy, snapshots::NewSnapshot};
 
 use super::{Volume, layers::new_layer_name, merge::flattened_name};
 use crate::worker::Worker;
 
-const PROCESSES_ENDED: &str =
-    "This session has moved to another machine. Its files are the same, but its processes have ended.";
-const MOVES_AT_ONCE: usize = 4;
 /// How long the runners of a moved workspace's calls get to notice.
 const RUNNERS_LEAVE_WITHIN: Duration = Duration::from_secs(5);
 
@@ -122,46 +114,5 @@ impl Worker {
         self.sizes.remove(id);
         self.sandbox.remove_layer(&flattened_name(id)).await?;
         Ok(self.sandbox.remove_state(&id.to_string()).await?)
-    }
-
-    /// Hands every workspace that is not in the middle of a call to other workers.
-    pub async fn hand_over_all(self: &Arc<Self>) -> Result<()> {
-        let node = self.lease.holder.id;
-        let ids = self.store.workspaces_held_by(node, false).await?;
-        if ids.is_empty() || !self.store.has_successor(node).await? {
-            return Ok(());
-        }
-        let hand_over = |id| async move {
-            if let Err(error) = self.hand_over(id).await {
-                tracing::warn!(session = %id, %error, "cannot hand a workspace over");
-            }
-        };
-        stream::iter(ids).for_each_concurrent(MOVES_AT_ONCE, hand_over).await;
-        Ok(())
-    }
-
-    async fn hand_over(self: &Arc<Self>, id: SessionId) -> Result<()> {
-        let record = self.store.session(id).await?;
-        if record.node_id != self.lease.holder.id || record.is_arriving {
-            return Ok(());
-        }
-        let volume = self.volume_of(&record)?;
-        let Some(fence) = volume.fence.filter(|_| volume.try_alone().is_some()) else { return Ok(()) };
-        // Most of it is sent while the session can still work.
-        self.save(&volume).await?;
-        let Some(_alone) = volume.try_alone() else { return Ok(()) };
-        let notice = self.has_processes(id).await.then_some(PROCESSES_ENDED);
-        if let Some(session) = self.live(id).filter(|_| notice.is_some()) {
-            session.workspace.stop().await;
-        }
-        self.save(&volume).await?;
-        let _no_arrival = self.volumes.moves.lock(id).await;
-        match retry_while_unavailable(|| self.store.move_workspace(id, Cause::Drain { fence, notice }, None)).await? {
-            Moved::To(..) => self.evict(&volume).await,
-            // If an earlier try was committed, the next sweep finds that.
-            Moved::Stays => volume.save_within(Duration::ZERO),
-            Moved::Nowhere => {}
-        }
-        Ok(())
     }
 }

@@ -40,7 +40,7 @@ fn count_to_merge(sizes: &[u64]) -> usize {
     count
 }
 
-pub(super) fn is_half_flattened(stack: &Stack) -> bool {
+pub(in crate::worker) fn is_half_flattened(stack: &Stack) -> bool {
     stack.layers.iter().any(|layer| layer.starts_with(FLATTENED))
 }
 

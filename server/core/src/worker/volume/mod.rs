@@ -6,16 +6,19 @@ mod archives;
 mod arrive;
 mod depart;
 mod fork;
+mod hand_over;
 mod layers;
 mod locks;
 mod merge;
 mod save;
 mod snapshot;
 mod storage;
+mod visit;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 pub use fork::ForkPlan;
+pub(super) use merge::is_half_flattened;
 use parking_lot::Mutex;
 pub use storage::Storage;
 use tokio::{
@@ -29,6 +32,7 @@ use tokio_util::{
 use tollgate_model::{Error, Result, Session, SessionId};
 use tollgate_store::{retry_while_unavailable, saves::Fence};
 
+pub use self::visit::Visit;
 use self::{locks::KeyedLocks, merge::Merged};
 use super::{Worker, Workspace};
 
@@ -59,6 +63,8 @@ pub struct Volume {
     pub(super) lent_views: TaskTracker,
     /// Shared by every [`Activity`]. Nobody waits to hold it alone, so one activity may begin within another.
     activity: Arc<RwLock<()>>,
+    /// Shared by every [`Visit`], and held alone during a hand-over.
+    visits: Arc<RwLock<()>>,
     /// Counts the activities that may change it.
     changes: TaskTracker,
     /// Held while its layers change. It has a merge of some of them, which the next freeze takes up.
@@ -73,6 +79,8 @@ pub struct Volume {
 pub struct Activity {
     _shared: OwnedRwLockReadGuard<()>,
     change: Option<(Arc<Volume>, TaskTrackerToken)>,
+    /// Makes a drain wait for a change that is no call.
+    _work: Option<TaskTrackerToken>,
 }
 
 impl Drop for Activity {
@@ -121,7 +129,11 @@ impl Volume {
         if change.is_some() {
             self.save_within(self.save_after);
         }
-        Activity { _shared, change }
+        Activity { _shared, change, _work: None }
+    }
+
+    fn is_busy(&self) -> bool {
+        self.try_alone().is_none()
     }
 
     /// Keeps every activity from beginning, unless one is under way.
@@ -165,6 +177,7 @@ impl Worker {
             moved: CancellationToken::new(),
             lent_views: TaskTracker::new(),
             activity: Arc::default(),
+            visits: Arc::default(),
             changes: TaskTracker::new(),
             layers: None.into(),
             merging: ().into(),
@@ -193,7 +206,8 @@ impl Workspace {
 
     /// Begins a change that is no call. `what` names it, should it be lost with this worker.
     pub async fn begin_change(&self, what: &str) -> Result<Activity> {
-        let activity = self.volume.begin(true).await;
+        let mut activity = self.volume.begin(true).await;
+        activity._work = Some(self.worker.lease.begin_work());
         self.mark_unsaved(what).await.map(|()| activity)
     }
 

@@ -27,6 +27,7 @@ use crate::worker::{LiveSession, Spool, Worker};
 const SAVED: [&str; 6] = ["store", "journals", "workspace", "home", "system", "tmp"];
 const SAVES_AT_ONCE: usize = 4;
 const RETRY_AFTER: Duration = Duration::from_secs(2);
+const KILLED_CALLS_END_WITHIN: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(200);
 
 /// What a save holds besides the session's folders.
@@ -126,6 +127,9 @@ impl Worker {
             if let Some(session) = self.live(volume.id) {
                 session.workspace.stop().await;
             }
+            // The save is current only once the calls that this has killed are stored.
+            volume.changes.close();
+            let _ = tokio::time::timeout(KILLED_CALLS_END_WITHIN, volume.changes.wait()).await;
             if let Err(error) = self.save(&volume).await {
                 tracing::warn!(session = %volume.id, %error, "a workspace has changes that only this worker has");
             }

@@ -73,9 +73,15 @@ pub(super) fn needed_layers(stack: &Stack, pending: Option<&Merged>) -> Vec<Stri
 impl Worker {
     /// Records the restores that a kill cut short after they had taken effect, and forgets the others.
     pub async fn end_interrupted_restores(&self) -> Result<()> {
-        for restore in self.store.pending_restores(self.lease.holder.id).await? {
-            let stack = self.sandbox.stack(&restore.session_id.to_string()).await?;
-            self.store.end_restore(&restore, stack.layers == restore.layers).await?;
+        for (id, restore) in self.store.pending_restores(self.lease.holder.id).await? {
+            let end = async {
+                let (restore, stack) = (restore?, self.sandbox.stack(&id.to_string()).await?);
+                retry_while_unavailable(|| self.store.end_restore(&restore, stack.layers == restore.layers)).await
+            };
+            // Nobody can tell which of its paths are protected.
+            if let Err(error) = end.await {
+                self.fail_session(id, &format!("a restore was cut short, and cannot be completed: {error}")).await;
+            }
         }
         Ok(())
     }

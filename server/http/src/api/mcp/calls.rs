@@ -145,6 +145,7 @@ impl Endpoint {
                 let _ = context.peer.notify_progress(progress).await;
             }
         };
+        self.ops.visit().end();
         live.wait(async {
             tokio::select! {
                 () = timeout => {}

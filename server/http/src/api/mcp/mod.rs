@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tollgate_core::{
     auth::random_secret,
-    ops::{Ops, SessionOps},
+    ops::{Ops, Payload, SessionOps},
 };
 use tollgate_model::{Error, Permission, Principal, Result, SessionId};
 use utoipa::IntoParams;
@@ -74,10 +74,12 @@ pub(super) async fn of_session(app: App, session: SessionOps, parts: Parts, body
 pub(super) async fn standing(app: App, ops: Ops, parts: Parts, body: Body) -> Result<Response> {
     admit(&app, &ops.caller, &parts)?;
     let body = read_body(&app, body).await?;
-    match ops.standing_session().await? {
-        None => ops.forward_to_any_worker(&parts, body, false).await,
-        Some(mut session) if session.is_elsewhere() => session.forward(&parts, body.into()).await,
-        Some(session) => serve(app, session, parts, body).await,
+    let Some(mut session) = ops.standing_session().await? else {
+        return ops.forward_to_any_worker(&parts, body, false).await;
+    };
+    match session.forward(&parts, &Payload::Kept(body.clone())).await? {
+        Some(response) => Ok(response),
+        None => serve(app, session, parts, body).await,
     }
 }
 
