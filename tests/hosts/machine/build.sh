@@ -26,7 +26,7 @@ mmdebstrap --variant=apt --include="$image_packages postgresql" \
     bookworm "$root"
 
 # With no sources, the Dockerfile's apt-get finds its packages installed.
-rm -rf "$base"/{etc/apt/sources.list,etc/apt/apt.conf.d/*mmdebstrap,var/lib/apt/lists/*,var/cache/apt/*,dev/*}
+rm -rf "${base:?}"/{etc/apt/sources.list,etc/apt/apt.conf.d/*mmdebstrap,var/lib/apt/lists/*,var/cache/apt/*,dev/*}
 mv "$base" "$root/srv/base"
 
 install -D "$compose" "$root/usr/local/lib/docker/cli-plugins/docker-compose"
