@@ -14,14 +14,9 @@ fn under_profile(without: &[&str]) -> Vec<String> {
     start.into_iter().chain(without.iter().map(|call| format!("--without={call}"))).chain(["--".into()]).collect()
 }
 
-/// Words that run a program with a file of `/proc` covered, as in a container, in a mount namespace of its own.
+/// Words that run a program with a file of `/proc` covered, as in a container.
 fn with_masked_proc() -> Vec<String> {
-    let (enter, leave): (&[&str], _) = match nix::unistd::geteuid().is_root() {
-        true => (&[], ""),
-        false => (&["--map-current-user", "--keep-caps"], "setpriv --inh-caps=-all --ambient-caps=-all"),
-    };
-    let script = format!("mount --bind /dev/null /proc/version && exec {leave} \"$@\"");
-    [&["unshare", "--mount"], enter, &["sh", "-c", &script, "sh"]].concat().into_iter().map(Into::into).collect()
+    with_own_mount("--bind /dev/null /proc/version")
 }
 
 /// Whether it succeeded, and what it printed.

@@ -2,13 +2,6 @@
 
 use tollgate_testkit::*;
 
-/// Kibibytes of the server's peak memory.
-fn peak_memory(app: &TestApp) -> u64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", app.pid())).unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse().unwrap()
-}
-
 async fn fetch(session: &Session, call: &Call, query: &str) -> Reply {
     session.agent.get(&session.path(&format!("/calls/{}/output?{query}", call.id()))).await
 }
@@ -20,7 +13,7 @@ async fn huge_output_keeps_its_ends_and_takes_flat_memory_and_disk() {
     let session = app.unasked_session().await;
     let _stalled_reader = session.events().await;
     let unpolled = session.tool("exec_command", json!({"cmd": "yes", "yield_time_ms": 0})).await;
-    let before = peak_memory(&app);
+    let before = app.peak_memory_kb();
 
     let call = session.sh(&format!("echo HEAD; head -c {MIDDLE} /dev/zero | tr '\\0' x; echo TAIL; exit 3")).await;
     assert!(call.stdout().starts_with("HEAD\n") && call.stdout().ends_with("xTAIL\n") && call.exit_code() == Some(3));
@@ -28,7 +21,7 @@ async fn huge_output_keeps_its_ends_and_takes_flat_memory_and_disk() {
     assert!(
         call.output().len() < 50_000 && call.output().contains("tokens truncated") && call.output().contains("TAIL")
     );
-    assert!(peak_memory(&app) - before < 64 << 10, "from {before} to {} KiB", peak_memory(&app));
+    assert!(app.peak_memory_kb() - before < 64 << 10, "from {before} to {} KiB", app.peak_memory_kb());
     assert_eq!(fetch(&session, &call, "limit=1").await.headers["tollgate-output-bytes"], (16 << 20).to_string());
 
     let stop = json!({"session_id": unpolled["result"]["session_id"], "chars": "\u{3}", "yield_time_ms": 30_000});

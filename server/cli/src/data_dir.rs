@@ -3,13 +3,16 @@
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, bail};
+use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
 use tollgate_model::NodeId;
+
+use crate::staging;
 
 /// The data directory, locked so that only one process has it at a time.
 pub struct DataDir {
@@ -23,7 +26,7 @@ impl DataDir {
         let make = || {
             fs::create_dir_all(path)?;
             // Under root, cells and Postgres run as other users, who must get through to their own folders.
-            let mode = if nix::unistd::geteuid().is_root() { 0o711 } else { 0o700 };
+            let mode = if geteuid().is_root() { 0o711 } else { 0o700 };
             // A folder that holds other things, such as a home, keeps its mode. What we put there has its own.
             if fs::read_dir(path)?.next().is_none() {
                 fs::set_permissions(path, fs::Permissions::from_mode(mode))?;
@@ -34,17 +37,28 @@ impl DataDir {
     }
 
     pub async fn open(path: &Path) -> anyhow::Result<Self> {
-        let path = Self::make(path)?;
-        let lock = private_file(&path.join("lock")).with_context(|| format!("cannot lock {}", path.display()))?;
         // A server that was just killed takes a moment to let go.
         for _ in 0..40 {
-            match lock.try_lock() {
-                Ok(()) => return Ok(Self { path, _lock: lock }),
-                Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(50)).await,
-                Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
+            if let Some(data_dir) = Self::open_if_free(path)? {
+                return Ok(data_dir);
             }
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
         bail!("another Tollgate is using {}; stop it, or pass another --data-dir", path.display())
+    }
+
+    /// Takes the directory unless another process has it, and clears up after a restore or an upgrade that was killed.
+    pub fn open_if_free(path: &Path) -> anyhow::Result<Option<Self>> {
+        let path = Self::make(path)?;
+        let lock = private_file(&path.join("lock")).with_context(|| format!("cannot lock {}", path.display()))?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(None),
+            Err(TryLockError::Error(error)) => bail!("cannot lock {}: {error}", path.display()),
+        }
+        staging::settle(&path)?;
+        staging::remove_other_cluster(&path)?;
+        Ok(Some(Self { path, _lock: lock }))
     }
 
     pub fn node_id(&self) -> anyhow::Result<NodeId> {
@@ -74,6 +88,19 @@ impl DataDir {
         write().with_context(|| format!("cannot write {}", path.display()))?;
         Ok(text)
     }
+}
+
+/// If this is root and `path` is another account's, becomes that account, so that the server can use what is made.
+pub fn become_owner(path: &Path) -> anyhow::Result<()> {
+    if let Ok(found) = fs::metadata(path)
+        && geteuid().is_root()
+        && found.uid() != 0
+    {
+        let (user, group) = (Uid::from_raw(found.uid()), Gid::from_raw(found.gid()));
+        let changed = setgroups(&[]).and_then(|()| setgid(group)).and_then(|()| setuid(user));
+        changed.with_context(|| format!("cannot become the owner of {}", path.display()))?;
+    }
+    Ok(())
 }
 
 fn private_file(path: &Path) -> io::Result<File> {

@@ -1,6 +1,7 @@
 //! The commands, and start-up.
 
 mod audit;
+mod backup;
 mod config;
 mod data_dir;
 mod demo;
@@ -12,7 +13,10 @@ mod postgres;
 mod rules;
 mod sandbox;
 mod serve;
+mod staging;
 mod telemetry;
+mod trees;
+mod upgrade;
 
 use std::{os::fd::OwnedFd, path::Path, process::ExitCode};
 
@@ -65,6 +69,12 @@ enum Command {
     Rules(rules::Args),
     /// Work with the audit log
     Audit(audit::Args),
+    /// Write a single node's database and data directory to one file, also while it runs
+    Backup(backup::create::Args),
+    /// Make a stopped node's database and data directory from a backup
+    Restore(backup::restore::Args),
+    /// Move the private database of a stopped node to a newer major version of PostgreSQL
+    UpgradeDatabase(upgrade::Args),
     #[command(flatten)]
     Client(tollgate_client::Command),
 }
@@ -103,6 +113,9 @@ async fn run(command: Command, registry: fn() -> ToolRegistry) -> anyhow::Result
         Command::Reload(connection) => config::reload(connection).await,
         Command::Rules(args) => rules::run(args).await,
         Command::Audit(args) => audit::run(args).await,
+        Command::Backup(args) => backup::create::run(args).await,
+        Command::Restore(args) => backup::restore::run(args).await,
+        Command::UpgradeDatabase(args) => upgrade::run(args).await,
         Command::Client(command) => return tollgate_client::run(command).await,
     }
     .map(|()| ExitCode::SUCCESS)

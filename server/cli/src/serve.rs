@@ -40,8 +40,13 @@ use tollgate_sandbox::Sandbox;
 use tollgate_store::{Store, nodes::Holder};
 
 use super::{
-    data_dir::DataDir, default_data_dir, first_token::ensure_admin, listen::Listener, node_keys::NodeKeys,
-    postgres::PrivateCluster, telemetry,
+    data_dir::DataDir,
+    default_data_dir,
+    first_token::ensure_admin,
+    listen::Listener,
+    node_keys::NodeKeys,
+    postgres::{self, CLUSTER, PrivateCluster},
+    telemetry,
 };
 
 /// The least time that open requests get once the listeners have closed.
@@ -66,6 +71,8 @@ pub struct Args {
     /// A PostgreSQL database; without one, a private cluster runs in the data directory
     #[arg(long, env = "DATABASE_URL", value_name = "URL", hide_env_values = true)]
     database_url: Option<String>,
+    #[command(flatten)]
+    postgres: postgres::Choice,
     /// Whether this node holds sessions (worker, all), or only passes requests on (api)
     #[arg(long, env = "TOLLGATE_ROLE", default_value = "all")]
     role: Role,
@@ -119,7 +126,8 @@ pub async fn run(args: Args, registry: ToolRegistry) -> anyhow::Result<()> {
     let (private, database) = match database_url {
         Some(url) => (None, url.parse().context("the database URL is not a PostgreSQL URL")?),
         None => {
-            let cluster = PrivateCluster::start(&data_dir.path).await?;
+            let programs = args.postgres.for_cluster_in(&data_dir.path)?;
+            let cluster = PrivateCluster::start(data_dir.path.join(CLUSTER), programs).await?;
             let options = cluster.connect_options();
             (Some(cluster), options)
         }
@@ -158,7 +166,7 @@ impl Startup {
             Store::open(database, config.cluster.database_connections, &config.public_url_or(&listen_url)).await?;
         let registry = Arc::new(registry);
         let config = LiveConfig::new(config);
-        let store = if args.database_url().is_none() { store.private(data_dir.path.join("postgres")) } else { store };
+        let store = if args.database_url().is_none() { store.private(data_dir.path.join(CLUSTER)) } else { store };
         let node_id = data_dir.node_id()?;
         keys.claim(&store, node_id).await?;
         let auth = Arc::new(Auth::new(store.clone(), config.clone(), &keys.current));
@@ -169,7 +177,7 @@ impl Startup {
         let approvals = Approvals::start(store.clone(), config.clone());
         tokio::spawn(upkeep::sweep_cluster(approvals.clone()));
 
-        let quotas = Quotas::new(config.clone());
+        let quotas = Quotas::new(config.clone(), data_dir.path.clone());
         let mut orchestrator = None;
         if let Some((sandbox, network)) = sandbox {
             network.vault.sealer.reseal(&store, node_id).await.context("cannot reseal this worker's secrets")?;

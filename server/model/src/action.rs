@@ -115,13 +115,6 @@ impl CommandAction {
         script.tried_to_write = self.tried_to_write;
         script
     }
-
-    /// Whether it is one `rm` or `rmdir` and nothing else. This is no judgement of its safety.
-    pub fn only_removes(&self) -> bool {
-        let line = self.command_line.trim();
-        let does_more = line.contains([';', '&', '|', '<', '>', '(', '`', '\n']);
-        !does_more && matches!(line.split_whitespace().next(), Some("rm" | "rmdir"))
-    }
 }
 
 /// The tool that writes to a running process. It needs approval only if the process has wider rights.

@@ -57,6 +57,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// The length of its item and its result, as JSON.
+    pub fn result_bytes(&self) -> usize {
+        self.item.iter().chain(&self.result).map(|json| json.get().len()).sum()
+    }
+
     pub fn reference(&self) -> CallRef {
         CallRef { call: Some(self.id), call_id: self.call_id.clone() }
     }

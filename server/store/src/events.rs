@@ -9,9 +9,11 @@ use tollgate_model::{Error, Event, EventData, NewEvent, Result, Scope, SessionId
 use super::{
     Store,
     bus::Hint,
-    page::PAGE_BYTES,
     rows::{NewRows, Row},
 };
+
+/// The size at which a page of events ends. It is small, since every open stream may hold one.
+const PAGE_BYTES: i64 = 1 << 20;
 
 /// Selects rows from `$source`, which has the columns of the table.
 macro_rules! select_events {

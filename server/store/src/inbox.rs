@@ -1,9 +1,9 @@
 //! Pending approvals, as the inbox narrows them.
 
-use sqlx::{query_as, query_scalar, types::Json};
+use sqlx::{query, query_as, query_scalar, types::Json};
 use tollgate_model::{Approval, ApprovalId, ApprovalKind, Labels, Result, Scope, SessionId};
 
-use crate::{Store, documents::Stored};
+use crate::{Rows, Store, documents::Stored, page::cut_to_size};
 
 #[derive(Debug, Default)]
 pub struct InboxFilter {
@@ -30,7 +30,7 @@ pub struct WaitingSession {
 
 impl Store {
     /// The pending approvals that the filter admits, oldest first.
-    pub async fn inbox(&self, scope: &Scope, filter: &InboxFilter, limit: usize) -> Result<Vec<Approval>> {
+    pub async fn inbox(&self, scope: &Scope, filter: &InboxFilter, limit: usize) -> Result<Rows<Approval>> {
         self.pending(scope, filter, None, limit).await
     }
 
@@ -38,7 +38,7 @@ impl Store {
     pub async fn pending_like(&self, approval: &Approval, limit: usize) -> Result<Vec<Approval>> {
         let Some(subject) = approval.question.subject() else { return Ok(Vec::new()) };
         let filter = InboxFilter { kind: Some(approval.question.kind()), ..InboxFilter::default() };
-        self.pending(&Scope::of_teams([&approval.team]), &filter, Some(subject), limit).await
+        Ok(self.pending(&Scope::of_teams([&approval.team]), &filter, Some(subject), limit).await?.rows)
     }
 
     async fn pending(
@@ -47,18 +47,20 @@ impl Store {
         filter: &InboxFilter,
         subject: Option<String>,
         limit: usize,
-    ) -> Result<Vec<Approval>> {
+    ) -> Result<Rows<Approval>> {
         let mut sql = self.snapshot().await?;
-        let ids = query_scalar! {
-            r#"select a.id as "id: _" from approvals a join sessions s on s.id = session_id
+        let keys = query! {
+            r#"select a.id, octet_length(question) as "bytes!" from approvals a join sessions s on s.id = session_id
                 where a.status = 'pending' and labels @> $1 and ($2::uuid is null or $2 = any(ancestors || session_id))
                   and ($3::text is null or kind = $3) and ($4::text is null or subject_digest = md5($4))
                   and ($6::text[] is null or team = any($6))
                 order by a.id limit $5"#,
             Json(&filter.labels) as _, filter.session as _, filter.kind as _, subject, limit as i64, scope.teams(),
         };
-        let ids = ids.fetch_all(&mut *sql).await?;
-        self.readable_approvals(&mut sql, &ids).await
+        let mut keys = keys.fetch_all(&mut *sql).await?;
+        let is_cut = cut_to_size(&mut keys, |key| key.bytes);
+        let ids: Vec<ApprovalId> = keys.iter().map(|key| key.id.into()).collect();
+        Ok(Rows { rows: self.readable_approvals(&mut sql, &ids).await?, is_cut })
     }
 
     pub async fn pending_ids(&self, scope: &Scope) -> Result<Vec<ApprovalId>> {

@@ -70,7 +70,7 @@ use self::{
 };
 pub use self::{
     call_cursor::CallCursor,
-    page::{Page, Rows},
+    page::{PAGE_BYTES, Page, Rows},
 };
 
 /// A handle on the database, which is cheap to clone.

@@ -1,7 +1,7 @@
 //! Pages of lists. A model decides how long some rows are, so a page of those ends at a size as well as at a count.
 
 /// The size at which a page ends, with the row that takes it past this.
-pub(crate) const PAGE_BYTES: i64 = 8 << 20;
+pub const PAGE_BYTES: i64 = 8 << 20;
 
 /// A request for a page of a list that is ordered by `C`.
 #[derive(Debug, Clone, Copy)]

@@ -34,7 +34,10 @@ const MOST_SEARCHED_BYTES: usize = 256 << 10;
 
 /// The texts of a call's output events that its result may quote, oldest first, as JSON spells them.
 #[derive(Default)]
-pub struct Printed(Vec<String>);
+pub struct Printed {
+    texts: Vec<String>,
+    is_closed: bool,
+}
 
 /// The text of an output event, as its JSON spells it.
 fn text_of(data: &str) -> Option<&str> {
@@ -51,26 +54,36 @@ fn outputs(events: &[NewEvent]) -> impl Iterator<Item = &NewEvent> {
 }
 
 impl Printed {
-    pub(crate) const NOTHING: &Self = &Self(Vec::new());
+    pub(crate) const NOTHING: &Self = &Self { texts: Vec::new(), is_closed: false };
 
     /// Whether the result may quote these events, which are those of the next step.
     pub(crate) fn takes(&self, events: &[NewEvent]) -> bool {
-        self.0.len() < MOST_QUOTED && outputs(events).next().is_some()
+        !self.is_closed && self.texts.len() < MOST_QUOTED && outputs(events).next().is_some()
     }
 
     fn taken<'a>(&self, events: &'a [NewEvent]) -> Vec<&'a str> {
         if self.takes(events) { outputs(events).filter_map(|event| text_of(&event.data)).collect() } else { Vec::new() }
     }
 
+    /// How many bytes it would hold after a step with these events.
+    pub fn bytes_with(&self, events: &[NewEvent]) -> usize {
+        self.texts.iter().map(String::len).chain(outputs(events).map(|event| event.data.len())).sum()
+    }
+
+    /// Takes no more texts. The result is then stored with its own copy of later output.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
     /// Takes note of a step that has been stored.
     pub fn add(&mut self, events: &[NewEvent]) {
         let texts = self.taken(events);
-        self.0.extend(texts.into_iter().map(str::to_owned));
+        self.texts.extend(texts.into_iter().map(str::to_owned));
     }
 
     /// Packs the end of a call. `events` are those of its last step.
     pub(crate) fn pack(&self, events: &[NewEvent], item: &str, result: &str, decided_by: &str) -> Vec<u8> {
-        let texts: Vec<&str> = self.0.iter().map(String::as_str).chain(self.taken(events)).collect();
+        let texts: Vec<&str> = self.texts.iter().map(String::as_str).chain(self.taken(events)).collect();
         let mut item = with_stretches(&with_quotes(item, QUOTE, &texts), QUOTE, &texts);
         // An item has one framing, so it needs only one kind of quote.
         if !item.contains(QUOTE) && item.contains(r"\\") {

@@ -237,7 +237,10 @@ fn function(arguments: &Value) -> ToolPayload {
 fn object(arguments: &Value, wrap: fn(Value) -> ToolPayload) -> ToolPayload {
     let parsed = match arguments {
         Value::String(text) if text.trim().is_empty() => Ok(Value::Null),
-        Value::String(text) => serde_json::from_str(text),
+        Value::String(text) => {
+            let counted = crate::check_value_count(text.as_bytes()).map_err(serde::de::Error::custom);
+            counted.and_then(|()| serde_json::from_str(text))
+        }
         other => Ok(other.clone()),
     };
     match parsed {

@@ -28,6 +28,21 @@ impl Captured {
             omitted => Cow::Owned(format!("{}{}{}", self.head, gap(omitted), self.tail)),
         }
     }
+
+    /// Omits more, so that `capacity` bytes are left.
+    pub fn shorten(&mut self, capacity: usize) {
+        let mut buffer = CaptureBuffer::new(capacity);
+        buffer.push(self.head.as_bytes());
+        buffer.omit(self.omitted_bytes, self.omitted_lines);
+        buffer.push(self.tail.as_bytes());
+        *self = Self { total_bytes: self.total_bytes, ..buffer.finish() };
+    }
+
+    /// The most bytes that its text can take in JSON, which spells a control character with up to six.
+    pub fn json_bytes(&self) -> usize {
+        let of = |text: &str| text.len() + 5 * text.bytes().filter(|&byte| byte < b' ').count();
+        of(&self.head) + of(&self.tail)
+    }
 }
 
 impl From<String> for Captured {
@@ -68,6 +83,18 @@ impl CaptureBuffer {
         self.omitted_bytes += (evicted + skipped.len()) as u64;
         self.tail.drain(..evicted);
         self.tail.extend(kept);
+    }
+
+    /// How much it keeps of the start, and of the end.
+    pub fn half(&self) -> usize {
+        self.half
+    }
+
+    /// Counts bytes that are left out. A whole start must have been pushed before them, and a whole end must follow.
+    pub fn omit(&mut self, bytes: u64, lines: u64) {
+        self.total_bytes += bytes;
+        self.omitted_bytes += bytes;
+        self.omitted_lines += lines;
     }
 
     /// What came since the last drain, left in place, with a mark where bytes were omitted.
@@ -131,6 +158,6 @@ fn decode(bytes: Vec<u8>) -> String {
     String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
-pub(crate) fn count_newlines(bytes: &[u8]) -> u64 {
+pub fn count_newlines(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
 }

@@ -18,8 +18,8 @@ mod tool;
 
 pub use builtins::ToolHandlerKind;
 pub use call::{FunctionCallError, MAX_CALL_ID_BYTES, NotACall, Reply, ToolCall, ToolPayload, calls_in, parse_call};
-pub use capture::{CaptureBuffer, Captured, complete_prefix};
-pub use json::well_formed;
+pub use capture::{CaptureBuffer, Captured, complete_prefix, count_newlines};
+pub use json::{check_value_count, well_formed};
 pub use naming::{is_valid_tool_name, mcp_namespace, mcp_tool_name};
 pub use output::{CommandRun, ContentItem, Outcome, OutputBody, ToolOutput};
 pub use plan::{BoundCall, Connector, ExternalTools, ToolRegistryPlan, build_tool_registry_plan};

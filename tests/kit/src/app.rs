@@ -187,6 +187,13 @@ impl TestApp {
         self.server.pid()
     }
 
+    /// The most memory that the server's own process has had resident.
+    pub fn peak_memory_kb(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).expect("the server runs");
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok());
+        peak.expect("a process has a peak")
+    }
+
     pub fn data_dir(&self) -> &Path {
         &self.settings.data_dir
     }

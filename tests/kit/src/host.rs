@@ -99,6 +99,16 @@ pub fn debian_dir() -> PathBuf {
     installed("debian/root.tar.gz").with_file_name("")
 }
 
+/// Words that run a program in a mount namespace of its own, after `mount` has run there with these arguments.
+pub fn with_own_mount(arguments: &str) -> Vec<String> {
+    let (enter, leave): (&[&str], _) = match nix::unistd::geteuid().is_root() {
+        true => (&[], ""),
+        false => (&["--map-current-user", "--keep-caps"], "setpriv --inh-caps=-all --ambient-caps=-all"),
+    };
+    let script = format!("mount {arguments} && exec {leave} \"$@\"");
+    [&["unshare", "--mount"], enter, &["sh", "-c", &script, "sh"]].concat().into_iter().map(Into::into).collect()
+}
+
 /// The host's live processes whose command line, joined with spaces, contains `marker`.
 pub fn processes_matching(marker: &str) -> Vec<u32> {
     let pids = fs::read_dir("/proc").expect("/proc").filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());

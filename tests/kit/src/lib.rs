@@ -22,7 +22,7 @@ pub use call::{Call, custom_tool_call, function_call, sh, shell, unique};
 pub use client::{Client, Reply};
 pub use host::{
     binary, cache_dir, debian_dir, host_dir, node_modules, on_host, processes_matching, python, python_packages,
-    repo_root, run, venv_bin,
+    repo_root, run, venv_bin, with_own_mount,
 };
 pub use mock::{Mock, PYTHON_INDEX, Recorded, files};
 pub use nix::sys::signal::Signal;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use futures_util::StreamExt;
 use tokio::io::AsyncReadExt;
+use tokio_util::io::ReaderStream;
 use tollgate_files::Job;
 use tollgate_model::{Error, NewEvent, Result, TurnId, effect::UndoResult, events::TurnUndone};
 use tollgate_sandbox::{Stream, pipe};
@@ -13,7 +15,10 @@ use tollgate_workspace::{
 use uuid::Uuid;
 
 use super::{root, run, scope, tracker::UNNAMED_TURN};
-use crate::worker::{Download, LiveSession, jobs};
+use crate::{
+    quota::{Buffer, Memory},
+    worker::{Download, LiveSession, jobs},
+};
 
 /// The turns within retention that changed something, oldest first.
 pub async fn turns(session: &Arc<LiveSession>) -> Result<Vec<TurnSummary>> {
@@ -46,11 +51,18 @@ async fn read_diff(
     max_bytes: u64,
 ) -> Result<(String, Summary)> {
     let (reader, writer) = pipe().map_err(Error::internal)?;
-    let (mut reader, mut text) = (Stream::new(reader).map_err(Error::internal)?.take(max_bytes), Vec::new());
+    let mut chunks =
+        ReaderStream::with_capacity(Stream::new(reader).map_err(Error::internal)?.take(max_bytes), 64 << 10);
+    let mut text = Buffer::new(&Memory::new(&session.worker.quotas, session.account.clone()));
+    let read = async move {
+        while let Some(chunk) = chunks.next().await {
+            text.push(&chunk.map_err(Error::internal)?)?;
+        }
+        Ok::<_, Error>(text)
+    };
     let view = session.workspace.service_view().await?;
-    let (summary, read) = tokio::join!(jobs::run(&view, job, vec![writer]), reader.read_to_end(&mut text));
-    read.map_err(Error::internal)?;
-    Ok((String::from_utf8_lossy(&text).into_owned(), summary?))
+    let (summary, read) = tokio::join!(jobs::run(&view, job, vec![writer]), read);
+    Ok((String::from_utf8_lossy(&read?.take()?).into_owned(), summary?))
 }
 
 /// A diff of bounded length for a person. Its summary says which files it leaves out.
@@ -127,6 +139,9 @@ pub async fn undo(
 
 async fn carry_out(session: &Arc<LiveSession>, job: Undo, by: &str) -> Result<Result<UndoResult, UndoRefused>> {
     let (turn, undo_turn, force) = (job.turn.clone(), job.undo_turn.clone(), job.force != Force::No);
+    if force && !session.workspace.tracker.has_calls() {
+        session.workspace.tracker.end_uploads().await;
+    }
     let _change = session.workspace.begin_change("an undo").await?;
     // A call may have come and gone since the job was made, so it gets a new scope.
     let undo = async { run(session, Undo { scope: scope(session).await, ..job }).await };

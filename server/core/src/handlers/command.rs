@@ -11,10 +11,10 @@ use tollgate_files::Edit;
 use tollgate_model::{Action, CommandAction, Confinement, Environment, OutputStream, Result};
 use tollgate_policy::{InterceptedPatch, intercept_patch, is_bare_patch};
 use tollgate_sandbox::{Exit, Io, normalize, why_moves_fail};
-use tollgate_tools::{CaptureBuffer, CommandRun, FunctionCallError, Outcome, ToolOutput, args};
+use tollgate_tools::{CommandRun, FunctionCallError, Outcome, ToolOutput, args};
 
 use super::{Activity, Cleared, HandlerError, SessionContext, ToolInvocation, patch, pipe::Pipe};
-use crate::worker::{LiveCall, SpawnedCommand};
+use crate::worker::{Capture, LiveCall, SpawnedCommand};
 
 /// A command as a tool's arguments give it.
 #[derive(Debug, Default)]
@@ -125,7 +125,9 @@ pub fn timeout(session: &SessionContext, wanted_ms: Option<u64>) -> Duration {
 pub async fn collect(call: &LiveCall, mut process: SpawnedCommand, timeout: Duration, capacity: usize) -> Result<Ran> {
     let started = Instant::now();
     let (mut stdout, mut stderr) = (Pipe::new(process.child.stdout.take()), Pipe::new(process.child.stderr.take()));
-    let mut kept = [CaptureBuffer::new(capacity), CaptureBuffer::new(capacity)];
+    // An earlier command of the same call must not keep others waiting while this one runs.
+    call.give_up_room();
+    let mut kept = [Capture::new(&call.memory, capacity), Capture::new(&call.memory, capacity)];
     let mut keep = |which: OutputStream, bytes: &[u8]| {
         kept[which as usize].push(bytes);
         call.output.push(which, bytes);
@@ -169,15 +171,20 @@ pub async fn collect(call: &LiveCall, mut process: SpawnedCommand, timeout: Dura
         }
         (stopped, _) => stopped.unwrap_or(Outcome::Cancelled),
     };
-    notes.extend(kept.iter().find_map(explain_failed_move));
-    let [stdout, stderr] = kept.map(|mut stream| stream.finish());
+    // JSON spells a byte with six at most. What they really take is known only once they have been read.
+    call.make_room_for_output(6 * kept.iter().map(Capture::waiting_bytes).sum::<usize>()).await;
+    notes.extend(kept.iter_mut().find_map(explain_failed_move));
+    let [stdout, stderr] = kept.map(|mut stream| stream.settle().finish());
+    call.make_room_for_output(stdout.json_bytes() + stderr.json_bytes()).await;
     Ok(Ran { run: CommandRun { stdout, stderr, outcome, duration }, notes })
 }
 
 /// A note for the model, if a command printed the error with which an old kernel refuses to move a file.
-pub fn explain_failed_move(printed: &CaptureBuffer) -> Option<String> {
+pub fn explain_failed_move(printed: &mut Capture) -> Option<String> {
     let why = why_moves_fail()?;
-    String::from_utf8_lossy(&printed.so_far()).contains("cross-device link").then(|| format!("Note that {why}."))
+    String::from_utf8_lossy(&printed.settle().so_far())
+        .contains("cross-device link")
+        .then(|| format!("Note that {why}."))
 }
 
 /// How a command ended. `complain` takes what a shell would have printed had the program not started.

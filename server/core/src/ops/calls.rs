@@ -1,6 +1,6 @@
 //! Operations on a session's calls, and on the tools that they can name.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -10,7 +10,7 @@ use tollgate_model::{
     ResponseId, Result, SessionId, ToolCallId, TurnId,
     config::extensions::DynamicToolSpec,
 };
-use tollgate_tools::{ToolCall, calls_in};
+use tollgate_tools::ToolCall;
 
 use super::{Ops, SessionOps};
 use crate::{
@@ -60,32 +60,7 @@ impl SessionOps {
         self.submit((request, body), group, 0, None).await
     }
 
-    /// Starts all the calls of one model response, in order. A bad batch starts none.
-    pub async fn submit_batch(&self, body: &Value, group: &CallGroup) -> Result<Vec<Submitted>> {
-        self.ops.caller.require(Submit)?;
-        let requests = calls_in(body).map_err(|error| Error::Invalid(error.to_string()))?;
-        let most = self.ops.node.config.get().limits.calls_per_session;
-        if requests.len() > most {
-            return Err(Error::TooLarge(format!("a batch has at most {most} calls (limits.calls_per_session)")));
-        }
-        let mut ids = HashSet::new();
-        for (request, _) in &requests {
-            if !request.call_id.is_empty() && !ids.insert(&request.call_id) {
-                return Err(Error::Invalid(format!("the batch has the call_id {} twice", request.call_id)));
-            }
-        }
-        let (mut all, mut first_unfinished) = (Vec::with_capacity(requests.len()), None);
-        for (position, request) in requests.into_iter().enumerate() {
-            let submitted = self.submit(request, group, position, first_unfinished.as_deref()).await?;
-            if let (None, FoundCall::Live(call)) = (&first_unfinished, &submitted.call) {
-                first_unfinished = Some(call.clone());
-            }
-            all.push(submitted);
-        }
-        Ok(all)
-    }
-
-    async fn submit(
+    pub(super) async fn submit(
         &self,
         (request, body): (ToolCall, &Value),
         group: &CallGroup,

@@ -5,6 +5,7 @@
 //! original request goes there through [`SessionOps::forward`] and calls the operation there.
 
 mod admin;
+mod batches;
 mod calls;
 mod erasure;
 mod nodes;
@@ -20,6 +21,7 @@ mod workspace;
 
 use std::sync::Arc;
 
+pub use batches::BatchCall;
 pub use calls::CallGroup;
 pub use policy::{CheckRequest, Checked};
 pub use ports::{PreviewLink, PreviewNames, may_open_ports};
@@ -37,7 +39,7 @@ use crate::{
     auth::Auth,
     cluster::{Cluster, Location},
     config::LiveConfig,
-    quota::Quotas,
+    quota::{Account, Memory, Quotas},
     worker::{LiveSession, Visit},
 };
 
@@ -56,6 +58,11 @@ pub struct Node {
 }
 
 impl Node {
+    /// The memory that a caller's requests and their answers are charged to.
+    pub fn memory_of(&self, caller: &Principal) -> Memory {
+        Memory::new(&self.quotas, Account::of_caller(caller))
+    }
+
     /// Sleeps until `deadline`, or until the server stops.
     async fn sleep_until(&self, deadline: Instant) {
         if deadline > Instant::now() {

@@ -17,7 +17,7 @@ impl Node {
         let of_team = |team: &TeamName| {
             let mut here = self.quotas.use_by(team);
             if own_id.is_none() {
-                here.retain(|pool, _| matches!(pool, Pool::Streams | Pool::Connections));
+                here.retain(|pool, _| matches!(pool, Pool::Streams | Pool::Connections | Pool::BufferMb));
             }
             let nodes: Vec<&TeamUse> = others.iter().filter_map(|node| node.get(team)).chain([&here]).collect();
             let holdings = || holdings.iter().filter(|it| it.team == *team);

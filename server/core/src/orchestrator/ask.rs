@@ -16,12 +16,15 @@ use super::{
     runner::CallRunner,
 };
 use crate::{
-    quota::Priority,
+    quota::{Priority, json_bytes},
     worker::{
         PolicySnapshot,
         asking::{Asker, Waited},
     },
 };
+
+/// How many copies of its question a call holds while it waits.
+const COPIES_OF_A_QUESTION: usize = 3;
 
 /// The questions that a call has asked, also before a restart. Those about connections are not among them.
 pub(super) struct Questions {
@@ -142,9 +145,16 @@ impl CallRunner {
         let open = self.questions.find(self.call.id, ask);
         let priority = if open.is_some() { Priority::Recovered } else { Priority::Ordinary };
         let _pending = self.session.worker.quotas.take(Pool::PendingApprovals, &self.session.account, priority)?;
+        let bytes = COPIES_OF_A_QUESTION * json_bytes(&ask.question);
         let approval = match open {
-            Some(open) => open,
-            None => self.put(ask).await?,
+            Some(open) => {
+                self.holding.grow_anyway(bytes);
+                open
+            }
+            None => {
+                self.holding.grow(bytes)?;
+                self.put(ask).await?
+            }
         };
         self.questions.update(&approval);
         let asker = Asker::new(&self.session);

@@ -8,10 +8,11 @@ use tollgate_store::steps::Versions;
 use tollgate_tools::ToolOutput;
 
 use super::{
+    disk,
     machine::{Clearance, Ending, Event, Goal, Launch, Retry, Start, Stop, Task},
     runner::CallRunner,
 };
-use crate::{effects, handlers::Cleared, worker::LiveSession};
+use crate::{effects, handlers::Cleared};
 
 /// How soon an attempt that started before its commit must end to be stored in one commit with its result.
 const UNSTORED_FOR: Duration = Duration::from_millis(20);
@@ -21,22 +22,10 @@ const FLUSH_EVERY: Duration = Duration::from_millis(100);
 
 const SECOND_ATTEMPT: &str = "The sandbox stopped a first attempt part-way. This is the second, with wider rights.";
 
-/// Refuses a call for which the disk has no room. A private database keeps every result on that disk.
-async fn check_disk_space(session: &LiveSession, action: &Action, footprint: Footprint) -> tollgate_model::Result<()> {
-    match (action, footprint) {
-        (Action::Command(command), _) if command.only_removes() => Ok(()),
-        (_, Footprint::Workspace) => session.workspace.check_room_to_write().await,
-        (_, Footprint::Reads | Footprint::Outside | Footprint::Client) if session.worker.store.is_private() => {
-            session.worker.check_disk()
-        }
-        _ => Ok(()),
-    }
-}
-
 impl CallRunner {
     pub async fn carry_out(&mut self, task: &Task, clearance: &Clearance, launch: Launch) -> Result<Event, Stop> {
         self.journal.set_allowed_by(clearance.by.clone());
-        check_disk_space(&self.session, &task.action, launch.footprint).await?;
+        disk::check_attempt(&self.session, &task.action, launch.footprint).await?;
         let output = match &task.goal {
             Goal::Run => self.handle(&task.action, clearance, launch).await?,
             Goal::Apply(effect) => self.apply(effect, task.needs_same_sources(), launch, clearance).await?,
@@ -148,6 +137,8 @@ impl CallRunner {
                 // Other nodes should see at once that a connection holds the call.
                 _ = progress.changed() => {}
             }
+            let room = self.call.memory.work(if self.call.has_events() { self.call.output.work_bytes() } else { 0 });
+            let Some(_room) = done.run_until_cancelled(room).await else { return Ok(()) };
             self.journal.flush_news().await?;
         }
     }

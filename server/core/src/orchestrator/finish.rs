@@ -7,11 +7,14 @@ use tollgate_model::{CallStatus, Decider, DeciderKind, Question};
 use tollgate_tools::{FunctionCallError, Outcome, OutputBody, ToolOutput};
 
 use super::{
-    images,
+    disk, images,
     machine::{Ending, Event, Stop},
     runner::CallRunner,
 };
-use crate::worker::{Note, network};
+use crate::{
+    quota::json_bytes,
+    worker::{Note, network},
+};
 
 impl CallRunner {
     pub async fn finish(&mut self, ending: Ending) -> Result<Event, Stop> {
@@ -43,6 +46,8 @@ impl CallRunner {
             output.notes.extend(self.session.take_notice().await);
         }
         images::fit(&self.session, self.call.request.reply, &mut output).await;
+        self.call.make_room_for_output(length_in_json(&output)).await;
+        disk::fit_output(&self.session, &mut output);
         self.journal.finish(status, &output).await?;
         Ok(Event::Stored)
     }
@@ -86,6 +91,13 @@ pub(super) fn outcome(ending: Ending, elapsed: Duration) -> (CallStatus, ToolOut
         }
         Ending::Cancelled => (CallStatus::Cancelled, ToolOutput::cancelled(elapsed)),
         Ending::Interrupted(output) => (CallStatus::Interrupted, output),
+    }
+}
+
+fn length_in_json(output: &ToolOutput) -> usize {
+    match &output.body {
+        OutputBody::Commands(runs) => runs.iter().map(|run| run.stdout.json_bytes() + run.stderr.json_bytes()).sum(),
+        other => json_bytes(other),
     }
 }
 

@@ -18,7 +18,10 @@ use tollgate_store::{
 use tollgate_tools::{ToolCall, ToolOutput, ToolSettings, render};
 
 use super::machine::{Done, Ending, Retry, Stop, refusal};
-use crate::worker::{Activity, LiveCall, LiveSession};
+use crate::{
+    quota::Holding,
+    worker::{Activity, LiveCall, LiveSession},
+};
 
 /// How long a call may take to get anywhere before it is stored as `queued`, so that its client can be answered.
 const UNSTORED_FOR: Duration = Duration::from_millis(50);
@@ -37,6 +40,7 @@ pub(super) struct Journal {
     attempts: i32,
     open: Option<OpenAttempt>,
     printed: Printed,
+    printed_holding: Holding,
     /// The pre hooks that have let the call pass.
     pub passed_hooks: Vec<Decider>,
 }
@@ -67,6 +71,7 @@ impl Journal {
     pub fn posted(session: Arc<LiveSession>, call: Arc<LiveCall>, submission: Submission) -> Self {
         let record = call.progress.borrow().call.clone();
         Self {
+            printed_holding: call.memory.holding(),
             session,
             call,
             record,
@@ -84,6 +89,7 @@ impl Journal {
         call.progress.send_modify(|now| now.stored = true);
         let record = call.progress.borrow().call.clone();
         Self {
+            printed_holding: call.memory.holding(),
             session,
             call,
             record,
@@ -213,6 +219,11 @@ impl Journal {
 
     async fn commit(&mut self, change: Change) -> Result<(), Stop> {
         let change = self.complete(change);
+        if !self.record.status.is_final()
+            && !self.printed_holding.grow_if_spare(self.printed.bytes_with(&change.events))
+        {
+            self.printed.close();
+        }
         let stepped = self.session.worker.store.step(&self.step(&change)).await;
         if stepped != Ok(Stepped::Done) {
             self.forget_unstored_attempt();
@@ -296,8 +307,7 @@ impl Journal {
         let status = if self.open.is_some() { CallStatus::Running } else { self.record.status };
         self.call.progress.send_modify(|now| {
             let approval_ids = std::mem::take(&mut now.call.approval_ids);
-            now.call = Call { approval_ids, status, item, result, ..self.record.clone() };
-            now.stored = true;
+            now.set_stored(Call { approval_ids, status, item, result, ..self.record.clone() });
         });
     }
 

@@ -6,6 +6,7 @@ mod ask;
 pub mod assess;
 mod attempt;
 mod denials;
+mod disk;
 mod finish;
 mod hooks;
 mod images;

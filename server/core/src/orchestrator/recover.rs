@@ -22,7 +22,7 @@ use super::{
     journal::{Journal, make_final},
     machine::{self, Ending, LastAttempt, Phase, StoredCall},
     parse,
-    runner::CallRunner,
+    runner::{COPIES_OF_A_REQUEST, CallRunner},
 };
 use crate::{
     effects::LayersOnDisk,
@@ -119,7 +119,9 @@ impl ToolOrchestrator {
         session.add_call(&call);
         let journal = Journal::recovered(session.clone(), call.clone(), last_attempt.map_or(0, |last| last.number));
         let permit = self.worker.quotas.charge(Pool::UnfinishedCalls, &session.account, 1);
-        let runner = CallRunner::new(self.clone(), session, call, journal, approvals);
+        let mut holding = call.memory.holding();
+        holding.grow_anyway(COPIES_OF_A_REQUEST * submission.request.len());
+        let runner = CallRunner::new(self.clone(), session, call, journal, approvals, holding);
         let layer = runner.layers.first().cloned();
         runner.spawn(phase, permit);
         layer

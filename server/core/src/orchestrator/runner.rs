@@ -20,13 +20,16 @@ use crate::{
     effects::Layer,
     handlers::{HandlerError, ToolHandler, ToolInvocation},
     order::Activity,
-    quota::Permit,
+    quota::{Holding, Permit},
     telemetry::ObservedCall,
     worker::{LiveCall, LiveSession},
 };
 
 /// How often a call is tried again while its files or rights change under it.
 const MOST_RETRIES: usize = 32;
+
+/// How many copies of its request a call holds: as it was posted and bound, in its action, and in its question.
+pub(super) const COPIES_OF_A_REQUEST: usize = 7;
 
 /// What the work of a call's phases shares.
 pub(super) struct CallRunner {
@@ -35,6 +38,8 @@ pub(super) struct CallRunner {
     pub call: Arc<LiveCall>,
     pub journal: Journal,
     pub questions: Questions,
+    /// Counts the copies of its request and of its question.
+    pub holding: Holding,
     /// The layers of its rehearsals that have not been deleted yet.
     pub layers: Vec<String>,
     /// What the pre hooks want added to the output.
@@ -66,12 +71,14 @@ impl CallRunner {
         call: Arc<LiveCall>,
         journal: Journal,
         approvals: Vec<Arc<Approval>>,
+        holding: Holding,
     ) -> Self {
         let questions = Questions::new(approvals);
         Self {
             observed: ObservedCall::start(journal.record()),
             layers: questions.effect().map(|shown| shown.layer.clone()).into_iter().collect(),
             questions,
+            holding,
             hook_notes: Vec::new(),
             started: Instant::now(),
             invocation: None,
@@ -104,6 +111,9 @@ impl CallRunner {
             if let Phase::Done(done) = phase {
                 break done;
             }
+            if !matches!(phase, Phase::Inspecting(..) | Phase::Filtering(_) | Phase::Finishing(_)) {
+                self.call.give_up_room();
+            }
             let panicked = |_| Err(FunctionCallError::Fatal("Tollgate failed while handling this call".into()).into());
             let performed = tokio::select! {
                 biased;
@@ -112,6 +122,7 @@ impl CallRunner {
             };
             phase = next(phase, performed.unwrap_or_else(Event::Stopped));
         };
+        self.call.give_up_room();
         self.leave(done).await;
     }
 
@@ -260,7 +271,7 @@ impl CallRunner {
         };
         session.remove_call(id);
         self.call.progress.send_modify(|now| match stored {
-            Ok(call) => (now.call, now.stored) = (call, true),
+            Ok(call) => now.set_stored(call),
             Err(_) if now.stored && session.workspace.volume.moved.is_cancelled() => now.has_left = true,
             Err(error) => now.refused = Some(error),
         });

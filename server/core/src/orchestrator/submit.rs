@@ -10,11 +10,16 @@ use tollgate_model::{
 use tollgate_store::{Store, documents, steps::Submission};
 use tollgate_tools::{ToolCall, parse_call};
 
-use super::{ToolOrchestrator, journal::Journal, machine::Phase, runner::CallRunner};
+use super::{
+    ToolOrchestrator, disk,
+    journal::Journal,
+    machine::Phase,
+    runner::{COPIES_OF_A_REQUEST, CallRunner},
+};
 use crate::{
     code_mode::NestedCalls,
     order::Position,
-    quota::Priority,
+    quota::{Memory, Priority},
     worker::{FoundCall, KnownCalls, LiveCall, LiveSession},
 };
 
@@ -140,6 +145,10 @@ impl ToolOrchestrator {
 
         let permit = self.worker.quotas.take(Pool::UnfinishedCalls, &session.account, Priority::Ordinary)?;
         session.check_room_for_call()?;
+        let request = documents::encode(posted.body);
+        disk::check_request(session, request.len())?;
+        let mut holding = Memory::new(&self.worker.quotas, session.account.clone()).holding();
+        holding.grow(COPIES_OF_A_REQUEST * request.len())?;
         session.take_ordinary_place().await?;
         let batch_start = posted.follows.map(|first| first.origin.tag);
         let position = Position { batch_start, ..self.registry.position(session, &posted.request) };
@@ -149,9 +158,9 @@ impl ToolOrchestrator {
         drop(known);
 
         let submitted_by = posted.submitted_by.to_owned();
-        let submission = Submission { request: documents::encode(posted.body), submitted_by, mode: call.mode() };
+        let submission = Submission { request, submitted_by, mode: call.mode() };
         let journal = Journal::posted(session.clone(), call.clone(), submission);
-        let runner = CallRunner::new(self.clone(), session.clone(), call.clone(), journal, Vec::new());
+        let runner = CallRunner::new(self.clone(), session.clone(), call.clone(), journal, Vec::new(), holding);
         runner.spawn(Phase::first(), permit);
         Ok(Submitted { call: FoundCall::Live(call), replayed: false })
     }

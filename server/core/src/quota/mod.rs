@@ -4,11 +4,15 @@
 
 mod book;
 pub mod bounds;
+mod buffer;
 pub mod connections;
+mod memory;
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 pub use book::Account;
+pub use buffer::Buffer;
+pub use memory::{Holding, Memory, SMALL_BYTES, Work, json_bytes};
 use parking_lot::{Mutex, MutexGuard};
 use tollgate_model::{
     Error, Permission, Principal, Result, TeamName,
@@ -18,6 +22,7 @@ use tollgate_model::{
 use self::{
     book::Book,
     bounds::{Bound, Held, Situation, Source},
+    memory::WorkRoom,
 };
 use crate::{config::LiveConfig, telemetry::metrics::METRICS};
 
@@ -55,6 +60,9 @@ struct Ledger {
 pub struct Quotas {
     config: LiveConfig,
     ledgers: [Mutex<Ledger>; Pool::ALL.len()],
+    work_room: WorkRoom,
+    /// Where bytes wait that memory has no room for.
+    data_dir: PathBuf,
 }
 
 /// A part of a pool, which is given back when this is dropped.
@@ -92,8 +100,9 @@ impl Drop for Permit {
 }
 
 impl Quotas {
-    pub fn new(config: LiveConfig) -> Arc<Self> {
-        Arc::new(Self { config, ledgers: Default::default() })
+    pub fn new(config: LiveConfig, data_dir: PathBuf) -> Arc<Self> {
+        let work_room = WorkRoom::new(config.get().limits.buffer_bytes());
+        Arc::new(Self { config, ledgers: Default::default(), work_room, data_dir })
     }
 
     fn ledger(&self, pool: Pool) -> MutexGuard<'_, Ledger> {

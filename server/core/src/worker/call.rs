@@ -16,10 +16,14 @@ use tollgate_model::{
     config::profiles::Profile,
 };
 use tollgate_policy::AskForApproval;
+use tollgate_store::Store;
 use tollgate_tools::ToolCall;
 
 use super::{LiveSession, Origin, output::LiveOutput};
-use crate::order::Position;
+use crate::{
+    order::Position,
+    quota::{Holding, Memory, SMALL_BYTES, Work},
+};
 
 /// A call that is not final yet.
 pub struct LiveCall {
@@ -39,6 +43,10 @@ pub struct LiveCall {
     pub position: Position,
     pub progress: watch::Sender<Progress>,
     events: Mutex<Vec<NewEvent>>,
+    pub memory: Memory,
+    /// The room that its output has, from when that is read into memory until it is stored.
+    work: Mutex<Work>,
+    store: Store,
 }
 
 /// A call, wherever it was found.
@@ -71,9 +79,10 @@ impl FoundCall {
 }
 
 /// How far a call has come.
-#[derive(Debug, Clone)]
 pub struct Progress {
     pub call: Call,
+    /// Counts the result in `call`. `None` once a result has been left out for want of room, and only the store has it.
+    result_holding: Option<Holding>,
     /// Whether Postgres has the call. Until then no client may be told of it.
     pub stored: bool,
     /// Whether it waits for an earlier call, which waits for a person.
@@ -89,6 +98,14 @@ pub struct Progress {
 }
 
 impl Progress {
+    /// Shows the call as the store has it.
+    pub fn set_stored(&mut self, call: Call) {
+        (self.call, self.stored) = (call, true);
+        if !self.result_holding.as_mut().is_some_and(|holding| holding.grow_if_spare(self.call.result_bytes())) {
+            (self.call.item, self.call.result, self.result_holding) = (None, None, None);
+        }
+    }
+
     /// Whether the call is final, was never stored, or has left this worker.
     pub fn has_ended(&self) -> bool {
         self.refused.is_some() || self.has_left || self.call.status.is_final()
@@ -107,6 +124,9 @@ impl Progress {
 
 /// A connection that waits for an answer. While one lives, its call shows `awaiting_approval`.
 pub struct HeldConnection(Arc<LiveCall>);
+
+/// How many copies of a result exist while it is encoded, compressed and stored.
+const COPIES_OF_A_RESULT: usize = 5;
 
 static TAGS: AtomicU64 = AtomicU64::new(1);
 
@@ -131,6 +151,7 @@ impl LiveCall {
         cancel: CancellationToken,
     ) -> Arc<Self> {
         let tag = TAGS.fetch_add(1, Ordering::Relaxed);
+        let memory = Memory::new(&session.worker.quotas, session.account.clone());
         Arc::new_cyclic(|this| Self {
             id: call.id,
             call_id: call.call_id.clone(),
@@ -139,10 +160,11 @@ impl LiveCall {
             session_id: session.id,
             turn_id: call.turn_id.clone(),
             origin: Arc::new(Origin::new(tag, session.id, call.reference(), submitted_by, this.clone())),
-            output: LiveOutput::new(session, &call),
+            output: LiveOutput::new(session, &call, &memory),
             position,
             progress: watch::Sender::new(Progress {
                 call,
+                result_holding: Some(memory.holding()),
                 stored: false,
                 is_behind_a_question: false,
                 is_behind_its_batch: false,
@@ -151,6 +173,9 @@ impl LiveCall {
                 refused: None,
             }),
             events: Mutex::default(),
+            memory,
+            work: Mutex::default(),
+            store: session.worker.store.clone(),
             request,
             mode: Mutex::new(mode),
             cancel,
@@ -159,15 +184,51 @@ impl LiveCall {
 
     /// The call once it is final, or as it is when `timeout` ends. It is always a stored call.
     pub async fn wait(&self, timeout: impl Future<Output = ()>) -> Result<Call> {
+        self.wait_for_end(timeout).await?;
+        self.read().await
+    }
+
+    /// Waits until the call has ended or `timeout` has, and in either case until it is stored.
+    pub async fn wait_for_end(&self, timeout: impl Future<Output = ()>) -> Result<()> {
         let mut progress = self.progress.subscribe();
         tokio::select! {
             biased;
             _ = progress.wait_for(Progress::has_ended) => {}
             () = timeout => {}
         }
-        self.stored().await?;
+        self.stored().await
+    }
+
+    /// The call as it is now.
+    pub async fn read(&self) -> Result<Call> {
+        let whole = {
+            let now = self.progress.borrow();
+            now.result_holding.is_some().then(|| Call { status: now.status(), ..now.call.clone() })
+        };
+        match whole {
+            Some(call) => Ok(call),
+            None => self.store.call(self.session_id, self.id).await,
+        }
+    }
+
+    pub fn has_large_result(&self) -> bool {
         let now = self.progress.borrow();
-        Ok(Call { status: now.status(), ..now.call.clone() })
+        now.result_holding.is_none() || now.call.result_bytes() > SMALL_BYTES
+    }
+
+    /// Waits for room to turn an output into a stored result, in place of the room that it had.
+    /// `json_bytes` is the output's length in JSON, without what has yet to become events.
+    pub async fn make_room_for_output(&self, json_bytes: usize) {
+        let bytes = COPIES_OF_A_RESULT * json_bytes + self.output.work_bytes();
+        if !self.work.lock().shrink_to(bytes) {
+            self.give_up_room();
+            let work = self.memory.work(bytes).await;
+            *self.work.lock() = work;
+        }
+    }
+
+    pub fn give_up_room(&self) {
+        *self.work.lock() = Work::default();
     }
 
     pub async fn stored(&self) -> Result<()> {

@@ -201,6 +201,8 @@ impl Worker {
 
     async fn remove_files(&self, id: SessionId) {
         self.volumes.remove(id);
+        // The next sweep for deleted sessions finds what is left.
+        let Ok(_no_backup) = self.hold_off_backups() else { return };
         if let Err(error) = self.recover_attached_folder(id).await {
             tracing::warn!(session = %id, %error, "cannot look for an interrupted change in an attached folder");
         }

@@ -25,7 +25,7 @@ impl Worker {
         let deadline = Instant::now() + CALLS_END_WITHIN;
         for member in family {
             for call in member.calls() {
-                let _ = call.wait(sleep_until(deadline)).await;
+                let _ = call.wait_for_end(sleep_until(deadline)).await;
             }
             member.spool.flush().await;
         }
@@ -37,6 +37,7 @@ impl Worker {
         for &id in sessions.iter().rev() {
             self.discard(id).await;
         }
+        let _no_backup = self.hold_off_backups()?;
         self.collect_layers().await?;
         self.collect_objects().await?;
         // Such as the files of an MCP server that is no longer configured.

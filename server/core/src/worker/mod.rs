@@ -18,7 +18,9 @@
 
 mod admission;
 pub mod asking;
+mod backups;
 mod call;
+mod capture;
 mod ceiling;
 mod clock;
 mod clone;
@@ -60,6 +62,7 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 pub use admission::KnownCalls;
 pub use call::{FoundCall, LiveCall, Progress};
+pub use capture::Capture;
 pub use lease::Lease;
 pub use origin::{Note, Origin};
 use parking_lot::Mutex;
@@ -194,7 +197,7 @@ impl Worker {
         if self.sandbox.disk_is_low() {
             return Err(Error::NoSpace(
                 "the worker's disk is nearly full (node.min_free_disk_mb), so nothing may write until space is freed; \
-                 a command that is only `rm` still runs"
+                 a command that is only `rm`, `du` or `ls` still runs"
                     .into(),
             ));
         }

@@ -7,9 +7,13 @@ use tollgate_model::{Call, CallId, CallRef, NewEvent, OutputStream, ToolCallId, 
 use tollgate_tools::complete_prefix;
 
 use super::{LiveSession, Spool};
+use crate::quota::{Buffer, Memory};
 
 /// The length from which text is spooled. The result has all of anything shorter.
 const SPOOL_FROM: usize = 8 << 10;
+
+/// The most memory that one byte of output takes while it becomes an event and is stored.
+const WORK_PER_BYTE: usize = 24;
 
 /// The extension of a spool file that may not be read yet.
 const HELD: &str = "held";
@@ -20,6 +24,7 @@ pub struct LiveOutput {
     call: CallId,
     call_id: ToolCallId,
     pub spool: Arc<Spool>,
+    memory: Memory,
     state: Mutex<State>,
 }
 
@@ -32,17 +37,17 @@ struct State {
 }
 
 impl State {
-    fn new(config: &Config, is_withheld: bool) -> Self {
-        Self { budget: config.limits.live_output_bytes, is_withheld, streams: Default::default() }
+    fn new(config: &Config, memory: &Memory, is_withheld: bool) -> Self {
+        let stream = |_| Stream { total: 0, sent: 0, unsent: Buffer::new(memory), start: Vec::new(), path: None };
+        Self { budget: config.limits.live_output_bytes, is_withheld, streams: std::array::from_fn(stream) }
     }
 }
 
-#[derive(Default)]
 struct Stream {
     total: u64,
     /// Where `unsent` starts.
     sent: u64,
-    unsent: Vec<u8>,
+    unsent: Buffer,
     /// All of it, until it grows past `SPOOL_FROM`.
     start: Vec<u8>,
     /// Its file, once it is spooled.
@@ -50,10 +55,11 @@ struct Stream {
 }
 
 impl LiveOutput {
-    pub(super) fn new(session: &LiveSession, call: &Call) -> Self {
+    pub(super) fn new(session: &LiveSession, call: &Call, memory: &Memory) -> Self {
         let config = session.worker.config.get();
-        let state = Mutex::new(State::new(&config, false));
-        Self { call: call.id, call_id: call.call_id.clone(), spool: session.spool.clone(), config, state }
+        let state = Mutex::new(State::new(&config, memory, false));
+        let (spool, memory) = (session.spool.clone(), memory.clone());
+        Self { call: call.id, call_id: call.call_id.clone(), spool, memory, config, state }
     }
 
     /// Keeps what the call prints out of its events, and from being read by offset, until [`Self::release`].
@@ -80,7 +86,9 @@ impl LiveOutput {
         let stream = &mut state.streams[which as usize];
         let live = bytes.len().min(state.budget);
         state.budget -= live;
-        stream.unsent.extend_from_slice(&bytes[..live]);
+        if stream.unsent.push(&bytes[..live]).is_err() {
+            state.budget = 0;
+        }
 
         let before = stream.total;
         stream.total += bytes.len() as u64;
@@ -113,7 +121,7 @@ impl LiveOutput {
     /// Forgets all that was printed.
     pub fn reset(&self) {
         let mut state = self.state.lock();
-        *state = State::new(&self.config, state.is_withheld);
+        *state = State::new(&self.config, &self.memory, state.is_withheld);
         // Files may exist that this process has not written, if the attempt was before a restart.
         for which in OutputStream::ALL {
             let path = self.spool.path(self.call, *which);
@@ -124,7 +132,13 @@ impl LiveOutput {
 
     pub(super) fn has_unsent(&self) -> bool {
         let state = self.state.lock();
-        !state.is_withheld && state.streams.iter().any(|stream| complete_prefix(&stream.unsent) > 0)
+        let has_text = |stream: &Stream| stream.unsent.in_memory().is_none_or(|bytes| complete_prefix(bytes) > 0);
+        !state.is_withheld && state.streams.iter().any(has_text)
+    }
+
+    /// The memory that it takes to store what is unsent.
+    pub fn work_bytes(&self) -> usize {
+        WORK_PER_BYTE * self.state.lock().streams.iter().map(|stream| stream.unsent.len()).sum::<usize>()
     }
 
     pub(super) fn take_events(&self) -> Vec<NewEvent> {
@@ -136,12 +150,13 @@ impl LiveOutput {
     fn events(&self, state: &mut State) -> Vec<NewEvent> {
         let streams = OutputStream::ALL.iter().zip(&mut state.streams);
         let events = streams.filter_map(|(which, stream)| {
-            let length = complete_prefix(&stream.unsent);
-            let text = String::from_utf8_lossy(&stream.unsent[..length]).into_owned();
+            let unsent = stream.unsent.take().ok()?;
+            let length = complete_prefix(&unsent);
+            let text = String::from_utf8_lossy(&unsent[..length]).into_owned();
             let call = CallRef { call: Some(self.call), call_id: self.call_id.clone() };
             let output = CallOutput { call, stream: *which, offset: stream.sent, text };
             stream.sent += length as u64;
-            stream.unsent.drain(..length);
+            stream.unsent.push(&unsent[length..]).ok()?;
             (length > 0).then(|| NewEvent::new(&output))
         });
         events.collect()

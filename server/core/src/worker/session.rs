@@ -293,7 +293,7 @@ impl LiveSession {
         async move {
             let deadline = Instant::now() + std::time::Duration::from_secs(30);
             for call in &calls {
-                let _ = call.wait(tokio::time::sleep_until(deadline)).await;
+                let _ = call.wait_for_end(tokio::time::sleep_until(deadline)).await;
             }
             calls
         }

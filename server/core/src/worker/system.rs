@@ -55,6 +55,7 @@ impl Workspace {
 impl Worker {
     /// Removes the images that no session on this node uses, and that no snapshot was taken on here.
     pub(super) async fn collect_images(&self) -> Result<()> {
+        let Ok(_no_backup) = self.hold_off_backups() else { return Ok(()) };
         let states = self.data_dir.join("sessions");
         let snapshots = self.store.snapshots_taken_on(self.lease.holder.id).await?;
         let snapshots: std::collections::HashSet<_> = snapshots.into_iter().map(|id| id.0).collect();

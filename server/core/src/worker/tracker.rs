@@ -4,15 +4,20 @@ use std::{
     path::PathBuf,
     sync::{
         OnceLock,
-        atomic::{AtomicU64, AtomicUsize},
+        atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
 
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 use tollgate_model::{Error, Session};
 use tollgate_workspace::{IdlePeriod, Owner};
 
 use super::Worker;
+
+/// How long an upload that has all its bytes is given to put them in place.
+const UPLOADS_END_WITHIN: Duration = Duration::from_secs(10);
 
 /// Knows who may be changing a live workspace.
 #[derive(Default)]
@@ -24,6 +29,8 @@ pub(crate) struct Tracker {
     pub state: tokio::sync::Mutex<TrackerState>,
     pub calls: AtomicUsize,
     pub uploads: AtomicUsize,
+    /// Cancelled, and replaced, to end the uploads that are still arriving.
+    pub(super) uploads_ended: parking_lot::Mutex<CancellationToken>,
     /// Counts the changes that have ended.
     pub ended: AtomicU64,
     /// In an attached folder, when no call was running since the turn last took it over.
@@ -51,6 +58,15 @@ impl Tracker {
             start_note: began_empty.then(|| worker.start_note(owner.id)),
             idle: Vec::from_iter(source.path.is_some().then(IdlePeriod::default)).into(),
             ..Self::default()
+        }
+    }
+
+    /// Makes the uploads that are still arriving fail, with nothing written, and waits for all to end.
+    pub async fn end_uploads(&self) {
+        let deadline = Instant::now() + UPLOADS_END_WITHIN;
+        while self.uploads.load(SeqCst) > 0 && Instant::now() < deadline {
+            std::mem::take(&mut *self.uploads_ended.lock()).cancel();
+            sleep(Duration::from_millis(10)).await;
         }
     }
 }

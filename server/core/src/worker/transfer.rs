@@ -95,9 +95,11 @@ impl LiveSession {
         let (mut data, their_data) = pipe_with(|(read, write)| (write, read))?;
         let (mut whole, their_whole) = pipe_with(|(read, write)| (write, read))?;
         let counted = &mut log;
+        let ended = self.workspace.tracker.uploads_ended.lock().clone();
+        let overtaken = || Error::Conflict("a forced undo or a restore ended this upload; nothing was written".into());
         let feed = async move {
             let (mut sent, mut unread) = (0, 0);
-            while let Some(chunk) = body.next().await {
+            while let Some(chunk) = ended.run_until_cancelled(body.next()).await.ok_or_else(overtaken)? {
                 let chunk = chunk.map_err(|error| Error::Invalid(format!("the body was cut short: {error}")))?;
                 self.worker.check_disk()?;
                 counted.count(&chunk);

@@ -38,6 +38,7 @@ pub(super) async fn list(
 ) -> Result<Json<List<Approval>>> {
     let (filter, page) = (ApprovalFilter { status, session_id, kind }, paging.page()?);
     let scope = team.scope(&caller, Permission::Look)?;
+    let _room = app.memory_of(&caller).work_on_a_page().await;
     Ok(List::of(app.store.approvals(&scope, &filter, page).await?, page, |approval| approval.id))
 }
 

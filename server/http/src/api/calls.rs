@@ -2,20 +2,27 @@
 
 use std::time::Duration;
 
-use axum::{body::Body, http::StatusCode};
+use axum::{
+    body::Body,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use tokio::time::Instant;
 use tollgate_core::{
     handlers::extensions::ToolResult,
-    ops::{CallGroup, Node, Ops, SessionOps},
+    ops::{BatchCall, CallGroup, Node, Ops, SessionOps},
     orchestrator::Submitted,
 };
-use tollgate_model::{Call, Error, ResponseId, Result, SessionId, ToolCallId, TurnId};
+use tollgate_model::{Call, Error, Principal, ResponseId, Result, SessionId, ToolCallId, TurnId, to_json};
 use utoipa::IntoParams;
 
 use super::{
     App,
-    extract::{Json, Path, Query, Seen, off_runtime_if_large, parse_json, read_submission},
+    bodies::{off_runtime_if_large, read_submission},
+    extract::{Json, Path, Query, Seen, parse_json},
     list::{List, Paging},
 };
 
@@ -62,12 +69,12 @@ impl InTurn {
     }
 }
 
-fn status(calls: &[Call]) -> StatusCode {
-    if calls.iter().all(|call| call.status.is_final()) { StatusCode::OK } else { StatusCode::ACCEPTED }
+fn status(is_final: bool) -> StatusCode {
+    if is_final { StatusCode::OK } else { StatusCode::ACCEPTED }
 }
 
 fn answer(call: Call) -> Answer<Call> {
-    Ok((status(std::slice::from_ref(&call)), Json(call)))
+    Ok((status(call.status.is_final()), Json(call)))
 }
 
 /// Post the model's tool call, unchanged
@@ -99,6 +106,7 @@ pub(super) async fn submit(session: SessionOps, turn: Query<InTurn>, wait: Query
     let body = read_submission(&session.ops, body).await?;
     let submit = async { session.submit_call(&parse_json(&body)?, &group).await };
     let Submitted { call, replayed } = off_runtime_if_large(&body, submit).await?;
+    drop(body);
     answer(Call { replayed, ..session.wait(call, deadline).await? })
 }
 
@@ -130,15 +138,36 @@ pub(super) async fn submit_batch(
     turn: Query<InTurn>,
     wait: Query<Waiting>,
     body: Body,
-) -> Answer<List<Call>> {
+) -> Result<Response> {
     let (group, deadline) = (turn.0.group()?, wait.0.deadline(&session.ops.node, DEFAULT_WAIT)?);
     let body = read_submission(&session.ops, body).await?;
     let submit = async { session.submit_batch(&parse_json(&body)?, &group).await };
-    let mut calls = Vec::new();
-    for Submitted { call, replayed } in off_runtime_if_large(&body, submit).await? {
-        calls.push(Call { replayed, ..session.wait(call, deadline).await? });
+    let mut batch = off_runtime_if_large(&body, submit).await?;
+    drop(body);
+    session.wait_for_batch(&mut batch, deadline).await?;
+    let status = status(batch.iter().all(BatchCall::is_final));
+    if !batch.iter().all(BatchCall::is_at_hand) {
+        return Ok((status, [(header::CONTENT_TYPE, "application/json")], one_by_one(session, batch)).into_response());
     }
-    Ok((status(&calls), List::whole(calls)))
+    let calls: Vec<_> = stream::iter(batch).then(|call| session.read_batch_call(call)).try_collect().await?;
+    Ok((status, List::whole(calls)).into_response())
+}
+
+/// A batch as a [`List`], each of whose calls is read only once the client has taken the one before.
+fn one_by_one(session: SessionOps, batch: Vec<BatchCall>) -> Body {
+    let memory = session.ops.node.memory_of(&session.ops.caller);
+    let calls = stream::iter(batch).enumerate().then(move |(position, call)| {
+        let (session, memory) = (session.clone(), memory.clone());
+        async move {
+            let mut json = to_json(&session.read_batch_call(call).await.map_err(std::io::Error::other)?);
+            if position > 0 {
+                json.insert(0, ',');
+            }
+            std::io::Result::Ok(memory.until_sent(json.into()))
+        }
+    });
+    let fixed = |text: &'static str| stream::iter([Ok(Bytes::from(text))]);
+    Body::from_stream(fixed(r#"{"data":["#).chain(calls.try_flatten()).chain(fixed(r#"],"next":null}"#)))
 }
 
 /// List a session's calls
@@ -147,8 +176,14 @@ pub(super) async fn submit_batch(
 /// there, so following `next`, or asking again with your last cursor, skips none.
 #[utoipa::path(get, path = "/v1/sessions/{id}/calls", operation_id = "list_calls", params(("id" = SessionId, Path), Paging),
     responses((status = 200, description = "Oldest first", body = List<Call>)))]
-pub(super) async fn list(app: App, Seen(session): Seen, Query(paging): Query<Paging>) -> Result<Json<List<Call>>> {
+pub(super) async fn list(
+    app: App,
+    caller: Principal,
+    Seen(session): Seen,
+    Query(paging): Query<Paging>,
+) -> Result<Json<List<Call>>> {
     let page = paging.page()?;
+    let _room = app.memory_of(&caller).work_on_a_page().await;
     let Json(List { data, next }) = List::of(app.store.calls(session.id, page).await?, page, |(_, place)| *place);
     Ok(Json(List { data: data.into_iter().map(|(call, _)| call).collect(), next }))
 }

@@ -8,7 +8,8 @@ use tollgate_model::{Result, SessionId, config::extensions::DynamicToolSpec};
 use utoipa::ToSchema;
 
 use super::{
-    extract::{Json, Path, off_runtime_if_large, parse_json},
+    bodies::off_runtime_if_large,
+    extract::{Json, Path, parse_json},
     list::List,
 };
 

@@ -1,26 +1,23 @@
 //! The parts of a request, each refused with a problem document that names the cause.
 
-use std::{convert::Infallible, future::poll_fn, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{
-    body::Body,
     extract::{self, FromRequest, FromRequestParts, Request},
     http::request::Parts,
     response::{IntoResponse, Response},
 };
-use bytes::{Bytes, BytesMut};
-use futures_util::StreamExt;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tollgate_core::{
-    ops::{Node, Ops, SessionOps},
+    ops::{Ops, SessionOps},
     worker::LiveSession,
 };
 use tollgate_model::{Error, Principal, Result, Session, SessionId};
 
-use super::App;
-
-/// Parsing a body of this size takes about a millisecond.
-const LARGE_BODY_BYTES: usize = 256 << 10;
+use super::{
+    App,
+    bodies::{off_runtime_if_large, read_body},
+};
 
 /// The session in the path, as stored. Any node can give it.
 pub struct Seen(pub Session);
@@ -118,7 +115,8 @@ impl<T: DeserializeOwned> FromRequest<App> for Json<T> {
     type Rejection = Error;
 
     async fn from_request(request: Request, app: &App) -> Result<Self> {
-        let body = read_body(app, request.into_body()).await?;
+        let (mut parts, body) = request.into_parts();
+        let body = read_body(app, &Principal::from_request_parts(&mut parts, app).await?, body).await?;
         off_runtime_if_large(&body, async { parse_json(&body).map(Self) }).await
     }
 }
@@ -127,16 +125,6 @@ impl<T: Serialize> IntoResponse for Json<T> {
     fn into_response(self) -> Response {
         axum::Json(self.0).into_response()
     }
-}
-
-/// Runs `work`, which parses `body`. If the body is large, the thread first hands its other tasks to another.
-/// Unlike `spawn_blocking`, this lets the work borrow, and wait without holding a thread.
-pub async fn off_runtime_if_large<T>(body: &[u8], work: impl Future<Output = T>) -> T {
-    if body.len() < LARGE_BODY_BYTES {
-        return work.await;
-    }
-    let mut work = pin!(work);
-    poll_fn(|context| tokio::task::block_in_place(|| work.as_mut().poll(context))).await
 }
 
 /// Parses a body, with errors that name the field at fault.
@@ -150,34 +138,6 @@ pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
         inner => malformed(inner),
     })?;
     json.end().map(|()| value).map_err(|error| malformed(&error))
-}
-
-/// Reads the body of a new call or session, unless the caller may not submit one, and so should not cost us a parse.
-pub async fn read_submission(ops: &Ops, body: Body) -> Result<Bytes> {
-    ops.caller.require(tollgate_model::Permission::Submit)?;
-    read_body(&ops.node, body).await
-}
-
-/// Reads a whole body, up to `limits.body_bytes`.
-pub async fn read_body(node: &Node, body: Body) -> Result<Bytes> {
-    let most = node.config.get().limits.body_bytes;
-    let (mut chunks, mut whole) = (body.into_data_stream(), BytesMut::new());
-    let stalled = |_| Error::Invalid("the body stopped arriving".into());
-    while let Some(chunk) = tokio::time::timeout(Duration::from_secs(60), chunks.next()).await.map_err(stalled)? {
-        let chunk = chunk.map_err(|error| why_cut_short(&error))?;
-        if whole.len() + chunk.len() > most {
-            return Err(Error::TooLarge(format!("the body is larger than {most} bytes (limits.body_bytes)")));
-        }
-        whole.extend_from_slice(&chunk);
-    }
-    Ok(whole.freeze())
-}
-
-/// Why a body did not arrive: a refusal of our own, or else the client's fault.
-fn why_cut_short(error: &axum::Error) -> Error {
-    let mut causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
-    let ours = causes.find_map(|cause| cause.downcast_ref::<Error>()).cloned();
-    ours.unwrap_or_else(|| Error::Invalid(format!("the body was cut short: {error}")))
 }
 
 /// Reads an empty query parameter as absent, for clients that fill it in from a template.

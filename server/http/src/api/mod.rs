@@ -3,6 +3,7 @@
 mod agents;
 mod approvals;
 mod audit;
+mod bodies;
 mod calls;
 mod drain;
 mod effects;
@@ -10,6 +11,7 @@ mod events;
 mod extensions;
 pub mod extract;
 pub(crate) mod files;
+mod fragments;
 mod health;
 mod list;
 mod mcp;

@@ -9,9 +9,9 @@ use tower_http::catch_panic::CatchPanicLayer;
 use utoipa_axum::{router::OpenApiRouter, routes};
 
 use super::{
-    App, agents, approvals, audit, calls, drain, effects, events, extensions, files, health, mcp, nodes, openapi,
-    people, ports, problem, processes, reload, routing, rules, sandbox, sessions, sign_in, slow_body, snapshots,
-    socket, strict, teams, telemetry, tokens,
+    App, agents, approvals, audit, bodies, calls, drain, effects, events, extensions, files, health, mcp, nodes,
+    openapi, people, ports, problem, processes, reload, routing, rules, sandbox, sessions, sign_in, slow_body,
+    snapshots, socket, strict, teams, telemetry, tokens,
 };
 
 /// Builds the server's router. `pages` are served beside the API, and do their own sign-in.
@@ -27,6 +27,8 @@ pub fn router(app: App, pages: Router<App>) -> Router {
         .route_layer(to_worker)
         .route_layer(strict)
         .route_layer(from_fn_with_state(app.clone(), routing::authenticate_a_stop));
+    let node = app.clone();
+    let guard_body = move |request| bodies::end_if_stalled(&node, drain::when_dropped(request));
     Router::new()
         .route("/healthz", get(health::alive))
         .route("/readyz", get(health::ready))
@@ -37,7 +39,7 @@ pub fn router(app: App, pages: Router<App>) -> Router {
         .method_not_allowed_fallback(problem::no_method)
         .layer(CatchPanicLayer::custom(problem::panicked))
         .layer(from_fn(telemetry::observe))
-        .layer(tower::util::MapRequestLayer::new(drain::when_dropped))
+        .layer(tower::util::MapRequestLayer::new(guard_body))
         .with_state(app)
 }
 

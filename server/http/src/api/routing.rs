@@ -16,7 +16,8 @@ use tollgate_model::{Principal, Result, config::quota::Pool};
 
 use super::{
     App,
-    extract::{InSession, Path, read_body},
+    bodies::{bound_answer, read_body},
+    extract::{InSession, Path},
 };
 
 /// A forwarded body under this size is kept, so that it can be sent again if the connection breaks.
@@ -27,7 +28,9 @@ pub(super) async fn authenticate(app: App, request: Request, next: Next) -> Resu
     let principal = app.auth.authenticate(&parts).await?;
     let permit = app.quotas.take(Pool::Connections, &Account::of_caller(&principal), Priority::of(&principal))?;
     let under_way = RequestUnderWay::new(parts.extensions.get().cloned(), permit);
-    Ok(under_way.until_sent(next.run(admit(&app, principal, parts, body)?).await))
+    let memory = app.memory_of(&principal);
+    let response = next.run(admit(&app, principal, parts, body)?).await;
+    Ok(under_way.until_sent(bound_answer(memory, response)))
 }
 
 /// Like [`authenticate`], but while the database is down it accepts a token that was good when last checked.
@@ -65,7 +68,7 @@ pub async fn run_on_worker(mut session: SessionOps, mut parts: Parts, mut body: 
         let payload = if declared.or(body.size_hint().exact()).is_none_or(|size| size >= KEPT_BODY_BYTES) {
             Payload::streamed(body)
         } else {
-            Payload::Kept(read_body(&session.ops.node, body).await?)
+            Payload::Kept(read_body(&session.ops.node, &session.ops.caller, body).await?.into_bytes())
         };
         if let Some(response) = session.forward(&parts, &payload).await? {
             return Ok(response);

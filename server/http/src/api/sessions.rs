@@ -22,7 +22,8 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::{
     App,
-    extract::{Json, Live, Path, Query, Seen, off_runtime_if_large, parse_json, read_submission},
+    bodies::{off_runtime_if_large, read_submission},
+    extract::{Json, Live, Path, Query, Seen, parse_json},
     list::{List, Paging},
     teams::InTeam,
 };
@@ -52,6 +53,7 @@ pub(super) async fn create(ops: Ops, parts: Parts, body: Body) -> Result<Respons
         Ok::<_, Error>((request, key.map(|key| idempotency(&key, parse_json(&body)?)).transpose()?))
     };
     let (request, key) = off_runtime_if_large(&body, parse).await?;
+    let body = body.into_bytes();
     let (is_repeatable, is_fork) = (key.is_some(), request.workspace.as_ref().is_some_and(|it| it.snapshot.is_some()));
     match ops.create_session(request, key).await {
         Ok(Some(session)) => Ok((StatusCode::CREATED, Json(session)).into_response()),

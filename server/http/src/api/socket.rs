@@ -2,28 +2,22 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use axum::{
-    extract::{
-        WebSocketUpgrade,
-        ws::{Message, WebSocket, rejection::WebSocketUpgradeRejection},
-    },
-    response::Response,
-};
+use axum::{http::request::Parts, response::Response};
 use serde::Serialize;
-use tollgate_model::{Approval, ApprovalId, ApprovalStatus, Error, Principal, Result, to_json};
+use tollgate_model::{Approval, ApprovalId, ApprovalStatus, Principal, Result, to_json};
 use tollgate_store::{Page, approvals::ApprovalFilter, retry_while_unavailable};
 
-use super::{App, streams::StreamPermit};
+use super::{
+    App,
+    fragments::{self, Socket},
+    streams::StreamPermit,
+};
 
-/// How long a reader may take no frame before it is dropped. It gets a new snapshot when it comes back.
-const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Serialize)]
 #[serde(tag = "type")]
 enum Frame<'a> {
-    #[serde(rename = "snapshot")]
-    Snapshot { approvals: &'a [Approval] },
     #[serde(rename = "approval.requested")]
     Requested { approval: &'a Approval },
     #[serde(rename = "approval.updated")]
@@ -38,23 +32,16 @@ enum Frame<'a> {
 /// came before. The others are `approval.requested`, `approval.updated` and `approval.resolved`, each with `approval`.
 #[utoipa::path(get, path = "/v1/ws", operation_id = "watch_approvals",
     responses((status = 101, description = "JSON text frames")))]
-pub(super) async fn open(
-    app: App,
-    caller: Principal,
-    permit: StreamPermit,
-    upgrade: Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
-) -> Result<Response> {
-    let upgrade = upgrade.map_err(|why| Error::Invalid(format!("this is a WebSocket: {}", why.body_text())))?;
-    let upgrade = upgrade.read_buffer_size(1024).max_message_size(1024);
-    Ok(upgrade.on_upgrade(async move |socket| {
-        let _ = Watcher { app, caller, socket, shown: HashSet::new() }.serve(permit).await;
-    }))
+pub(super) async fn open(app: App, caller: Principal, permit: StreamPermit, parts: Parts) -> Result<Response> {
+    let memory = app.memory_of(&caller);
+    fragments::accept(parts, memory, |socket| Watcher { app, caller, socket, shown: HashSet::new() }.serve(permit))
+        .await
 }
 
 struct Watcher {
     app: App,
     caller: Principal,
-    socket: WebSocket,
+    socket: Socket,
     /// The approvals that the reader knows to be pending.
     shown: HashSet<ApprovalId>,
 }
@@ -75,27 +62,34 @@ impl Watcher {
                         self.snapshot().await?;
                     }
                 },
-                received = self.socket.recv() => drop(received?.ok()?),
-                _ = pings.tick() => self.send(Message::Ping(Default::default())).await?,
-                () = permit.ended() => return self.send(Message::Close(None)).await,
+                received = self.socket.receive() => received?,
+                _ = pings.tick() => self.socket.ping().await?,
+                () = permit.ended() => return self.socket.close().await,
             }
         }
     }
 
+    /// Sends all that is pending as one message, a page at a time.
     async fn snapshot(&mut self) -> Option<()> {
         let (scope, status) = (self.caller.scope(), Some(ApprovalStatus::Pending));
         let filter = ApprovalFilter { status, ..ApprovalFilter::default() };
-        let mut approvals: Vec<Approval> = Vec::new();
+        let (mut text, mut after) = (String::from(r#"{"type":"snapshot","approvals":["#), None);
+        self.shown.clear();
         loop {
-            let page = Page { after: approvals.last().map(|last| last.id), limit: i64::MAX };
+            let room = self.socket.memory.work_on_a_page().await;
+            let page = Page { after, limit: i64::MAX };
             let found = retry_while_unavailable(|| self.app.store.approvals(&scope, &filter, page)).await.ok()?;
-            approvals.extend(found.rows);
-            if !found.is_cut {
-                break;
+            for approval in found.rows {
+                text.extend(after.replace(approval.id).map(|_| ','));
+                text += &to_json(&approval);
+                self.shown.insert(approval.id);
             }
+            drop(room);
+            if !found.is_cut {
+                return self.socket.send_part(text + "]}", true).await;
+            }
+            self.socket.send_part(std::mem::take(&mut text), false).await?;
         }
-        self.shown = approvals.iter().map(|approval| approval.id).collect();
-        self.send(to_json(&Frame::Snapshot { approvals: &approvals }).into()).await
     }
 
     async fn change(&mut self, approval: &Approval) -> Option<()> {
@@ -107,10 +101,6 @@ impl Watcher {
                 Frame::Resolved { approval }
             }
         };
-        self.send(to_json(&frame).into()).await
-    }
-
-    async fn send(&mut self, message: Message) -> Option<()> {
-        tokio::time::timeout(SEND_TIMEOUT, self.socket.send(message)).await.ok()?.ok()
+        self.socket.send_part(to_json(&frame), true).await
     }
 }

@@ -9,19 +9,20 @@ use std::{
 
 use axum::{
     body::{Body, HttpBody},
-    extract::{MatchedPath, Request},
+    extract::{FromRequestParts, MatchedPath, Request},
     http::{HeaderMap, HeaderName, Method, StatusCode, header, request::Parts},
     middleware::Next,
     response::Response,
 };
 use percent_encoding::percent_decode_str;
 use serde_json::{Map, Value};
-use tollgate_model::{Error, Result};
+use tollgate_model::{Error, Principal, Result};
 use url::form_urlencoded;
 
 use super::{
     App,
-    extract::{off_runtime_if_large, parse_json, read_body},
+    bodies::{off_runtime_if_large, read_body},
+    extract::parse_json,
     openapi,
     problem::problem,
 };
@@ -126,16 +127,16 @@ fn check_whole_and_unconditional(parts: &Parts) -> Result<()> {
 }
 
 /// Checks the body of a route that takes none. Many clients send `{}` or `null` with every POST.
-async fn check_body_is_empty(app: &App, body: Body) -> Result<Body> {
-    let bytes = read_body(app, body).await?;
+async fn check_body_is_empty(app: &App, caller: &Principal, body: Body) -> Result<Body> {
+    let bytes = read_body(app, caller, body).await?;
     match off_runtime_if_large(&bytes, async { parse_json::<Option<Map<String, Value>>>(&bytes) }).await {
-        Ok(fields) if fields.as_ref().is_none_or(Map::is_empty) => Ok(bytes.into()),
+        Ok(fields) if fields.as_ref().is_none_or(Map::is_empty) => Ok(bytes.into_bytes().into()),
         _ => Err(Error::Invalid("this route takes no body".into())),
     }
 }
 
 pub(super) async fn check(app: App, request: Request, next: Next) -> Result<Response> {
-    let (parts, mut body) = request.into_parts();
+    let (mut parts, mut body) = request.into_parts();
     if let Some(operation) = Operation::of(&parts) {
         operation.check_query(parts.uri.query().unwrap_or_default())?;
         check_whole_and_unconditional(&parts)?;
@@ -144,7 +145,8 @@ pub(super) async fn check(app: App, request: Request, next: Next) -> Result<Resp
                 return Ok(problem(StatusCode::UNSUPPORTED_MEDIA_TYPE, why));
             }
             if !operation.takes_body {
-                body = check_body_is_empty(&app, body).await?;
+                let caller = Principal::from_request_parts(&mut parts, &app).await?;
+                body = check_body_is_empty(&app, &caller, body).await?;
             }
         }
     }

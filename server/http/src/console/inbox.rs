@@ -64,12 +64,18 @@ struct InboxPage<'a> {
     frame: &'a Frame,
     query: &'a Fields,
     rows: Vec<Row<'a>>,
+    is_truncated: bool,
     filters: Filters<'a>,
     card: Option<Card<'a>>,
     /// The address names the card, so a narrow screen shows it in place of the list.
     opened: bool,
     /// What a form has just decided.
     decided: Option<Approval>,
+}
+
+/// Whether more may be pending than is listed.
+pub fn is_truncated(listed: &tollgate_store::Rows<Approval>) -> bool {
+    listed.is_cut || listed.rows.len() == LISTED
 }
 
 pub async fn page(app: App, viewer: Viewer, query: Fields, opened: Option<Approval>, refused: Refused) -> Page {
@@ -80,10 +86,11 @@ pub async fn page(app: App, viewer: Viewer, query: Fields, opened: Option<Approv
     };
     let query = &query.only(FILTERS);
     let scope = viewer.scope(query)?;
+    let _room = app.memory_of(&viewer.principal).work_on_a_page().await;
     let (listed, filters) =
         tokio::try_join!(app.store.inbox(&scope, &filter, LISTED), Filters::new(&app, &viewer, query))?;
     let frame = Frame::new(&app, viewer, "inbox").await?;
-    let shown = opened.as_ref().or(listed.first());
+    let shown = opened.as_ref().or(listed.rows.first());
     let card = match shown {
         Some(approval) => Some(Card::new(&app, &frame.viewer, approval, query).await?.after(refused)),
         None => None,
@@ -94,7 +101,8 @@ pub async fn page(app: App, viewer: Viewer, query: Fields, opened: Option<Approv
     render(InboxPage {
         frame: &frame,
         query,
-        rows: listed.iter().map(row).collect(),
+        rows: listed.rows.iter().map(row).collect(),
+        is_truncated: is_truncated(&listed),
         filters,
         card,
         opened: opened.is_some(),

@@ -8,6 +8,7 @@ use axum::extract::{
 };
 use futures_util::future::OptionFuture;
 use serde::Serialize;
+use tollgate_core::quota::Memory;
 use tollgate_model::{Approval, ApprovalId, ApprovalStatus, Permission, Principal, Result, Scope, SessionId, to_json};
 use tollgate_store::{bus::ApprovalFeed, inbox::InboxFilter};
 
@@ -50,6 +51,7 @@ enum Update {
 
 struct Console {
     app: App,
+    memory: Memory,
     query: Fields,
     /// All that the viewer may see, and the part of it that the inbox lists.
     scope: Scope,
@@ -75,7 +77,8 @@ pub async fn connect(
     }
     let listed_scope = scope.clone().only(query.parsed("team")?.as_ref())?;
     let names_team = !teams_to_tell_apart(&app, &caller, Permission::SeeAll).is_empty();
-    let console = Console { app, query: query.only(FILTERS), scope, listed_scope, names_team, filter, session };
+    let memory = app.memory_of(&caller);
+    let console = Console { app, memory, query: query.only(FILTERS), scope, listed_scope, names_team, filter, session };
     Ok(upgrade.read_buffer_size(1024).max_message_size(1024).on_upgrade(|socket| async move {
         if let Err(error) = console.serve(socket, permit).await {
             tracing::debug!(%error, "a console's connection ended");
@@ -130,15 +133,14 @@ impl Console {
     }
 
     async fn snapshot(&self) -> Result<Update> {
-        let listed = match &self.filter {
-            Some(filter) => self.app.store.inbox(&self.listed_scope, filter, LISTED).await?,
-            None => Vec::new(),
-        };
-        Ok(Update::Snapshot {
-            pending: self.app.store.pending_ids(&self.scope).await?,
-            rows: listed.iter().map(|approval| self.row(approval)).collect::<Result<_>>()?,
-            truncated: listed.len() == LISTED,
-        })
+        let (mut rows, mut truncated) = (Vec::new(), false);
+        if let Some(filter) = &self.filter {
+            let _room = self.memory.work_on_a_page().await;
+            let listed = self.app.store.inbox(&self.listed_scope, filter, LISTED).await?;
+            rows = listed.rows.iter().map(|approval| self.row(approval)).collect::<Result<_>>()?;
+            truncated = inbox::is_truncated(&listed);
+        }
+        Ok(Update::Snapshot { pending: self.app.store.pending_ids(&self.scope).await?, rows, truncated })
     }
 
     fn change(&self, approval: &Approval) -> Result<Update> {

@@ -12,8 +12,15 @@ const MIB: usize = 1 << 20;
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServiceLimits {
-    /// The largest JSON request.
+    /// The largest JSON request. It may also hold at most 500,000 values, and so may a call's `arguments`.
     pub body_bytes: usize,
+    /// How long a request's body, such as an upload, may take to bring its next kilobyte before the request fails.
+    pub body_stall_seconds: u32,
+    /// How much of the server's own memory requests, outputs and answers may hold while they wait. Teams and tokens
+    /// have shares of it. Past half of its share, a token's outputs, bodies and answers wait in the data directory. An
+    /// unfinished call of over 4 kB counts seven times its request, or three times its question, and one that does not
+    /// fit the share is refused. Large things are parsed and stored in turns, in half as much memory again.
+    pub buffer_mb: u32,
     /// The longest command, counting its words or its script.
     pub command_bytes: usize,
     /// The largest uploaded file, or archive once unpacked.
@@ -76,6 +83,8 @@ impl Default for ServiceLimits {
     fn default() -> Self {
         Self {
             body_bytes: 16 * MIB,
+            body_stall_seconds: 60,
+            buffer_mb: 160,
             command_bytes: 2 * MIB,
             upload_bytes: 4096 * MIB as u64,
             upload_entries: 1_000_000,
@@ -110,6 +119,8 @@ impl ServiceLimits {
     pub(super) fn validate(&self) -> anyhow::Result<()> {
         let needed = [
             ("body_bytes", self.body_bytes as u64),
+            ("body_stall_seconds", self.body_stall_seconds.into()),
+            ("buffer_mb", self.buffer_mb.into()),
             ("command_bytes", self.command_bytes as u64),
             ("default_timeout_seconds", self.default_timeout_seconds),
             ("max_timeout_seconds", self.max_timeout_seconds),
@@ -126,6 +137,10 @@ impl ServiceLimits {
             anyhow::ensure!((1..1 << 48).contains(&value), "limits.{name} must be at least 1, and below 2^48");
             Ok(())
         })
+    }
+
+    pub fn buffer_bytes(&self) -> usize {
+        self.buffer_mb as usize * MIB
     }
 
     pub fn check_command(&self, words: &[String]) -> Result<()> {

@@ -20,6 +20,7 @@ text_enum!(
         OutboundConnections = "outbound_connections",
         Processes = "processes",
         DiskMb = "disk_mb",
+        BufferMb = "buffer_mb",
     }
 );
 
@@ -36,6 +37,7 @@ impl Pool {
             Self::OutboundConnections => "outbound connections",
             Self::Processes => "processes",
             Self::DiskMb => "MiB of disk",
+            Self::BufferMb => "MiB of requests and outputs in memory",
         }
     }
 
@@ -51,6 +53,7 @@ impl Pool {
             Self::OutboundConnections => "network.max_connections",
             Self::Processes => "node.processes",
             Self::DiskMb => "node.min_free_disk_mb",
+            Self::BufferMb => "limits.buffer_mb",
         }
     }
 
@@ -61,7 +64,7 @@ impl Pool {
 
     /// How many of the units that it is counted in make one of those that it is set and shown in.
     pub fn unit(self) -> u64 {
-        if self == Self::DiskMb { 1 << 20 } else { 1 }
+        if matches!(self, Self::DiskMb | Self::BufferMb) { 1 << 20 } else { 1 }
     }
 }
 
@@ -82,6 +85,7 @@ pub type Quota = BTreeMap<Pool, u64>;
 /// | `connections` | API requests under way | `limits.connections_per_node` | 429 |
 /// | `outbound_connections` | connections through the gate | `network.max_connections` | the connection is refused |
 /// | `processes` | processes and threads in cells | `node.processes` | `fork` fails |
+/// | `buffer_mb` | requests, outputs and answers in memory | `limits.buffer_mb` | they wait on the disk, or 429 |
 ///
 /// `sessions` and `disk_mb` count over the whole installation, and the others on each node. `streams` and `connections`
 /// are charged to the caller, and a person in several teams is counted in the first by name. All else is charged to the
@@ -98,12 +102,12 @@ pub type Quota = BTreeMap<Pool, u64>;
 /// `connections`.
 ///
 /// **Disk** is measured, not reserved, and its pool ends at `node.min_free_disk_mb`. Past the share, calls that may
-/// write fail before they start, except a plain `rm` or `rmdir`. Running commands are killed if they grow their
-/// workspace by more than 1 MiB, and uploads and new sessions get 429. A running command is looked at ten times a
-/// second, so it can pass the share by what it writes meanwhile. A workspace is also measured after its commands and
-/// edits: within about a second if it has a quota or no room, and otherwise after 30 seconds. Checkpoints take at most
-/// a quarter of the quota, since a session cannot delete them. Attached folders, rehearsals, MCP servers' own files and
-/// kept output are not counted.
+/// write fail before they start, except a script of only `rm`, `rmdir`, `unlink`, `find`, `du`, `df`, `ls` and `cd`.
+/// Running commands are killed if they grow their workspace by more than 1 MiB, and uploads and new sessions get 429. A
+/// running command is looked at ten times a second, so it can pass the share by what it writes meanwhile. A workspace
+/// is also measured after its commands and edits: within about a second if it has a quota or no room, and otherwise
+/// after 30 seconds. Checkpoints take at most a quarter of the quota, since a session cannot delete them. Attached
+/// folders, rehearsals, MCP servers' own files and kept output are not counted.
 ///
 /// **Processes** include a few of Tollgate's own for each session that has run a command. With cgroups, each token's
 /// cells lie in a cgroup inside their team's, and a clone or a `setup` script starts only if the share has room for 8.
@@ -178,6 +182,7 @@ impl Config {
             Pool::Streams => self.limits.streams_per_node,
             Pool::Connections => self.limits.connections_per_node,
             Pool::OutboundConnections => self.network.max_connections,
+            Pool::BufferMb => self.limits.buffer_bytes(),
             Pool::Processes | Pool::DiskMb => return None,
         };
         Some(size as u64)

@@ -43,7 +43,7 @@ impl Config {
             provision_seconds: _, wait_seconds: _, calls_per_session: _, calls_per_node: _, approvals_per_session: _,
             approval_bytes_per_session: _, terminals_per_session: _, sessions_per_node: _, live_sessions_per_node: _,
             connections_per_node: _, streams_per_node: _, agents_per_session: _, agent_depth: _, messages_per_agent: _,
-            message_bytes: _, approvals_per_node: _, snapshots_per_team: _,
+            message_bytes: _, approvals_per_node: _, snapshots_per_team: _, body_stall_seconds: _, buffer_mb,
         } = limits;
         let ClusterConfig { database_connections, lease_seconds: _, abandon_seconds: _, drain_seconds: _ } = cluster;
         let ConsoleConfig { sign_in_hours: _, link_hours: _, oidc: _, webhooks: _ } = console;
@@ -56,6 +56,7 @@ impl Config {
 
         let mut kept = Kept { names: Vec::new(), digests, running: &running.digests };
         kept.keep("cluster.database_connections", database_connections, &running.cluster.database_connections);
+        kept.keep("limits.buffer_mb", buffer_mb, &running.limits.buffer_mb);
         kept.keep("node", node, &running.node);
         kept.keep("operations.tls", tls, &running.operations.tls);
         kept.keep("previews.url", preview_url, &running.previews.url);

@@ -106,6 +106,19 @@ impl Script {
         self.parts.iter().filter_map(|part| part.writes.as_ref()).any(fits)
     }
 
+    /// Whether it only removes files, or looks for those that take space. This is no judgement of its safety.
+    pub fn only_frees_space(&self) -> bool {
+        let frees = |part: &Part| {
+            let has = |options| part.innermost().iter().any(|word| crate::listed(options, &word.text));
+            match part.program() {
+                "find" => !has("-exec -execdir -ok -okdir -fls -fprint -fprint0 -fprintf"),
+                program => crate::listed("rm rmdir unlink cd du df ls true", program),
+            }
+        };
+        let mut commands = self.parts.iter().filter(|part| part.role == Role::Command);
+        !self.too_deep && self.parts.iter().all(|part| part.writes.is_none()) && commands.all(frees)
+    }
+
     pub(crate) fn plain_words(&self) -> Option<&[Word]> {
         if self.plain { self.parts.first().map(|part| part.words.as_slice()) } else { None }
     }

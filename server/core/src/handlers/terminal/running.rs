@@ -12,7 +12,7 @@ use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 use tollgate_model::{CommandAction, DeciderKind, OutputStream};
 use tollgate_policy::{Script, TypedInput};
 use tollgate_sandbox::{Control, Stream};
-use tollgate_tools::{CaptureBuffer, Captured, CommandRun, FunctionCallError, Outcome, ToolOutput};
+use tollgate_tools::{Captured, CommandRun, FunctionCallError, Outcome, ToolOutput};
 
 use crate::{
     handlers::{
@@ -20,7 +20,7 @@ use crate::{
         command::{explain_failed_move, outcome_of},
         pipe::Pipe,
     },
-    worker::{LiveCall, Origin, SpawnedCommand, Spool},
+    worker::{Capture, LiveCall, Origin, SpawnedCommand, Spool},
 };
 
 pub(super) const INTERRUPT: &str = "\u{3}";
@@ -52,7 +52,7 @@ struct Input {
 }
 
 struct State {
-    unread: CaptureBuffer,
+    unread: Capture,
     unread_bytes: usize,
     /// The calls whose live output follows the process's.
     attending: Vec<Weak<LiveCall>>,
@@ -74,7 +74,7 @@ impl Running {
         let is_approved = matches!(cleared.by.kind, DeciderKind::Reviewer | DeciderKind::Grant);
         let is_shell = action.interactive && Script::parse(&action.command).reads_commands();
         let typed = is_shell.then(|| TypedInput::new(is_approved));
-        let unread = CaptureBuffer::new(capacity);
+        let unread = Capture::new(&call.memory, capacity);
         let running = Arc::new(Self {
             is_widened: process.is_widened,
             action: Arc::new(action.clone()),
@@ -134,7 +134,7 @@ impl Running {
         drop((process, permit));
         {
             let mut state = self.state.lock();
-            notes.extend(explain_failed_move(&state.unread));
+            notes.extend(explain_failed_move(&mut state.unread));
             (state.outcome, state.notes) = (Some(outcome), notes);
         }
         self.ended.cancel();
@@ -158,7 +158,7 @@ impl Running {
     /// Makes what is unread, and what follows it, `call`'s live output.
     pub fn attend(&self, call: &Arc<LiveCall>) {
         let mut state = self.state.lock();
-        call.output.push(OutputStream::Stdout, &state.unread.so_far());
+        call.output.push(OutputStream::Stdout, &state.unread.settle().so_far());
         state.attending.push(Arc::downgrade(call));
     }
 
@@ -200,7 +200,9 @@ impl Running {
     /// The output since the last report. A process that has ended gives its own outcome, unless it was cancelled.
     pub fn report(&self, call: &Arc<LiveCall>, otherwise: Outcome, started: Instant) -> ToolOutput {
         let mut state = self.state.lock();
-        let stdout = if state.outcome.is_some() { state.unread.finish() } else { state.unread.drain() };
+        let has_ended = state.outcome.is_some();
+        let unread = state.unread.settle();
+        let stdout = if has_ended { unread.finish() } else { unread.drain() };
         state.unread_bytes = 0;
         state.attending.retain(|other| other.upgrade().is_some_and(|other| !Arc::ptr_eq(&other, call)));
         self.origin.pass_notes_to(&call.origin);

@@ -24,7 +24,7 @@ impl Worker {
             // A runner that saw its call cancelled would withdraw questions that are now the other worker's.
             let calls: Vec<_> = session.calls.lock().values().cloned().collect();
             for call in calls {
-                let _ = call.wait(tokio::time::sleep_until(deadline)).await;
+                let _ = call.wait_for_end(tokio::time::sleep_until(deadline)).await;
             }
         }
         for session in &family {

@@ -116,6 +116,7 @@ impl Worker {
         if here.is_empty() && self.volumes.storage.is_none() {
             return Ok(());
         }
+        let Ok(_no_backup) = self.hold_off_backups() else { return Ok(()) };
         self.store.discard_unheld_layers().await?;
         for layer in self.store.discarded_among(&here).await? {
             let _one = self.volumes.transfers.lock(layer.clone()).await;

@@ -17,7 +17,7 @@ use tollgate_store::{
 };
 
 use super::{layers::new_layer_name, merge::Merged};
-use crate::worker::{LiveSession, Worker, Workspace, progress::Reporter};
+use crate::worker::{LiveSession, Worker, Workspace, backups::NoBackup, progress::Reporter};
 
 /// How long a restore waits for an upload, or for a call that it has cancelled.
 const ALONE_WITHIN: Duration = Duration::from_secs(10);
@@ -27,6 +27,7 @@ pub struct Restoring {
     snapshot: Snapshot,
     previous: SnapshotId,
     _alone: OwnedRwLockWriteGuard<()>,
+    _no_backup: NoBackup,
 }
 
 impl Restoring {
@@ -97,6 +98,7 @@ impl LiveSession {
         }
         worker.store.check_new_snapshot(&self.team, name, by, worker.config.get().limits.snapshots_per_team).await?;
         workspace.check_room_to_write().await?;
+        let _no_backup = worker.hold_off_backups()?;
         let _activity = workspace.volume.begin(false).await;
         let mut pending = workspace.volume.layers.lock().await;
         // This recovers whatever a kill left half-written.
@@ -160,11 +162,13 @@ impl LiveSession {
         }
         self.ready().await?;
         self.worker.provide_layers(&snapshot.layers, &Reporter::new(&self.worker, self.id, "restore")).await?;
+        let _no_backup = self.worker.hold_off_backups()?;
         self.stop(&by.name).await?;
+        workspace.tracker.end_uploads().await;
         let deadline = Instant::now() + ALONE_WITHIN;
         loop {
             if let Some(_alone) = workspace.volume.try_alone() {
-                return Ok(Restoring { snapshot, previous: SnapshotId::generate(), _alone });
+                return Ok(Restoring { snapshot, previous: SnapshotId::generate(), _alone, _no_backup });
             }
             if Instant::now() > deadline {
                 return Err(Error::Conflict(

@@ -27,7 +27,8 @@ use utoipa::IntoParams;
 use self::service::Endpoint;
 use super::{
     App,
-    extract::{Query, off_runtime_if_large, read_body},
+    bodies::{off_runtime_if_large, read_body},
+    extract::Query,
     problem::problem,
 };
 
@@ -59,7 +60,7 @@ struct WaitOption {
     responses((status = 200, description = "Its answer, as JSON or as server-sent events"), (status = 202, description = "A notification was taken")))]
 pub(super) async fn of_session(app: App, session: SessionOps, parts: Parts, body: Body) -> Result<Response> {
     admit(&app, &session.ops.caller, &parts)?;
-    let body = read_body(&app, body).await?;
+    let body = read_body(&app, &session.ops.caller, body).await?.into_bytes();
     serve(app, session, parts, body).await
 }
 
@@ -73,7 +74,7 @@ pub(super) async fn of_session(app: App, session: SessionOps, parts: Parts, body
     responses((status = 200, description = "Its answer, as JSON or as server-sent events"), (status = 202, description = "A notification was taken")))]
 pub(super) async fn standing(app: App, ops: Ops, parts: Parts, body: Body) -> Result<Response> {
     admit(&app, &ops.caller, &parts)?;
-    let body = read_body(&app, body).await?;
+    let body = read_body(&app, &ops.caller, body).await?.into_bytes();
     let Some(mut session) = ops.standing_session().await? else {
         return ops.forward_to_any_worker(&parts, body, false).await;
     };

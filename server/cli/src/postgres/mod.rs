@@ -3,14 +3,18 @@
 //! Both sides reach the cluster's folder through an open descriptor, never by its path. The path may pass through a
 //! folder that PostgreSQL's account cannot enter, such as `/root`, and may be too long for a socket address.
 
+mod dump;
+mod processes;
+mod programs;
+
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, fchown};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::process::{ChildStderr, Command, Stdio};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -21,15 +25,22 @@ use nix::unistd::{Pid, User, geteuid};
 use parking_lot::Mutex;
 use sqlx::postgres::{PgConnectOptions, PgSslMode};
 
+pub use self::dump::{Database, with_cluster};
+pub use self::programs::{Choice, Programs, version_of};
+
+/// The cluster's folder in a data directory.
+pub const CLUSTER: &str = "postgres";
 /// The cluster's folder, as PostgreSQL's own processes see it.
 const FOLDER: &str = "/proc/self/fd/9";
 /// A script that moves the folder from standard input to that descriptor, and makes our death a "fast shutdown".
 const LAUNCHER: &str = r#"exec setpriv --pdeathsig INT "$@" 9<&0 </dev/null"#;
 const ROLE: &str = "tollgate";
+const DATABASE: &str = "postgres";
 const PORT: u16 = 5432;
 const POLL: Duration = Duration::from_millis(10);
 const RESTART_DELAY: Duration = Duration::from_secs(1);
-const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a shutdown may take before the processes are killed. That loses nothing: the next start replays the log.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 const LOG_LINES_KEPT: usize = 20;
 /// Settings for the command line, so that an edit of `postgresql.conf` can neither open a port nor weaken a commit.
 const SETTINGS: [&str; 6] = [
@@ -49,15 +60,15 @@ pub struct PrivateCluster {
 }
 
 impl PrivateCluster {
-    /// Starts the cluster in `data_dir/postgres`, creating it on first use, and waits until it takes connections.
-    pub async fn start(data_dir: &Path) -> anyhow::Result<Self> {
-        let path = data_dir.join("postgres");
+    /// Starts the cluster in `path`, creating it on first use, and waits until it takes connections.
+    /// The caller must hold the data directory's lock.
+    pub async fn start(path: PathBuf, programs: Programs) -> anyhow::Result<Self> {
         let context = format!("cannot start the private PostgreSQL cluster in {}", path.display());
-        tokio::task::spawn_blocking(move || Self::start_blocking(path)).await?.context(context)
+        tokio::task::spawn_blocking(move || Self::start_blocking(path, programs)).await?.context(context)
     }
 
-    fn start_blocking(path: PathBuf) -> anyhow::Result<Self> {
-        let cluster = Arc::new(Cluster::open(path)?);
+    fn start_blocking(path: PathBuf, programs: Programs) -> anyhow::Result<Self> {
+        let cluster = Arc::new(Cluster::open(path, programs)?);
         cluster.create_if_missing()?;
         // The parent-death signal follows the spawning thread, so that thread must live as long as PostgreSQL.
         let supervised = Arc::clone(&cluster);
@@ -81,16 +92,20 @@ impl PrivateCluster {
             .port(PORT)
             .ssl_mode(PgSslMode::Disable)
             .username(ROLE)
-            .database("postgres")
+            .database(DATABASE)
     }
 
-    /// Shuts the cluster down cleanly and waits for it.
+    /// Shuts the cluster down, cleanly unless it is stuck, and waits for it.
     pub async fn stop(self) {
         self.cluster.state.lock().stopping = true;
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
         // Repeated, because a postmaster that has only just been spawned may miss the signal.
         while !self.supervisor.is_finished() {
             if let Some(postmaster) = self.cluster.state.lock().postmaster {
                 let _ = kill(postmaster, Signal::SIGINT);
+            }
+            if Instant::now() > deadline {
+                processes::kill_all(&self.cluster.folder);
             }
             tokio::time::sleep(POLL * 5).await;
         }
@@ -101,7 +116,7 @@ struct Cluster {
     path: PathBuf,
     /// The folder, locked. PostgreSQL's processes inherit the lock, so it is free only when the last of them has gone.
     folder: File,
-    programs: PathBuf,
+    programs: Programs,
     state: Mutex<State>,
 }
 
@@ -113,8 +128,7 @@ struct State {
 }
 
 impl Cluster {
-    fn open(path: PathBuf) -> anyhow::Result<Self> {
-        let programs = find_programs(&path)?;
+    fn open(path: PathBuf, programs: Programs) -> anyhow::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         let folder = File::open(&path)?;
         if folder.metadata()?.uid() == 0 && geteuid().is_root() {
@@ -166,21 +180,20 @@ impl Cluster {
             .args(SETTINGS.iter().flat_map(|setting| ["-c", setting]))
             .spawn()?;
         self.state.lock().postmaster = Some(Pid::from_raw(child.id().cast_signed()));
-        let mut last_lines = VecDeque::new();
-        let log = BufReader::new(child.stderr.take().context("PostgreSQL has no standard error")?);
-        for line in log.split(b'\n').map_while(Result::ok) {
-            let line = String::from_utf8_lossy(&line).into_owned();
-            // Its word for a query that we gave up on, since the request behind it went away.
-            if !line.ends_with("connection to client lost") {
-                tracing::warn!(target: "postgres", "{line}");
-            }
-            if last_lines.len() == LOG_LINES_KEPT {
-                last_lines.pop_front();
-            }
-            last_lines.push_back(line);
-        }
+        let log = child.stderr.take().context("PostgreSQL has no standard error")?;
+        let log = thread::Builder::new().name("postgres-log".into()).spawn(move || forward_log(log))?;
+        let status = child.wait();
         self.state.lock().postmaster = None;
-        let status = child.wait()?;
+        // The log ends with the last of its processes, which may be stuck.
+        let mut pause = POLL;
+        while !log.is_finished() {
+            thread::sleep(pause);
+            if !log.is_finished() {
+                processes::kill_all(&self.folder);
+            }
+            pause = (pause * 2).min(RESTART_DELAY);
+        }
+        let (status, last_lines) = (status?, log.join().unwrap_or_default());
         ensure!(self.state.lock().stopping, "PostgreSQL ended ({status}): {}", Vec::from(last_lines).join("\n"));
         Ok(())
     }
@@ -193,7 +206,7 @@ impl Cluster {
 
     fn command(&self, program: &str) -> io::Result<Command> {
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", LAUNCHER, "sh"]).arg(self.programs.join(program));
+        command.args(["-c", LAUNCHER, "sh"]).arg(self.programs.folder.join(program));
         command.env_clear().env("PATH", "/usr/bin:/bin").current_dir("/");
         command.stdin(self.folder.try_clone()?).stdout(Stdio::null()).stderr(Stdio::piped());
         // Ctrl-C in a terminal must reach Tollgate alone, which needs its database to drain.
@@ -206,32 +219,37 @@ impl Cluster {
     }
 }
 
-/// Locks the cluster's folder. After a `kill -9` the previous cluster is still shutting down for a moment.
-fn wait_for_lock(folder: &File) -> anyhow::Result<()> {
-    let deadline = Instant::now() + LOCK_TIMEOUT;
+/// Passes PostgreSQL's log on to ours, and returns its last lines.
+fn forward_log(log: ChildStderr) -> VecDeque<String> {
+    let mut last_lines = VecDeque::new();
+    for line in BufReader::new(log).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line).into_owned();
+        // Its word for a query that we gave up on, since the request behind it went away.
+        if !line.ends_with("connection to client lost") {
+            tracing::warn!(target: "postgres", "{line}");
+        }
+        if last_lines.len() == LOG_LINES_KEPT {
+            last_lines.pop_front();
+        }
+        last_lines.push_back(line);
+    }
+    last_lines
+}
+
+/// Locks the cluster's folder. After a `kill -9` the previous cluster is still shutting down, or is stuck at that.
+pub fn wait_for_lock(folder: &File) -> anyhow::Result<()> {
+    let started = Instant::now();
     loop {
         match folder.try_lock() {
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => thread::sleep(POLL),
-            Err(TryLockError::WouldBlock) => bail!("another Tollgate is using it"),
+            Err(TryLockError::WouldBlock) if started.elapsed() < SHUTDOWN_TIMEOUT => thread::sleep(POLL),
+            Err(TryLockError::WouldBlock) if started.elapsed() < 6 * SHUTDOWN_TIMEOUT => {
+                processes::kill_all(folder);
+                thread::sleep(POLL * 10);
+            }
+            Err(TryLockError::WouldBlock) => bail!("the processes of an earlier run do not end, even when killed"),
             other => return Ok(other?),
         }
     }
-}
-
-/// Finds the programs of the version that made the cluster. Debian and Ubuntu keep each in a folder off `PATH`.
-fn find_programs(cluster: &Path) -> anyhow::Result<PathBuf> {
-    let made_by = fs::read_to_string(cluster.join("data/PG_VERSION")).ok().and_then(|text| text.trim().parse().ok());
-    let mut versions: Vec<u32> = fs::read_dir("/usr/lib/postgresql")
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .collect();
-    versions.sort_by_key(|&version| (Some(version) == made_by, version));
-    let packaged = versions.into_iter().rev().map(|version| format!("/usr/lib/postgresql/{version}/bin").into());
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    packaged.chain(std::env::split_paths(&path)).find(|folder| folder.join("initdb").is_file()).context(
-        "PostgreSQL's server programs are not installed: install the `postgresql` package, or pass --database-url",
-    )
 }
 
 fn unless_missing(result: io::Result<()>) -> io::Result<()> {
