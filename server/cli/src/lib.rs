@@ -100,6 +100,7 @@ pub fn main(registry: fn() -> ToolRegistry) -> ExitCode {
     if args.next_if_eq(tollgate_push::READER_FLAG).is_some() {
         return tollgate_push::run();
     }
+    tollgate_sandbox::return_large_blocks();
     tollgate_client::run_to_end(run(Command::parse(), registry))
 }
 

@@ -23,6 +23,16 @@ fn checked(result: impl Into<i64>) -> io::Result<i64> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
 
+/// Makes the allocator give large blocks back to the kernel once they are freed. Left alone, glibc learns to keep blocks
+/// of up to 32 MiB, in each of many arenas.
+pub fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 3 << 20), (libc::M_TRIM_THRESHOLD, 8 << 20)] {
+        // SAFETY: it takes two integers, and changes only where later allocations are put.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
+}
+
 /// Registers a descriptor with tokio.
 pub(crate) fn watch(fd: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, under one number, for as long as the `AsyncFd` holds it.
