@@ -6,6 +6,8 @@ use utoipa::ToSchema;
 
 use super::CommandAction;
 
+/// What a rehearsed command would change. A rehearsal has its own `/dev/shm`, and cannot change another user's files.
+/// Applied files have new inodes, and a new hard link in scratch arrives as a copy.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 pub struct EffectQuestion {
     #[serde(flatten)]

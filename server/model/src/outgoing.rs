@@ -12,6 +12,9 @@ use super::{effect::Changes, text_enum};
 
 text_enum!(PushResult { Allowed = "allowed", Denied = "denied" });
 
+/// A push that waits at the gate. The gate refuses unasked a pack that is unreadable or has objects which the pushed
+/// refs do not reach, an update whose old id is not the remote's, a signed push, and a path with `..`, `//`, a query or
+/// needless escapes.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 pub struct PushQuestion {
     /// Its URL. For an unseen push, that of its host.

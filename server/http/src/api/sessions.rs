@@ -31,8 +31,8 @@ use super::{
 /// Create a session
 ///
 /// It honours `Idempotency-Key`. Asking for more than the operator's ceiling is a 403 that names the setting. While a
-/// pull, a clone or `setup` runs, the status is `provisioning` and calls queue. If that fails, or its worker stops
-/// meanwhile, the status is `failed` and `reason` says why.
+/// pull, a clone or `setup` runs, the status is `provisioning` and calls queue. If that fails, the status is
+/// `failed` and `reason` says why. If its worker stops meanwhile, it is done again.
 ///
 /// A clone runs in the session's cell, through the gate. It may reach its URL's host unasked, even with `network.mode`
 /// `none`, unless a deny list forbids it. LFS files are pointers until `git lfs pull`.

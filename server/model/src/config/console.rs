@@ -161,6 +161,9 @@ pub struct WebhookConfig {
 /// Anything but a 2xx answer within 15 seconds is a failure. An event may arrive twice or out of order: its
 /// `webhook-id` stays the same, and `seq` orders a session's events. A waiting delivery is dropped if a reload takes
 /// its team from the webhook.
+///
+/// A failure with `Retry-After` holds back all of that webhook's deliveries until then, for a day at most. A 410 holds
+/// them back for good. A retry, or a change of the URL, ends either pause.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WebhookTable {

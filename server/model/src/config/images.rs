@@ -24,6 +24,10 @@ use crate::{
 ///
 /// A worker keeps one copy of each image for all its sessions, in `images/` in its data directory. Two different images
 /// share no files, even if they have a layer in common.
+///
+/// An image's `ENV` applies, except for `HOME`, `USER` and `LOGNAME`. Its `ENTRYPOINT`, `CMD`, `USER` and `WORKDIR` do
+/// not. Every file belongs to the agent, and none is setuid or a device. The session's own `/workspace`, `/tmp` and
+/// `/home/agent` hide the image's. Tollgate supplies `bash` if the image has none.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ImagesConfig {

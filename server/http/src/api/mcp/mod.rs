@@ -55,6 +55,10 @@ struct WaitOption {
 /// To cancel a request in 2026-07-28, close its stream. In earlier revisions a lost connection cancels nothing: send
 /// `notifications/cancelled`, with the `Mcp-Session-Id` from `initialize`. A task is stored, so `tasks/get` works after
 /// a restart, and `tasks/cancel` ends it. Abandoning `wait_for_call` leaves its call as it is.
+///
+/// It passes the scenarios of `@modelcontextprotocol/conformance` 0.1.13 that apply: `server-initialize`, `ping`,
+/// `tools-list`, `json-schema-2020-12`, `server-sse-multiple-streams`, and `tools-call-` with `simple-text`, `image`,
+/// `audio`, `embedded-resource`, `mixed-content` and `error`.
 #[utoipa::path(post, path = "/v1/sessions/{id}/mcp", operation_id = "session_mcp", params(("id" = SessionId, Path), WaitOption),
     request_body(content = Object, description = "A JSON-RPC message"),
     responses((status = 200, description = "Its answer, as JSON or as server-sent events"), (status = 202, description = "A notification was taken")))]
