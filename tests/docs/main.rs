@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod guide;
+mod links;
 mod reference;
 
 use tollgate_testkit::repo_root;
