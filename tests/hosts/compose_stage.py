@@ -37,7 +37,7 @@ def up(**settings: Json) -> Client:
     """Starts the services, or replaces Tollgate's with one that has these further settings."""
     service = {"volumes": ["/srv/busybox.tar:/srv/busybox.tar:ro"], **settings}
     # A check every two seconds would take most of an emulated processor.
-    postgres = {"healthcheck": {"interval": "15s"}}
+    postgres = {"healthcheck": {"interval": "15s"}, "volumes": ["/share/machine/postgres.sh:/postgres.sh:ro"]}
     Path("test.yml").write_text(json.dumps({"services": {"tollgate": service, "postgres": postgres}}))
     run("docker compose up --detach")
     wait_until_ready()
@@ -71,7 +71,7 @@ def check_as_shipped() -> None:
             apparmor_parser -r /etc/apparmor.d/tollgate-container
             echo COMPOSE_FILE=docker-compose.yml:docker-compose.apparmor.yml:test.yml >>.env
             echo 'services: {}' >test.yml
-            docker compose build >/dev/ttyS0 2>&1 || DOCKER_BUILDKIT=0 docker compose build >/dev/ttyS0 2>&1
+            docker compose build
         """)
     with step("the services start, under the seccomp and AppArmor profiles"):
         admin = up()
