@@ -3,6 +3,7 @@
 
 mod absence;
 mod clients;
+mod database;
 mod decisions;
 mod draining;
 mod fail_points;

@@ -11,8 +11,12 @@ fn assert_retryable(reply: &Reply) {
 
 #[tokio::test]
 async fn nodes_that_start_together_each_take_any_request() {
-    let database = Postgres::shared().create_database();
-    let start = |role| node(&database, role).start();
+    start_three_and_use_each(&Postgres::shared().create_database(), "").await;
+}
+
+/// Starts two API nodes and a worker at once, and takes a call through all of them.
+pub async fn start_three_and_use_each(database: &str, config: &str) -> [TestApp; 3] {
+    let start = |role| node(database, role).config(config).start();
     let (front, desk, worker) = tokio::join!(start("api"), start("api"), start("worker"));
     assert_eq!(front.admin().list("/v1/tokens").await.len(), 1);
 
@@ -30,6 +34,7 @@ async fn nodes_that_start_together_each_take_any_request() {
         assert_eq!(session.read_text("output").await, "sent through a node with no cells\n");
     }
     desk.agent().await.post(&session.path("/calls"), shell(&["ls"])).await.expect(404);
+    [front, desk, worker]
 }
 
 #[tokio::test]

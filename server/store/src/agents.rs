@@ -67,7 +67,7 @@ impl Store {
             let most = limits.agents_per_session;
             return Err(Error::TooMany(format!("{most} agents are open (limits.agents_per_session); close one first")));
         }
-        sessions::insert(&mut *tx.sql, child, None).await?;
+        sessions::insert(&mut *tx.sql, child, None, None).await?;
         let (status, last_task) = (encode(&AgentStatus::PendingInit), encode(&task.text));
         let insert =
             query!("insert into agents values ($1, $2, $3, $4, $5)", child.id.0, root.0, path, status, last_task);
@@ -138,9 +138,10 @@ impl Store {
 
     pub async fn take_message(&self, session: SessionId, id: MessageId) -> Result<()> {
         let delete = query!("delete from messages where recipient = $1 and id = $2", session.0, id.0);
-        match delete.execute(&self.pool).await?.rows_affected() {
+        let mut tx = self.begin().await?;
+        match delete.execute(&mut *tx.sql).await?.rows_affected() {
             0 => Err(Error::no_such("message", id)),
-            _ => Ok(()),
+            _ => tx.commit().await,
         }
     }
 }

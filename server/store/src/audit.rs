@@ -38,6 +38,8 @@ pub struct AuditFilter {
     pub text: Option<String>,
     pub since: Option<Time>,
     pub before: Option<Time>,
+    /// The last position to read. Without one from [`Store::settled_end_of_log`], reading oldest first may skip events.
+    pub through: Option<i64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,6 +75,7 @@ impl AuditFilter {
         };
         let bounds = bounds.fetch_one(sql).await?;
         let (low, high) = (bounds.low.unwrap_or(i64::MIN), bounds.high.unwrap_or(i64::MAX));
+        let high = high.min(self.through.unwrap_or(i64::MAX));
         Ok(match (after, order) {
             (Some(after), Order::OldestFirst) => low.max(after.position)..=high,
             (Some(after), Order::NewestFirst) => low..=high.min(after.position),
@@ -162,8 +165,7 @@ impl Search<'_> {
         // Only this side can look into a packed row, so a search for text does not know how many rows it needs.
         let most_rows = if filter.text.is_some() { SCANNED as usize } else { self.limit - self.entries.len() };
         // The innermost query takes the next events that an index can narrow the search to. Its `case`s depend only
-        // on arguments, so planning resolves them. Oldest first, it stops short of the oldest running transaction,
-        // which may yet add events before later ones and so leave a gap in an export.
+        // on arguments, so planning resolves them.
         let keys = query! {
             r#"select position, session_id, seq, seq + 1 - events_in(type) as "first_seq!", bytes as "bytes!",
                       is_match as "is_match!", is_last as "is_last!"
@@ -175,8 +177,7 @@ impl Search<'_> {
                      from (select * from events
                             where case when $1::uuid is not null then session_id = $1
                                        else (not $8 or not starts_with(type, 'call.'))
-                                        and position between $10 and $15
-                                             and (not $2 or position < (select settled_position())) end
+                                        and position between $10 and $15 end
                               and ($13::text[] is null
                                    or session_id in (select session_id from heads where team = any($13)))
                               and case when $3::bigint is null then true

@@ -50,8 +50,9 @@ impl Store {
     /// Notes that a session is to be erased. This comes before its deletion, so that wherever the rest is cut short,
     /// [`Self::complete_erasures`] does it.
     pub async fn request_erasure(&self, root: SessionId, by: &str) -> Result<()> {
-        query!("insert into erasures values ($1, $2) on conflict do nothing", root.0, by).execute(&self.pool).await?;
-        Ok(())
+        let mut tx = self.begin().await?;
+        query!("insert into erasures values ($1, $2) on conflict do nothing", root.0, by).execute(&mut *tx.sql).await?;
+        tx.commit().await
     }
 
     /// Erases a deleted session and its sub-agents' sessions, and returns them all.

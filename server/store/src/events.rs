@@ -1,6 +1,10 @@
 //! The append-only log: one numbered, hash-chained sequence per session.
 
-use std::{fmt, str::FromStr};
+use std::{
+    fmt,
+    str::FromStr,
+    time::{Duration, Instant},
+};
 
 use serde::de::DeserializeOwned;
 use sqlx::{PgExecutor, query, query_as, query_scalar};
@@ -9,11 +13,15 @@ use tollgate_model::{Error, Event, EventData, NewEvent, Result, Scope, SessionId
 use super::{
     Store,
     bus::Hint,
+    receipts::Receipt,
     rows::{NewRows, Row},
 };
 
 /// The size at which a page of events ends. It is small, since every open stream may hold one.
 const PAGE_BYTES: i64 = 1 << 20;
+
+/// How long a reader of the whole log waits for a transaction that may yet add events.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Selects rows from `$source`, which has the columns of the table.
 macro_rules! select_events {
@@ -84,11 +92,21 @@ fn events_of(rows: Vec<Row>, limit: i64, wanted: impl Fn(&Event) -> bool) -> Res
 impl Store {
     /// Appends events that go with no other change. If the session has been erased meanwhile, only their facts are kept.
     pub async fn append(&self, session: SessionId, events: &[NewEvent]) -> Result<()> {
-        if !append(&self.pool, session, NewRows::of(events)).await? {
-            append(&self.pool, session, NewRows::of_facts(events)).await?;
+        if !self.append_alone(session, NewRows::of(events)).await? {
+            self.append_alone(session, NewRows::of_facts(events)).await?;
         }
         self.bus.publish(Hint::Events(session));
         Ok(())
+    }
+
+    /// Like [`append`], as a commit of its own.
+    async fn append_alone(&self, session: SessionId, rows: NewRows) -> Result<bool> {
+        let (mut sql, receipt) = (self.pool.acquire().await?, Receipt::new());
+        let append = query! {
+            "insert into receipts select $4 where append_events($1, $2, $3) is not null",
+            session.0, &rows.types, &rows.data, receipt.0,
+        };
+        self.confirm(receipt, async move { Ok(append.execute(&mut *sql).await?.rows_affected() > 0) }).await
     }
 
     /// One event, unless it has been dropped for its age.
@@ -120,7 +138,7 @@ impl Store {
                         - coalesce(bytes, octet_length(data)) as bytes_before
                 from (select * from events e
                        where position >= $1 and (position, session_id, seq) > ($1, $2, $3)
-                         and position < (select least(settled_position(), $7::bigint + 1))
+                         and position < (select coalesce($7::bigint + 1, settled_position()))
                          and ($6::text[] is null or (select team from heads where session_id = e.session_id) = any($6))
                        order by position, session_id, seq limit $4) page) sized
              where bytes_before < $5 order by position, session_id, seq",
@@ -129,6 +147,19 @@ impl Store {
         let events = events_of(events.fetch_all(&self.pool).await?, limit, |event| Position::of(event) > after)?;
         let reached = events.last().map(Position::of).or(end).unwrap_or(after);
         Ok((events, reached))
+    }
+
+    /// The position of the newest event, once no transaction can add another at or before it.
+    pub async fn settled_end_of_log(&self) -> Result<i64> {
+        let (end, deadline) = (self.end_of_log().await?.unwrap_or(0), Instant::now() + SETTLE_TIMEOUT);
+        while query_scalar!(r#"select settled_position() as "position!""#).fetch_one(&self.pool).await? <= end {
+            if Instant::now() > deadline {
+                let why = "a transaction of Tollgate's is still open and may add earlier events; try again shortly";
+                return Err(Error::Unavailable(why.into()));
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(end)
     }
 
     /// The last of the next thousand settled events, or `after` if there is none.

@@ -30,14 +30,18 @@ mod packing;
 mod page;
 pub mod past;
 pub mod people;
+mod pool;
 pub mod previews;
 mod processes;
 pub mod provisioning;
 pub mod pushes;
 pub mod quotas;
+mod receipts;
 pub mod reloads;
+mod requirements;
 pub mod results;
 pub mod retention;
+mod retry;
 mod rows;
 pub mod rules;
 pub mod saves;
@@ -51,35 +55,33 @@ pub mod stops;
 pub mod timeline;
 pub mod tokens;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use sqlx::{
-    ConnectOptions, PgPool, Postgres,
-    pool::PoolConnection,
-    postgres::{PgConnectOptions, PgPoolOptions},
-    query, query_scalar,
-};
+use sqlx::{postgres::PgConnectOptions, query, query_scalar};
 use tollgate_model::{Error, EventData, NewEvent, Result, SessionId, TeamName};
 
 use self::{
     bus::{Bus, Hint},
+    pool::{Connection, OpenTransaction, Pool},
+    receipts::Receipt,
     rows::NewRows,
     scrub::PrivateDatabase,
 };
 pub use self::{
     call_cursor::CallCursor,
     page::{PAGE_BYTES, Page, Rows},
+    retry::retry_while_unavailable,
 };
 
 /// A handle on the database, which is cheap to clone.
 #[derive(Clone)]
 pub struct Store {
-    pool: PgPool,
+    pool: Pool,
     /// Connections kept out of the pool for `step`, which retries by itself and so can do without the pool's
-    /// round trips on acquire and release.
-    hot: Arc<Mutex<Vec<PoolConnection<Postgres>>>>,
+    /// round trip on release.
+    hot: Arc<Mutex<Vec<Connection>>>,
     public_url: Arc<Mutex<String>>,
     pub bus: Arc<Bus>,
     /// `None` if the database is not this node's own.
@@ -89,12 +91,12 @@ pub struct Store {
 impl Store {
     /// Connects, migrates and starts listening for other nodes. `public_url` has no final slash.
     pub async fn open(options: PgConnectOptions, connections: u32, public_url: &str) -> anyhow::Result<Self> {
-        // A paused node must not hold a session's lock for ever.
-        let options = options.options([("idle_in_transaction_session_timeout", "10s")]).disable_statement_logging();
-        let pool = PgPoolOptions::new().max_connections(connections).acquire_timeout(Duration::from_secs(5));
-        let pool = pool.connect_with(options).await.context("cannot connect to PostgreSQL")?;
+        let options = requirements::connect_options(options);
+        requirements::check(&options).await?;
+        let pool = Pool::new(options, connections);
         // The migrator takes an advisory lock, so nodes that start together migrate once.
-        sqlx::migrate!("../../migrations").run(&pool).await.context("cannot migrate the database")?;
+        let migrator = sqlx::migrate!("../../migrations");
+        migrator.run(&pool.current().connections).await.context("cannot migrate the database")?;
         let public_url = Arc::new(Mutex::new(public_url.to_owned()));
         let store = Self { pool, hot: Arc::default(), public_url, bus: Arc::default(), private: None };
         store.realign_positions().await?;
@@ -116,12 +118,13 @@ impl Store {
     }
 
     async fn begin(&self) -> Result<Transaction<'_>> {
-        Ok(Transaction { sql: self.pool.begin().await?, store: self, hints: Vec::new() })
+        let receipt = Receipt::new();
+        Ok(Transaction { sql: self.pool.begin_with(receipt.begin()).await?, receipt, store: self, hints: Vec::new() })
     }
 
     /// Begins a read-only transaction whose queries see one state of the database, and are planned for their own
     /// arguments. A filter such as `$1 is null or id = $1` then reaches an index, which a kept plan would not let it.
-    async fn snapshot(&self) -> Result<sqlx::Transaction<'static, Postgres>> {
+    async fn snapshot(&self) -> Result<OpenTransaction> {
         let begin = "begin isolation level repeatable read read only; set local plan_cache_mode = force_custom_plan";
         Ok(self.pool.begin_with(begin).await?)
     }
@@ -129,7 +132,8 @@ impl Store {
 
 /// A transaction that writes. Its changes, their events and their hints all take effect together.
 struct Transaction<'a> {
-    sql: sqlx::Transaction<'static, Postgres>,
+    sql: OpenTransaction,
+    receipt: Receipt,
     store: &'a Store,
     hints: Vec<Hint>,
 }
@@ -169,6 +173,7 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// After any error but `Internal`, nothing has been written.
     async fn commit(mut self) -> Result<()> {
         let notices: Vec<String> = self.hints.iter().filter_map(|hint| self.store.bus.notice(hint)).collect();
         if !notices.is_empty() {
@@ -176,33 +181,18 @@ impl Transaction<'_> {
                 query!("select pg_notify($1, notice) from unnest($2::text[]) notice", listen::CHANNEL, &notices);
             notify.execute(&mut *self.sql).await?;
         }
-        let Self { sql, store, hints } = self;
-        let bus = store.bus.clone();
+        let Self { sql, receipt, store, hints } = self;
+        let store = store.clone();
         // In a task of its own, since a request that is dropped during its commit must still wake this node.
         let committed = tokio::spawn(async move {
-            let result = sql.commit().await;
+            let result = store.confirm(receipt, async { sql.commit().await.map(|()| true) }).await;
             match &result {
-                Ok(()) => hints.into_iter().for_each(|hint| bus.publish(hint)),
-                Err(_) => bus.publish(Hint::Missed),
+                Ok(_) => hints.into_iter().for_each(|hint| store.bus.publish(hint)),
+                Err(_) => store.bus.publish(Hint::Missed),
             }
             result
         });
-        Ok(committed.await.map_err(Error::internal)??)
-    }
-}
-
-/// Repeats `work` until Postgres answers. It must be safe to repeat, since a commit may have landed unseen.
-pub async fn retry_while_unavailable<T, F: Future<Output = Result<T>>>(mut work: impl FnMut() -> F) -> Result<T> {
-    let mut pause = Duration::from_millis(5);
-    loop {
-        // A server that vanished without closing its connections never answers.
-        match tokio::time::timeout(Duration::from_secs(30), work()).await {
-            Ok(Err(Error::Unavailable(cause))) => tracing::warn!(cause, "waiting for the database"),
-            Err(_) => tracing::warn!("the database gave no answer"),
-            Ok(other) => return other,
-        }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(Duration::from_secs(1));
+        retry::uninterrupted(committed).await.map_err(Error::internal)?.map(drop)
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the gate keeps: which answers for "once" are used up, and sessions' sealed secrets.
 
-use sqlx::{query, query_scalar};
-use tollgate_model::{ApprovalId, NodeId, Result, SessionId};
+use sqlx::{PgExecutor, query, query_scalar};
+use tollgate_model::{ApprovalId, NodeId, Result, SessionId, events::SecretRenewed};
 
 use super::Store;
 
@@ -21,7 +21,9 @@ impl Store {
     /// Returns whether it was still unused.
     pub async fn spend_approval(&self, id: ApprovalId) -> Result<bool> {
         let spend = query!("insert into spent_approvals values ($1) on conflict do nothing", id.0);
-        Ok(spend.execute(&self.pool).await?.rows_affected() == 1)
+        let mut tx = self.begin().await?;
+        let was_unused = spend.execute(&mut *tx.sql).await?.rows_affected() == 1;
+        tx.commit().await.map(|()| was_unused)
     }
 
     /// The sessions of a node that have supplied secrets, or registered tools, which may have one.
@@ -40,13 +42,27 @@ impl Store {
         Ok(secrets.map(|row| (row.name, row.sealed)).fetch_all(&self.pool).await?)
     }
 
+    /// Stores the same value under another seal, which is no change to the session and so no event.
     pub async fn put_sealed_secret(&self, session: SessionId, name: &str, sealed: &[u8]) -> Result<()> {
-        let insert = query! {
-            "insert into session_secrets select id, $2, $3 from sessions where id = $1 and deleted_at is null
-             on conflict (session_id, name) do update set sealed = excluded.sealed",
-            session.0, name, sealed,
-        };
-        insert.execute(&self.pool).await?;
-        Ok(())
+        put_secret(&self.pool, session, name, sealed).await
     }
+
+    /// Gives a new value to a secret of `owner`, and logs that in `session`, which is that one or a sub-agent's.
+    pub async fn renew_secret(&self, owner: SessionId, session: SessionId, name: &str, sealed: &[u8]) -> Result<()> {
+        let mut tx = self.begin().await?;
+        tx.lock(session).await?;
+        put_secret(&mut *tx.sql, owner, name, sealed).await?;
+        tx.log(session, SecretRenewed { name }).await?;
+        tx.commit().await
+    }
+}
+
+pub(super) async fn put_secret(sql: impl PgExecutor<'_>, session: SessionId, name: &str, sealed: &[u8]) -> Result<()> {
+    let insert = query! {
+        "insert into session_secrets select id, $2, $3 from sessions where id = $1 and deleted_at is null
+             on conflict (session_id, name) do update set sealed = excluded.sealed",
+        session.0, name, sealed,
+    };
+    insert.execute(sql).await?;
+    Ok(())
 }

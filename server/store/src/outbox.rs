@@ -161,7 +161,9 @@ impl Store {
                and ($2::text[] is null or (select team from heads where session_id = outbox.session_id) = any($2))",
             name, scope.teams(),
         };
-        Ok(retry.execute(&self.pool).await?.rows_affected())
+        let mut tx = self.begin().await?;
+        let retried = retry.execute(&mut *tx.sql).await?.rows_affected();
+        tx.commit().await.map(|()| retried)
     }
 
     pub async fn drop_old_deliveries(&self) -> Result<()> {

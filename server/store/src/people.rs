@@ -8,7 +8,7 @@ use tollgate_model::{
     events::{PersonRemoved, SignInEnded, TokenRevoked},
 };
 
-use crate::{Page, Store, Transaction, sign_ins::Ending};
+use crate::{Page, Store, Transaction, retry_while_unavailable, sign_ins::Ending};
 
 impl Store {
     /// A page of people, by principal. Only their roles in scope are shown.
@@ -66,7 +66,7 @@ impl Store {
             tx.log_for(team.as_ref(), PersonRemoved { principal, name, by }).await?;
         }
         tx.commit().await?;
-        let tokens_they_made = self.tokens_made_by(scope, principal).await?;
+        let tokens_they_made = retry_while_unavailable(|| self.tokens_made_by(scope, principal)).await?;
         Ok(Removal { sign_ins: sign_ins.len(), tokens: tokens.len(), votes, tokens_they_made })
     }
 }

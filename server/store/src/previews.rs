@@ -1,7 +1,7 @@
 //! The links to previews.
 
 use sqlx::{query, query_as, query_scalar};
-use tollgate_model::{Result, SessionId, TeamName, Time};
+use tollgate_model::{Result, SessionId, TeamName, Time, events::PortOpened};
 use uuid::Uuid;
 
 use crate::Store;
@@ -27,9 +27,11 @@ pub struct Link {
 }
 
 impl Store {
-    /// Stores a link, and returns its seed. One that this principal has to this port already lasts longer instead, so
-    /// that the page keeps its origin.
-    pub async fn save_link(&self, link: &NewLink<'_>) -> Result<Uuid> {
+    /// Stores and logs a link, and returns its seed. One that this principal has to this port already lasts longer
+    /// instead, so that the page keeps its origin.
+    pub async fn save_link(&self, link: &NewLink<'_>, opened: PortOpened<'_>) -> Result<Uuid> {
+        let mut tx = self.begin().await?;
+        tx.lock(link.session).await?;
         let seed = query_scalar! {
             "insert into previews as p values ($1, $2, $3, $4, $5, $6)
              on conflict (session_id, port, principal) do update set expires_at = $6,
@@ -38,7 +40,9 @@ impl Store {
              returning seed",
             link.session.0, i32::from(link.port), link.principal, link.seed, link.name_hash, link.expires_at,
         };
-        Ok(seed.fetch_one(&self.pool).await?)
+        let seed = seed.fetch_one(&mut *tx.sql).await?;
+        tx.log(link.session, opened).await?;
+        tx.commit().await.map(|()| seed)
     }
 
     /// The link with this name, unless it has expired, its session is gone, or its maker could no longer make it.

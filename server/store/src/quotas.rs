@@ -8,6 +8,7 @@ use tollgate_model::{NodeId, Result, Session, SessionId, TeamName, config::quota
 use super::{
     Store,
     bus::Hint,
+    network::put_secret,
     sessions::{self, Idempotency},
 };
 
@@ -33,7 +34,8 @@ pub struct Holdings {
 }
 
 impl Store {
-    /// Stores a new session that has a lifetime or a quota, or is a fork, and returns false if the idempotency key is taken.
+    /// Stores a new session that has a lifetime, a quota or sealed secrets, or is a fork. Returns false if the
+    /// idempotency key is taken.
     ///
     /// `check` is given the number of sessions that its team and its principal have. No other node adds one meanwhile.
     pub async fn insert_limited_session(
@@ -42,6 +44,7 @@ impl Store {
         idempotency: Option<&Idempotency>,
         check: Option<impl FnOnce(u64, u64) -> Result<()>>,
         fork: Option<&super::snapshots::Fork<'_>>,
+        secrets: &[(String, Vec<u8>)],
     ) -> Result<bool> {
         let mut tx = self.begin().await?;
         if let Some(check) = check {
@@ -57,16 +60,21 @@ impl Store {
             let counts = counts.fetch_one(&mut *tx.sql).await?;
             check(counts.team.cast_unsigned(), counts.principal.cast_unsigned())?;
         }
-        let is_new = sessions::insert(&mut *tx.sql, session, idempotency).await?;
+        if !sessions::insert(&mut *tx.sql, session, idempotency, None).await? {
+            return Ok(false);
+        }
+        for (name, sealed) in secrets {
+            put_secret(&mut *tx.sql, session.id, name, sealed).await?;
+        }
         if let Some(seconds) = session.settings.limits.lifetime_seconds {
             tx.set_lifetime(session.id, seconds).await?;
         }
-        if let Some(fork) = fork.filter(|_| is_new) {
+        if let Some(fork) = fork {
             tx.record_fork(session.id, fork).await?;
         }
         tx.hints.push(Hint::Events(session.id));
         tx.commit().await?;
-        Ok(is_new)
+        Ok(true)
     }
 
     /// The sessions on `node` whose lifetime is over, and that have not been ended for it yet.

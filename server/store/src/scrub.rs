@@ -155,10 +155,10 @@ impl Scrubber<'_> {
     }
 
     async fn rewrite_tables(&mut self, sql: &mut PgConnection) -> Result<()> {
-        // The two that are left out hold no content, and every step and every lease needs them.
+        // Those that are left out hold no content, and every step, lease or transaction needs them.
         let tables = query_scalar!(
             r#"select quote_ident(tablename) as "name!" from pg_tables
-                where schemaname = current_schema() and tablename not in ('heads', 'nodes')"#
+                where schemaname = current_schema() and tablename not in ('heads', 'nodes', 'receipts')"#
         );
         let tables = tables.fetch_all(&mut *sql).await?;
         outlast_transactions(sql).await?;

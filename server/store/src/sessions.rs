@@ -14,6 +14,7 @@ use super::{
     bus::Hint,
     documents::{Mode, Stored, encode, if_readable},
     letter_case::{capitals_of, folded},
+    receipts::Receipt,
     rows::new_row,
     storable,
 };
@@ -60,18 +61,25 @@ pub struct SessionFilter<'a> {
     pub ancestor: Option<SessionId>,
 }
 
-/// Stores a new session with its first event, and returns false if the idempotency key is taken.
-pub(super) async fn insert(sql: impl PgExecutor<'_>, new: &Session, idempotency: Option<&Idempotency>) -> Result<bool> {
+/// Stores a new session with its first event and `receipt`, and returns false if the idempotency key is taken.
+pub(super) async fn insert(
+    sql: impl PgExecutor<'_>,
+    new: &Session,
+    idempotency: Option<&Idempotency>,
+    receipt: Option<Receipt>,
+) -> sqlx::Result<bool> {
     let (key, request_hash) = idempotency.map(|given| (&*given.key, &*given.request_hash)).unzip();
     let (cwd, event) = (new.cwd.to_string_lossy(), new_row(&[NewEvent::new(&SessionCreated { session: new })]));
     let is_new = query_scalar! {
-        r#"select create_session($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)
-                  as "is_new!""#,
+        r#"with made as (select create_session($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16,
+                                               $17, $18) as is_new),
+                receipt as (insert into receipts select $19::uuid from made where is_new and $19 is not null)
+           select is_new as "is_new!" from made"#,
         new.id.0, new.principal, new.owner, new.node_id.0, new.ancestors as _, new.name, Json(&new.labels) as _,
         new.status.as_str(), new.approval_mode.as_str(), encode(&new.settings), &*cwd, encode(&new.protected),
-        new.setup_pending, key, request_hash, new.created_at, event, new.team.as_str(),
+        new.setup_pending, key, request_hash, new.created_at, event, new.team.as_str(), receipt.map(|it| it.0),
     };
-    Ok(is_new.fetch_one(sql).await?)
+    is_new.fetch_one(sql).await
 }
 
 /// The live sessions with these ids, newest first. One that cannot be read is logged and left out.
@@ -97,7 +105,9 @@ fn is_narrowed_by(session: &mut Session, narrow: &impl Fn(&mut Session)) -> bool
 impl Store {
     /// Stores a new session, and returns false if the idempotency key is taken.
     pub async fn insert_session(&self, session: &Session, idempotency: Option<&Idempotency>) -> Result<bool> {
-        let inserted = insert(&self.pool, session, idempotency).await?;
+        let (mut sql, receipt) = (self.pool.acquire().await?, Receipt::new());
+        let inserted = async move { insert(&mut *sql, session, idempotency, Some(receipt)).await };
+        let inserted = self.confirm(receipt, inserted).await?;
         self.bus.publish(Hint::Events(session.id));
         Ok(inserted)
     }

@@ -118,7 +118,7 @@ impl Store {
     }
 
     async fn try_step(&self, step: &Step<'_>) -> Result<Stepped> {
-        let kept = self.hot.lock().pop();
+        let kept = std::iter::from_fn(|| self.hot.lock().pop()).find(|kept| kept.is_current());
         let mut connection = match kept {
             Some(connection) => connection,
             None => self.pool.acquire().await?,

@@ -26,7 +26,7 @@ pub use host::{
 };
 pub use mock::{Mock, PYTHON_INDEX, Recorded, files};
 pub use nix::sys::signal::Signal;
-pub use postgres::{Postgres, psql};
+pub use postgres::{PgBouncer, Postgres, psql};
 pub use registry::{Image, Registry, digest_of};
 pub use reqwest::Method;
 pub use s3::S3;

@@ -138,6 +138,7 @@ pub async fn sweep_console(store: Store) {
             store.lose_processes(None).await?;
             store.drop_expired_sign_ins().await?;
             store.drop_expired_links().await?;
+            store.drop_old_receipts().await?;
             store.drop_old_deliveries().await
         };
         if let Err(error) = sweep.await {

@@ -8,6 +8,7 @@ use tokio_util::io::ReaderStream;
 use tollgate_files::Job;
 use tollgate_model::{Error, NewEvent, Result, TurnId, effect::UndoResult, events::TurnUndone};
 use tollgate_sandbox::{Stream, pipe};
+use tollgate_store::retry_while_unavailable;
 use tollgate_workspace::{
     Conflict, Conflicts, Diff, DiffFile, DiffLayerFile, DiffStyle, Force, ListOmitted, ListTurns, Omitted, Scope,
     Summary, TurnSummary, Undo, Undone,
@@ -158,7 +159,8 @@ async fn carry_out(session: &Arc<LiveSession>, job: Undo, by: &str) -> Result<Re
                 skipped: &skipped.listed,
                 total_skipped: skipped.total,
             };
-            session.worker.store.append(session.id, &[NewEvent::new(&undone)]).await?;
+            let undone = [NewEvent::new(&undone)];
+            retry_while_unavailable(|| session.worker.store.append(session.id, &undone)).await?;
             Ok(Ok(UndoResult {
                 turn_id,
                 changes: changes.into(),

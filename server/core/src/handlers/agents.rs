@@ -85,7 +85,8 @@ async fn spawn(family: &Family<'_>, request: args::SpawnAgent) -> Result<ToolOut
     if !plain || task_name == "root" || !(1..=64).contains(&task_name.len()) {
         return Err(Error::Invalid("task_name must be 1 to 64 of a-z, 0-9 and _, and not `root`".into()));
     }
-    let (parent, limits) = (session.policy().await?.session.clone(), &session.worker.config.get().limits);
+    let parent = retry_while_unavailable(|| session.policy()).await?.session.clone();
+    let limits = &session.worker.config.get().limits;
     limits.check_message(&message)?;
     if parent.ancestors.len() >= limits.agent_depth {
         return Err(Error::Forbidden(
@@ -106,7 +107,7 @@ async fn spawn(family: &Family<'_>, request: args::SpawnAgent) -> Result<ToolOut
     };
     let task = Message::new(child.id, &family.own_path, MessageKind::Task, message);
     let options = json!({"agent_type": agent_type, "model": model, "reasoning_effort": reasoning_effort, "fork_turns": fork_turns});
-    session.worker.store.spawn_agent(&child, &path, &task, options, limits).await?;
+    retry_while_unavailable(|| session.worker.store.spawn_agent(&child, &path, &task, options.clone(), limits)).await?;
     let output = ToolOutput::json(json!({"agent_id": child.id, "task_name": path, "nickname": null}));
     Ok(output.with_detail("session_id", json!(child.id)))
 }
@@ -128,7 +129,7 @@ async fn send(
         session.cancel_calls().await;
     }
     let message = Message { interrupt, ..Message::new(target.session_id, &family.own_path, kind, request.message) };
-    worker.store.send(&message, worker.config.get().limits.messages_per_agent).await?;
+    retry_while_unavailable(|| worker.store.send(&message, worker.config.get().limits.messages_per_agent)).await?;
     let sent = AgentSent { message_id: message.id, session_id: target.session_id, path: &target.path, kind };
     call.log(NewEvent::new(&sent));
     Ok(ToolOutput::json(json!({"submission_id": message.id})))
@@ -163,7 +164,7 @@ async fn close(family: &Family<'_>, call: &LiveCall, request: args::CloseAgent) 
     if target.path == family.own_path || !within(&target.path, &family.own_path) {
         return Err(Error::Forbidden(format!("you can close only the agents below {}", family.own_path)));
     }
-    family.session.worker.delete(target.session_id, &family.own_path).await?;
+    retry_while_unavailable(|| family.session.worker.delete(target.session_id, &family.own_path)).await?;
     call.log(NewEvent::new(&AgentClosed { session_id: target.session_id, path: &target.path }));
     Ok(ToolOutput::json(json!({"previous_status": target.status})))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::http::{Request, StatusCode};
 use tollgate_model::{Erasure, Error, NodeId, Permission::Administer, Result, SessionId};
-use tollgate_store::erasure::SessionTrace;
+use tollgate_store::{erasure::SessionTrace, retry_while_unavailable};
 
 use super::Ops;
 
@@ -60,15 +60,20 @@ impl Ops {
         let (store, by) = (&self.node.store, &self.caller.name);
         let worker = self.node.cluster.orchestrator.as_ref().filter(|_| is_worker).map(|here| &here.worker);
         store.request_erasure(id, by).await?;
-        let deleted = match worker {
-            Some(worker) => worker.delete_and_let_calls_end(id, by).await,
-            None => store.delete_session(id, by).await.map(drop),
+        // From here on there is no way back, so each part waits for the database.
+        let delete = || async {
+            match worker {
+                Some(worker) => worker.delete_and_let_calls_end(id, by).await,
+                None => store.delete_session(id, by).await.map(drop),
+            }
         };
+        let deleted = retry_while_unavailable(delete).await;
         if !matches!(deleted, Err(Error::NotFound(_))) {
             deleted?;
         }
-        let (snapshots, forks) = (store.delete_snapshots_of(id).await?, store.forks_of(id).await?);
-        let sessions = store.erase(id, by).await?;
+        let snapshots = retry_while_unavailable(|| store.delete_snapshots_of(id)).await?;
+        let forks = retry_while_unavailable(|| store.forks_of(id)).await?;
+        let sessions = retry_while_unavailable(|| store.erase(id, by)).await?;
 
         let files = match worker {
             Some(worker) => worker.remove_every_file(&sessions).await.map_err(|error| error.to_string()),

@@ -7,7 +7,10 @@ use tollgate_model::{
     Permission::{Intervene, Operate},
     Result, Session, SessionId,
 };
-use tollgate_store::moves::{Cause, Moved};
+use tollgate_store::{
+    moves::{Cause, Moved},
+    retry_while_unavailable,
+};
 
 use super::Ops;
 
@@ -25,7 +28,7 @@ impl Ops {
             if node.cluster.is_here(id) {
                 node.cluster.orchestrator()?.worker.lease.is_emptying.store(draining, Ordering::Relaxed);
             }
-            node.store.node(id).await
+            retry_while_unavailable(|| node.store.node(id)).await
         })
         .await
     }
@@ -57,7 +60,9 @@ impl Ops {
                 return Err(Error::Conflict("a session on an attached folder cannot leave its worker".into()));
             }
             match node.cluster.move_workspace(session.root(), Cause::Recovery { by: &caller.name }).await? {
-                Moved::To(_, loss) => Ok((node.store.session_seen_by(id, &caller).await?, loss)),
+                Moved::To(_, loss) => {
+                    Ok((retry_while_unavailable(|| node.store.session_seen_by(id, &caller)).await?, loss))
+                }
                 Moved::Stays => Err(Error::Conflict("this session's worker is running, so nothing is lost".into())),
                 Moved::Nowhere => Err(Error::Conflict(
                     "no other worker can take this session: one needs room, the same sandbox backend, and the same \

@@ -10,6 +10,7 @@ use tollgate_model::{
 };
 use tollgate_policy::{AskForApproval, Origin, RuleSet, Verdict, display};
 use tollgate_sandbox::normalize;
+use tollgate_store::retry_while_unavailable;
 use utoipa::ToSchema;
 
 use super::{Ops, SessionOps};
@@ -145,7 +146,7 @@ impl SessionOps {
             node.store.revoke_grant(id, grant, &caller.name).await?;
             // Reading a session's policy anew ends whatever ran under the grant.
             for member in live.map(|session| session.family()).unwrap_or_default() {
-                member.policy().await?;
+                retry_while_unavailable(|| member.policy()).await?;
             }
             Ok(())
         };

@@ -67,10 +67,8 @@ impl Ops {
         let (node, seed) = (&ops.node, Uuid::new_v4());
         let lifetime = chrono::Duration::seconds(node.config.get().previews.link_seconds.get().into());
         let (expires_at, name_hash) = (tollgate_model::now() + lifetime, digest(&node.previews.name(seed)));
-        // First, so that no link exists that the log does not have.
-        ops.record_opening(id, port, "preview").await?;
         let link = NewLink { session: id, port, principal: &ops.caller.id, seed, name_hash: &name_hash, expires_at };
-        let name = node.previews.name(node.store.save_link(&link).await?);
+        let name = node.previews.name(node.store.save_link(&link, ops.opening(port, "preview")).await?);
         Ok(PreviewLink { url: format!("{}/", node.previews.url.origin(&name)), port, expires_at })
     }
 
@@ -84,9 +82,8 @@ impl Ops {
         Ok(())
     }
 
-    async fn record_opening(&self, id: SessionId, port: u16, kind: &'static str) -> Result<()> {
-        let opened = PortOpened { port, kind, by: &self.caller.name, principal: &self.caller.id };
-        self.node.store.append(id, &[NewEvent::new(&opened)]).await
+    fn opening(&self, port: u16, kind: &'static str) -> PortOpened<'_> {
+        PortOpened { port, kind, by: &self.caller.name, principal: &self.caller.id }
     }
 }
 
@@ -94,7 +91,8 @@ impl SessionOps {
     /// Connects to one of the session's ports, and records that.
     pub async fn forward_port(&self, port: u16) -> Result<PortConnection> {
         let connection = self.connect(port).await?;
-        self.ops.record_opening(self.id, port, "forward").await.map(|()| connection)
+        let opened = [NewEvent::new(&self.ops.opening(port, "forward"))];
+        self.ops.node.store.append(self.id, &opened).await.map(|()| connection)
     }
 
     /// Connects to one of the session's ports for an opening that has been recorded, through its worker if need be.

@@ -109,12 +109,11 @@ impl Worker {
         if let Some(fork) = fork {
             fork.lay_out(self, &record).await?;
         }
-        if !self.insert(&record, fork, idempotency).await? {
+        if !self.insert(&record, request, fork, idempotency).await? {
             return Ok(None);
         }
         session.workspace.volume.schedule_first_save();
         let session = self.admit(&session, place);
-        self.network.open(&session, request).await?;
         if record.status == SessionStatus::Provisioning {
             session.start_provisioning();
         } else {
@@ -127,11 +126,13 @@ impl Worker {
     async fn insert(
         &self,
         record: &Session,
+        request: &SessionRequest,
         fork: Option<&ForkPlan>,
         idempotency: Option<&Idempotency>,
     ) -> Result<bool> {
         let has_quota = self.config.get().lowest_quota(&record.team, Pool::Sessions).is_some();
-        if !has_quota && fork.is_none() && record.settings.limits.lifetime_seconds.is_none() {
+        let secrets = self.network.vault.seal_supplied(record.id, request.secrets.as_deref().unwrap_or_default())?;
+        if !has_quota && fork.is_none() && secrets.is_empty() && record.settings.limits.lifetime_seconds.is_none() {
             return self.store.insert_session(record, idempotency).await;
         }
         let check = |by_team, by_token| {
@@ -139,7 +140,9 @@ impl Worker {
             self.quotas.check_installation(Pool::Sessions, &Account::of_session(record), held)
         };
         let fork = fork.map(ForkPlan::stored);
-        self.store.insert_limited_session(record, idempotency, has_quota.then_some(check), fork.as_ref()).await
+        self.store
+            .insert_limited_session(record, idempotency, has_quota.then_some(check), fork.as_ref(), &secrets)
+            .await
     }
 
     /// Refuses a session whose own filesystem entries reach past the operator's roots.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use tollgate_files::{Inspect, Protected};
 use tollgate_model::{Error, Result, events::SessionChange};
+use tollgate_store::retry_while_unavailable;
 
 use super::{LiveSession, Workspace, jobs};
 
@@ -43,7 +44,7 @@ impl Workspace {
 impl LiveSession {
     /// Protects what is in the workspace now and was not `before`. What the agent made itself stays its own.
     pub(super) async fn protect_arrivals(&self, before: &[PathBuf]) -> Result<()> {
-        let mut protected = self.policy().await?.session.protected.clone();
+        let mut protected = retry_while_unavailable(|| self.policy()).await?.session.protected.clone();
         let mut arrived = self.workspace.inspect().await?.paths;
         arrived.retain(|path| !before.contains(path) && !protected.contains(path));
         if arrived.is_empty() {
@@ -71,6 +72,6 @@ impl LiveSession {
 
     async fn protect(&self, paths: &[PathBuf]) -> Result<()> {
         let change = SessionChange { protected: Some(paths), ..SessionChange::default() };
-        self.worker.store.change_session(self.workspace.id, &change).await
+        retry_while_unavailable(|| self.worker.store.change_session(self.workspace.id, &change)).await
     }
 }

@@ -49,7 +49,7 @@ impl TryFrom<Filter> for AuditFilter {
                 return Err(Error::Invalid(format!("{name} is out of range: its year must be from 0000 to 9999")));
             }
         }
-        Ok(Self { session: session_id, kind, text: q, since, before })
+        Ok(Self { session: session_id, kind, text: q, since, before, through: None })
     }
 }
 
@@ -145,7 +145,11 @@ pub(super) async fn export(
     Query(export): Query<Export>,
 ) -> Result<Response> {
     let scope = team.scope(&caller, Permission::SeeAll)?;
-    let (filter, format) = (AuditFilter::try_from(filter)?, export.format.unwrap_or_default());
+    let (mut filter, format) = (AuditFilter::try_from(filter)?, export.format.unwrap_or_default());
+    // One session's events commit in their order.
+    if filter.session.is_none() {
+        filter.through = Some(app.store.settled_end_of_log().await?);
+    }
     let (kind, file, heading) = match format {
         ExportFormat::Jsonl => ("application/jsonl", "attachment; filename=tollgate-audit.jsonl", ""),
         ExportFormat::Csv => ("text/csv; charset=utf-8", "attachment; filename=tollgate-audit.csv", CSV_HEADING),

@@ -54,6 +54,7 @@ fn filter(query: &Fields) -> Result<AuditFilter> {
         text: query.get("q").map(str::to_owned),
         since: query.parsed("from")?.map(midnight),
         before: query.parsed::<NaiveDate>("to")?.and_then(|day| day.checked_add_days(Days::new(1))).map(midnight),
+        through: None,
     })
 }
 

@@ -95,11 +95,6 @@ impl Network {
         self.vault.check(&profile, request.secrets.as_deref().unwrap_or_default())
     }
 
-    /// Takes in the secrets of a session that has just been stored.
-    pub(super) async fn open(&self, session: &Arc<LiveSession>, request: &SessionRequest) -> Result<()> {
-        self.vault.keep(session, request.secrets.as_deref().unwrap_or_default()).await
-    }
-
     /// Gives a new value to a secret that the backend supplied. Open connections use it from their next request.
     pub async fn renew_secret(&self, session: &LiveSession, name: &str, value: String) -> Result<()> {
         self.vault.renew(session, name, value).await

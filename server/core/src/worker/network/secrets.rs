@@ -9,13 +9,12 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::OnceCell;
 use tollgate_gate::{PLACEHOLDER, Secret};
 use tollgate_model::{
-    Error, NewEvent, Result,
+    Error, Result, SessionId,
     config::{
         Config,
         network::{SecretConfig, UrlPrefix},
         profiles::Profile,
     },
-    events::SecretRenewed,
     network::{SecretRequest, SecretValue, SuppliedSecret},
     to_json,
 };
@@ -111,13 +110,15 @@ impl Vault {
         environment
     }
 
-    pub async fn keep(&self, session: &LiveSession, requests: &[SecretRequest]) -> Result<()> {
+    /// The secrets that come with a new session, each with its name, as they are stored.
+    pub fn seal_supplied(&self, owner: SessionId, requests: &[SecretRequest]) -> Result<Vec<(String, Vec<u8>)>> {
+        let mut sealed = Vec::new();
         for request in requests {
             if let SecretRequest::Supplied(supplied) = request {
-                self.store(session, supplied).await?;
+                sealed.push((supplied.name.clone(), self.sealer.seal(owner, to_json(supplied))?));
             }
         }
-        Ok(())
+        Ok(sealed)
     }
 
     /// The keyring of the session's workspace, filled if this is its first use.
@@ -143,17 +144,12 @@ impl Vault {
         let known = known.ok_or_else(|| Error::no_such("supplied secret", name))?;
         let renewed = SuppliedSecret { value: SecretValue(value), ..known };
         let secret = Arc::new(secret(&renewed)?);
-        self.store(session, &renewed).await?;
+        let (owner, store) = (session.workspace.id, &session.worker.store);
+        store.renew_secret(owner, session.id, name, &self.sealer.seal(owner, to_json(&renewed))?).await?;
         if let Some(secrets) = keyring.secrets.get() {
             secrets.lock().insert(renewed.name, secret);
         }
-        session.worker.store.append(session.id, &[NewEvent::new(&SecretRenewed { name })]).await
-    }
-
-    async fn store(&self, session: &LiveSession, supplied: &SuppliedSecret) -> Result<()> {
-        let owner = session.workspace.id;
-        let sealed = self.sealer.seal(owner, to_json(supplied))?;
-        retry_while_unavailable(|| session.worker.store.put_sealed_secret(owner, &supplied.name, &sealed)).await
+        Ok(())
     }
 
     /// The secrets that the backend supplied. One that cannot be opened is left out, and requests fail at its host.

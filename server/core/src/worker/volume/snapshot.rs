@@ -54,7 +54,8 @@ impl Workspace {
     /// Lets go of the layers that neither it nor its save needs any more.
     async fn release_layers(&self, pending: Option<&Merged>) -> Result<()> {
         let stack = self.worker.sandbox.stack(&self.id.to_string()).await?;
-        self.worker.store.hold_only_layers(self.id, &needed_layers(&stack, pending)).await
+        let needed = needed_layers(&stack, pending);
+        retry_while_unavailable(|| self.worker.store.hold_only_layers(self.id, &needed)).await
     }
 
     fn check_is_held(&self) -> Result<()> {
