@@ -1,4 +1,4 @@
-"""Times nono's `sandboxed_exec` on /bin/true. Usage: nono.py RUNS CLIENTS"""
+"""Times nono's `sandboxed_exec` on a command. Usage: nono.py RUNS CLIENTS COMMAND..."""
 
 import json
 import os
@@ -19,7 +19,7 @@ def calls(count: int) -> list[float]:
     samples = []
     for _ in range(count):
         started = time.perf_counter()
-        result = nono_py.sandboxed_exec(capabilities, ["/bin/true"], cwd=os.getcwd())
+        result = nono_py.sandboxed_exec(capabilities, sys.argv[3:], cwd=os.getcwd())
         samples.append(time.perf_counter() - started)
         assert result.exit_code == 0, result.stderr
     return samples
@@ -34,8 +34,9 @@ def rate(pool: Executor, each: int, clients: int) -> float:
 
 
 if __name__ == "__main__":
-    runs, clients = map(int, sys.argv[1:])
+    runs, clients = map(int, sys.argv[1:3])
     median = statistics.median(calls(runs))
     # Whichever way of running clients suits it better.
-    best = max(rate(pool(clients), runs // 2, clients) for pool in (ProcessPoolExecutor, ThreadPoolExecutor))
+    pools = (ProcessPoolExecutor, ThreadPoolExecutor) if clients else ()
+    best = max((rate(pool(clients), runs // 2, clients) for pool in pools), default=0)
     print(json.dumps({"median_seconds": median, "per_second": best}))

@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
-use tollgate_testkit::{Session, TestApp, json, shell};
+use tollgate_testkit::{Session, TestApp, host_dir, json, shell};
 
 use crate::measure::{Scale, Table, median, middle, millis, server, timed};
 use crate::peers::{self, BARE, BUBBLEWRAP, CLIENTS, Speed};
 use crate::wire::Wire;
 
 const ROUNDS: usize = 10;
+
+const SCRIPT: &str = "touch f && ls | head -3 >g";
 
 /// `/bin/true` under a name that is not known to be safe, so that it takes the path of a call that may write.
 pub const MAY_WRITE: &str = "./true";
@@ -34,6 +36,7 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
     let app = server().await;
     let session = prepared_session(&app).await;
     let mut wire = Wire::to(&app, &session).await?;
+    beside_nono(&mut wire, runs / ROUNDS).await?;
 
     // In turns, so that a change in the machine's speed falls on all alike.
     let mut rounds = Vec::new();
@@ -44,9 +47,9 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
     }
     let [bare, ours, known_safe] = [0, 1, 2].map(|at| middle(rounds.iter().map(|round| round[at]).collect()));
     let bare = Speed { median: bare, ..peers::spawned(BARE, runs).await };
-    let rate = rate(&app, runs / 2).await?;
+    let rate = rate(&app, CLIENTS, runs / 2).await?;
     let first_call = first_call(&app, few).await;
-    let nono = peers::nono(runs / 2).await?;
+    let nono = peers::nono(BARE, runs / 2, CLIENTS).await?;
     let bubblewrap = peers::spawned(BUBBLEWRAP, few).await;
     let runtime = peers::from_npm("sandbox-runtime", few / 2).await?;
     let codex = peers::from_npm("codex", few / 2).await?;
@@ -70,7 +73,7 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
     );
     table.time("A known-safe call", known_safe, "bare spawn", bare.median);
     table.time("A new session and its first call", first_call, "bubblewrap", bubblewrap.median);
-    let decided = decision_to_result(&app, few).await;
+    let decided = decision_to_result(&app, "approved", few).await;
     let over = format!("{:+.2} ms", (decided.as_secs_f64() - ours.as_secs_f64()) * 1e3);
     table.row("From a decision to the result", millis(decided), format!("{} (unasked)", millis(ours)), over);
     let files = scale.pick(10_000, 100);
@@ -87,14 +90,42 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn rate(app: &TestApp, calls_each: usize) -> anyhow::Result<f64> {
-    let mut wires = try_join_all((0..CLIENTS).map(async |_| Wire::to(app, &prepared_session(app).await).await)).await?;
-    let clients = wires.iter_mut().map(async |wire| {
+/// The tools that models use, in turns with the fastest peer.
+async fn beside_nono(wire: &mut Wire, runs: usize) -> anyhow::Result<()> {
+    let (script, host_folder) = (["/bin/bash", "-c", SCRIPT], host_dir());
+    let cases = [
+        ("shell", json!({"command": [MAY_WRITE]}), BARE),
+        ("exec_command", json!({"cmd": SCRIPT}), &script),
+        ("bash", json!({"command": SCRIPT}), &script),
+    ];
+    let mut table = Table::new(format!("`/bin/true` through `shell`, and `{SCRIPT}` through the others"));
+    for (tool, arguments, command) in cases {
+        let mut rounds = Vec::new();
+        for _ in 0..ROUNDS {
+            let ours = median(runs, async || wire.tool(tool, &arguments).await).await;
+            let in_folder = async || peers::spawn_in(&host_folder, command);
+            rounds.push([ours, peers::nono(command, runs, 0).await?.median, median(runs, in_folder).await]);
+        }
+        let [ours, nono, bare] = [0, 1, 2].map(|at| middle(rounds.iter().map(|round| round[at]).collect()));
+        table.time(format!("`{tool}`"), ours, "nono", nono);
+        table.time(format!("`{tool}`"), ours, "bare spawn", bare);
+    }
+    table.print();
+    Ok(())
+}
+
+/// Calls a second, from clients that each have a session.
+pub async fn rate(app: &TestApp, clients: usize, calls_each: usize) -> anyhow::Result<f64> {
+    let sessions = join_all((0..clients).map(|_| prepared_session(app))).await;
+    let mut wires = try_join_all(sessions.iter().map(|session| Wire::to(app, session))).await?;
+    let calling = wires.iter_mut().map(async |wire| {
         for _ in 0..calls_each {
             wire.run(MAY_WRITE).await;
         }
     });
-    Ok((calls_each * CLIENTS) as f64 / timed(join_all(clients)).await.as_secs_f64())
+    let time = timed(join_all(calling)).await;
+    join_all(sessions.iter().map(Session::delete)).await;
+    Ok((calls_each * clients) as f64 / time.as_secs_f64())
 }
 
 async fn first_call(app: &TestApp, runs: usize) -> Duration {
@@ -102,16 +133,16 @@ async fn first_call(app: &TestApp, runs: usize) -> Duration {
     median(runs, async || succeed(&agent.session(json!({"approval_mode": "never"})).await, BARE).await).await
 }
 
-async fn decision_to_result(app: &TestApp, runs: usize) -> Duration {
+pub async fn decision_to_result(app: &TestApp, decision: &str, runs: usize) -> Duration {
     let session = prepared_session(app).await;
     session.agent.patch(&session.path(""), json!({"approval_mode": "on_request"})).await.expect(200);
     let mut samples = Vec::new();
-    for _ in 0..runs {
-        let (waiting, approval) = session.ask(shell(&[MAY_WRITE])).await;
+    for run in 0..runs {
+        let (waiting, approval) = session.ask(shell(&[MAY_WRITE, &run.to_string()])).await;
         let mut finished = std::pin::pin!(async { session.finish(&waiting).await.assert_success().clone() });
         // The agent is already waiting when a person decides.
-        assert!(tokio::time::timeout(Duration::from_millis(5), &mut finished).await.is_err());
-        samples.push(timed(async { tokio::join!(session.decide(&approval, "approved"), finished) }).await);
+        assert!(tokio::time::timeout(Duration::from_millis(50), &mut finished).await.is_err());
+        samples.push(timed(async { tokio::join!(session.decide(&approval, decision), finished) }).await);
     }
     middle(samples)
 }

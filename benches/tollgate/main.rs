@@ -4,7 +4,9 @@ mod agents;
 mod audit;
 mod calls;
 mod console;
+mod distance;
 mod effects;
+mod executor;
 mod fairness;
 mod images;
 mod interfaces;
@@ -19,6 +21,7 @@ mod sandbox;
 mod scale;
 mod snapshots;
 mod storage;
+mod task;
 mod tools;
 mod wire;
 
@@ -28,6 +31,8 @@ use measure::Scale;
 type Area = fn(Scale) -> LocalBoxFuture<'static, anyhow::Result<()>>;
 
 const AREAS: &[(&str, Area)] = &[
+    ("task", |scale| Box::pin(task::run(scale))),
+    ("distance", |scale| Box::pin(distance::run(scale))),
     ("calls", |scale| Box::pin(calls::run(scale))),
     ("scale", |scale| Box::pin(scale::run(scale))),
     ("storage", |scale| Box::pin(storage::run(scale))),

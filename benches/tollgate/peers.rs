@@ -1,6 +1,6 @@
-//! What Tollgate is compared with: a bare spawn, and other sandboxes, each running `/bin/true`.
+//! What Tollgate is compared with: a bare spawn, and other sandboxes.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -35,7 +35,12 @@ pub struct Speed {
 }
 
 pub fn spawn(command: &[&str]) {
-    let status = Command::new(command[0]).args(&command[1..]).env_clear().env("PATH", "/usr/bin:/bin").status();
+    spawn_in(Path::new("."), command);
+}
+
+pub fn spawn_in(folder: &Path, command: &[&str]) {
+    let mut process = Command::new(command[0]);
+    let status = process.args(&command[1..]).current_dir(folder).env_clear().env("PATH", "/usr/bin:/bin").status();
     assert!(status.is_ok_and(|status| status.success()), "{command:?} failed");
 }
 
@@ -61,22 +66,28 @@ pub async fn codex_binary() -> anyhow::Result<PathBuf> {
     Ok(run(&mut find).await.lines().next().context("Codex's binary is not installed")?.into())
 }
 
-pub async fn nono(runs: usize) -> anyhow::Result<Speed> {
-    driven(tokio::process::Command::new(cache_dir().join("peers/venv/bin/python")), &["nono.py"], runs).await
+/// With no clients, the rate is not measured.
+pub async fn nono(command: &[&str], runs: usize, clients: usize) -> anyhow::Result<Speed> {
+    let mut python = tokio::process::Command::new(cache_dir().join("peers/venv/bin/python"));
+    python.arg(driver("nono.py")).args([runs.to_string(), clients.to_string()]).args(command);
+    driven(python).await
 }
 
 /// `peer` is `codex` or `sandbox-runtime`.
 pub async fn from_npm(peer: &str, runs: usize) -> anyhow::Result<Speed> {
     let mut node = tokio::process::Command::new("node");
     node.env("NODE_PATH", cache_dir().join("peers/node_modules"));
-    driven(node, &["npm.cjs", peer], runs).await
+    node.arg(driver("npm.cjs")).args([peer, &runs.to_string(), &CLIENTS.to_string()]);
+    driven(node).await
+}
+
+fn driver(name: &str) -> PathBuf {
+    repo_root().join("benches/peers").join(name)
 }
 
 /// A driver times its peer from inside one warm process, so that neither its start nor a pipe to us is counted.
-async fn driven(mut interpreter: tokio::process::Command, driver: &[&str], runs: usize) -> anyhow::Result<Speed> {
-    interpreter.arg(repo_root().join("benches/peers").join(driver[0])).args(&driver[1..]);
-    interpreter.args([runs.to_string(), CLIENTS.to_string()]).current_dir(host_dir());
-    let figures: Value = serde_json::from_str(&run(&mut interpreter).await)?;
+async fn driven(mut driver: tokio::process::Command) -> anyhow::Result<Speed> {
+    let figures: Value = serde_json::from_str(&run(driver.current_dir(host_dir())).await)?;
     let figure = |name: &str| figures[name].as_f64().with_context(|| format!("{driver:?} reported no {name}"));
     Ok(Speed { median: Duration::from_secs_f64(figure("median_seconds")?), rate: figure("per_second")? })
 }

@@ -88,6 +88,7 @@ async fn open_sessions(table: &mut Table, count: usize, idle: Duration) {
     let app = server().await;
     let (agent, others) = (app.agent().await, family(&app));
     let before = kib(app.pid(), "smaps_rollup", "Pss:");
+    let kernel_before = kernel_kib();
     for _ in 0..count {
         agent.session(json!({"approval_mode": "never"})).await.stdout("touch file").await;
     }
@@ -95,6 +96,8 @@ async fn open_sessions(table: &mut Table, count: usize, idle: Duration) {
     let cells = all.iter().filter(|pid| !others.contains(pid) && !is_postgres(**pid));
     let each = cells.map(|&pid| kib(pid, "smaps_rollup", "Pss:")).sum::<f64>() / count as f64;
     table.row(format!("Memory (PSS) of each of {count} live sessions"), format!("{:.2} MiB", each / MIB), "", "");
+    let kernel = (kernel_kib() - kernel_before) / count as f64;
+    table.row("The kernel's memory for each", format!("{:.2} MiB", kernel / MIB), "", "");
     let after = kib(app.pid(), "smaps_rollup", "Pss:");
     let (ours, baseline) = (format!("{:.0} MiB", after / MIB), format!("{:.0} MiB (with none)", before / MIB));
     table.row("The server's memory (PSS) with them", ours, baseline, format!("{:.2}×", after / before));
@@ -112,7 +115,16 @@ fn proc_file(pid: u32, name: &str) -> String {
 }
 
 fn kib(pid: u32, file: &str, field: &str) -> f64 {
-    let text = proc_file(pid, file);
+    field_of(&proc_file(pid, file), field)
+}
+
+/// What the whole machine's kernel holds, apart from the page cache. Namespaces and mounts pin some reclaimable slabs.
+fn kernel_kib() -> f64 {
+    let text = fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    ["Slab:", "KernelStack:", "PageTables:", "Percpu:"].iter().map(|field| field_of(&text, field)).sum()
+}
+
+fn field_of(text: &str, field: &str) -> f64 {
     text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok()).unwrap_or(0.0)
 }
 

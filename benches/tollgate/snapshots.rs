@@ -15,7 +15,7 @@ const EDIT: &str = "for file in $(ls django/utils/*.py | head -10); do echo \"# 
 const TESTS: &str = "PYTHONPATH=.:libraries python3 tests/runtests.py --parallel 1 basic queries template_tests";
 
 /// Makes `folder/name`, with about `files` files, and an archive of it. Returns how many it has.
-async fn make_project(folder: &Path, name: &str, files: usize) -> String {
+pub async fn make_project(folder: &Path, name: &str, files: usize) -> String {
     let (cache, cargo) = (
         cache_dir(),
         std::env::var("CARGO_HOME")
@@ -35,7 +35,7 @@ async fn make_project(folder: &Path, name: &str, files: usize) -> String {
     on_host(folder, &script).await.trim().to_owned()
 }
 
-async fn upload(app: &TestApp, archive: &Path) -> anyhow::Result<Session> {
+pub async fn upload(app: &TestApp, archive: &Path) -> anyhow::Result<Session> {
     let session = app.unasked_session().await.in_turn("1");
     session.agent.put(&session.path("/archive"), std::fs::read(archive)?).await.expect(200);
     session.stdout("touch first").await;

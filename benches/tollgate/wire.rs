@@ -5,7 +5,7 @@ use hyper::{Request, body::Bytes, client::conn::http1};
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use tokio::net::TcpStream;
-use tollgate_testkit::{Session, TestApp, unique};
+use tollgate_testkit::{Session, TestApp, Value, json, unique};
 
 pub struct Wire {
     sender: http1::SendRequest<Full<Bytes>>,
@@ -40,11 +40,14 @@ impl Wire {
 
     /// Runs a program through the `shell` tool, and checks that it succeeds.
     pub async fn run(&mut self, program: &str) {
-        let arguments = format!(r#"{{\"command\":[\"{program}\"]}}"#);
-        let body = format!(
-            r#"{{"type":"function_call","call_id":"{}","name":"shell","arguments":"{arguments}"}}"#,
-            unique("call")
-        );
+        self.tool("shell", &json!({"command": [program]})).await;
+    }
+
+    /// Calls a tool that runs a command, and checks that it succeeds.
+    pub async fn tool(&mut self, name: &str, arguments: &Value) {
+        let arguments = arguments.to_string();
+        let body = json!({"type": "function_call", "call_id": unique("call"), "name": name, "arguments": arguments})
+            .to_string();
         assert_eq!(self.post(body).await.expect("a finished command").result.exit_code, 0);
     }
 

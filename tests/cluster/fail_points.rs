@@ -130,23 +130,23 @@ async fn kill_at_every_commit(scenarios: &[(Scenario, usize)]) {
 #[tokio::test]
 async fn on_request() {
     let read = Scenario { script: "ls", questions: 0, runs: 0, ..APPROVED };
-    kill_at_every_commit(&[(APPROVED, 5), (DENIED, 4), (read, 2)]).await;
+    kill_at_every_commit(&[(APPROVED, 4), (DENIED, 3), (read, 1)]).await;
 }
 
 #[tokio::test]
 async fn on_escalation() {
     let escalating = |scenario| Scenario { mode: "on_escalation", writes_outside: true, ..scenario };
-    kill_at_every_commit(&[(escalating(APPROVED), 7), (escalating(DENIED), 6)]).await;
+    kill_at_every_commit(&[(escalating(APPROVED), 6), (escalating(DENIED), 5)]).await;
 }
 
 #[tokio::test]
 async fn on_change() {
     let rehearsed = |scenario| Scenario { mode: "on_change", ..scenario };
-    kill_at_every_commit(&[(rehearsed(APPROVED), 6), (rehearsed(DENIED), 5)]).await;
+    kill_at_every_commit(&[(rehearsed(APPROVED), 5), (rehearsed(DENIED), 4)]).await;
 }
 
 #[tokio::test]
 async fn never_and_always() {
     let (never, always) = (Scenario { mode: "never", ..APPROVED }, Scenario { mode: "always", ..DENIED });
-    kill_at_every_commit(&[(Scenario { questions: 0, ..never }, 3), (Scenario { questions: 0, ..always }, 2)]).await;
+    kill_at_every_commit(&[(Scenario { questions: 0, ..never }, 2), (Scenario { questions: 0, ..always }, 1)]).await;
 }

@@ -4,6 +4,7 @@
 mod approvals;
 mod calls;
 mod commands;
+mod commits;
 mod documents;
 mod files;
 mod isolation;

@@ -170,3 +170,19 @@ async fn what_an_unasked_rehearsal_left_in_the_shell_rides_on_no_rule() {
         assert_eq!(bash(&session, "wc -l <planted").await, "2\n");
     }
 }
+
+#[tokio::test]
+async fn awkward_values_and_options_carry_over_and_are_shown_as_they_are() {
+    let app = TestApp::start().await;
+    let (session, approve) = (app.session(json!({})).await, json!({"decision": "approved"}));
+    let set = r#"export LINES_=$'a\ndeclare -x PATH="x"\t\e\\' QUOTES="'\"\$\`\\101é"; declare -A M=([$'k\n']="v'" [' ']=')')
+        shopt -s nullglob; shopt -u sourcepath; set -o noclobber; f() { local inner=1; }; f; mkdir d"#;
+    session.call_deciding(command(set), approve.clone()).await;
+    let probe = r#"printf '%s|' "$LINES_" "$QUOTES" "${M[$'k\n']}" "${M[' ']}" no*such "$inner"
+        shopt -p sourcepath; shopt -po noclobber; mkdir e"#;
+    let (call, approval) = session.call_deciding(command(probe), approve).await;
+    let (lines, quotes) = ("a\ndeclare -x PATH=\"x\"\t\x1b\\", "'\"$`\\101é");
+    assert_eq!((&approval["env"]["LINES_"], &approval["env"]["QUOTES"]), (&json!(lines), &json!(quotes)));
+    assert_eq!(approval["env"].get("PATH"), None);
+    assert_eq!(call.stdout(), format!("{lines}|{quotes}|v'|)||shopt -u sourcepath\nset -o noclobber\n"));
+}

@@ -7,7 +7,7 @@ mod error;
 mod parse;
 mod plan;
 
-pub use apply::{ApplyError, JOURNAL_LOG, Transaction, open_file, recover, resolve};
+pub use apply::{ApplyError, Bulk, JOURNAL_LOG, Transaction, open_file, recover, resolve};
 pub use cli::{COMMAND_JOURNAL, cli};
 pub use edit::text::wide_encoding;
 pub use error::PatchError;

@@ -60,6 +60,15 @@ pub struct Approval {
     /// For a sub-agent's question, its parents' sessions.
     #[serde(skip)]
     pub ancestors: Vec<SessionId>,
+    /// How often it has been changed.
+    #[serde(skip)]
+    pub revision: i32,
+    /// When this copy was read, by the database's clock.
+    #[serde(skip)]
+    pub read_at: DateTime<Utc>,
+    /// The turn that its session was in then.
+    #[serde(skip)]
+    pub session_turn: Option<crate::TurnId>,
 }
 
 /// What a reviewer posts.

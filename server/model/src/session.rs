@@ -236,6 +236,9 @@ pub struct Session {
     /// A count that is raised whenever grants or the fields above change.
     #[serde(skip)]
     pub version: i64,
+    /// The place of `turn_id` among its turns.
+    #[serde(skip)]
+    pub turn_number: i64,
     /// How often its workspace has moved between workers.
     #[serde(skip)]
     pub epoch: i32,

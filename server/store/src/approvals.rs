@@ -1,22 +1,22 @@
-//! Approvals. A decision, what it remembers and its events are one transaction, and the first decision wins.
+//! Approvals: asking, reading, and ending those that get no answer.
 
 use std::{sync::Arc, time::Duration};
 
 use sqlx::{PgConnection, PgExecutor, query, query_as, query_scalar};
 use tollgate_model::{
-    Answer, Approval, ApprovalId, ApprovalKind, ApprovalStatus, CallId, CallRef, Error, NewRule, Principal, Question,
+    Answer, Approval, ApprovalId, ApprovalKind, ApprovalStatus, CallId, CallRef, Error, Principal, Question,
     Remembered, Result, Scope, SessionId, Time,
-    events::{ApprovalRequested, ApprovalResolved, ApprovalUpdated, GrantCreated},
+    events::{ApprovalRequested, ApprovalResolved},
     outgoing::PushDiffs,
 };
-use tollgate_policy::ReviewDecision;
 
 use super::{
     Page, Rows, Store, Transaction,
     bus::Hint,
+    decisions::Revision,
     documents::{Stored, encode, if_readable},
     page::cut_to_size,
-    steps::{self, Step, Stepped},
+    steps::{Step, Stepped},
     storable,
 };
 
@@ -30,7 +30,7 @@ macro_rules! select_approvals {
                       $1 || '/approvals/' || a.id as "url!", question as "question: Stored<_>", needs_admin, reviewers,
                       votes as "votes: Stored<_>", decision as "answer!: Stored<_>", decided_by, decided_at,
                       a.created_at, expires_at, s.principal as owner, submitted_by, s.team as "team: _",
-                      s.ancestors as "ancestors: _"
+                      s.ancestors as "ancestors: _", revision, now() as "read_at!", s.turn_id as "session_turn: _"
                  from approvals a join sessions s on s.id = a.session_id where "# + $condition,
             $($argument)+
         )
@@ -65,15 +65,6 @@ pub struct ApprovalFilter {
 pub struct PendingLimits {
     pub approvals: i64,
     pub bytes: i64,
-}
-
-/// What to do with a pending approval.
-pub enum ApprovalChange {
-    /// Count an approval, and wait for another reviewer.
-    Vote(Answer),
-    Settle(Answer, Box<Remembered>),
-    /// Show more about it.
-    Amend(Box<Question>),
 }
 
 /// Which of a session's pending approvals end without an answer.
@@ -170,7 +161,7 @@ impl Store {
         let mut tx = self.begin().await?;
         tx.lock(new.session_id).await?;
         if let Some(step) = step
-            && steps::write(&mut *tx.sql, step).await? != Stepped::Done
+            && tx.step(step).await? != Stepped::Done
         {
             return Err(Error::Conflict("the call has ended".into()));
         }
@@ -211,7 +202,10 @@ impl Store {
         }
         let approval = tx.approval(id).await?;
         let approval = match &new.answer {
-            Some(answer) => tx.settle(approval, answer.clone(), &Remembered::default()).await?,
+            Some(answer) => {
+                let settled = tx.revise(Revision::settled(approval, answer.clone(), Remembered::default())).await?;
+                settled.ok_or_else(|| Error::no_such("approval", id))?
+            }
             None => {
                 tx.log(new.session_id, ApprovalRequested { approval: &approval }).await?;
                 tx.publish(approval)
@@ -219,46 +213,6 @@ impl Store {
         };
         tx.commit().await?;
         Ok(approval)
-    }
-
-    /// Makes the change that `choose` gives, if the approval is still pending.
-    /// Returns the approval as it then is, and whether it was changed.
-    pub async fn change_approval(
-        &self,
-        id: ApprovalId,
-        choose: impl FnOnce(&Approval) -> Result<Option<ApprovalChange>>,
-    ) -> Result<(Arc<Approval>, bool)> {
-        let mut tx = self.begin().await?;
-        // The session's head is locked first, as by every writer, and only then is the approval read.
-        let is_overdue = query_scalar!(
-            r#"with head as materialized (select session_id from heads
-                    where session_id = (select session_id from approvals where id = $1) for no key update)
-               select expires_at <= clock_timestamp() as "is_overdue!" from approvals
-                where id = $1 and session_id = (select session_id from head)"#,
-            id.0
-        );
-        let is_overdue =
-            is_overdue.fetch_optional(&mut *tx.sql).await?.ok_or_else(|| Error::no_such("approval", id))?;
-        let mut approval = tx.approval(id).await?;
-        if approval.status != ApprovalStatus::Pending {
-            return Ok((Arc::new(approval), false));
-        }
-        if is_overdue {
-            tx.end_pending(approval.session_id, Unanswered::Overdue).await?;
-            tx.commit().await?;
-            return Ok((Arc::new(self.approval(id).await?), false));
-        }
-        let approval = match choose(&approval)? {
-            None => return Ok((Arc::new(approval), false)),
-            Some(ApprovalChange::Settle(answer, remembered)) => tx.settle(approval, answer, &remembered).await?,
-            Some(ApprovalChange::Vote(answer)) => {
-                approval.votes.push(answer);
-                tx.amend(approval).await?
-            }
-            Some(ApprovalChange::Amend(question)) => tx.amend(Approval { question: *question, ..approval }).await?,
-        };
-        tx.commit().await?;
-        Ok((approval, true))
     }
 
     pub async fn end_pending(&self, session: SessionId, which: Unanswered<'_>) -> Result<()> {
@@ -281,44 +235,7 @@ impl Transaction<'_> {
         self.store.find_approval(&mut *self.sql, id).await?.ok_or_else(|| Error::no_such("approval", id))
     }
 
-    async fn settle(
-        &mut self,
-        mut approval: Approval,
-        answer: Answer,
-        remembered: &Remembered,
-    ) -> Result<Arc<Approval>> {
-        let aborts = answer.given.decision == ReviewDecision::Abort;
-        let by = answer.by.name.clone();
-        approval.status = if answer.given.approves() { ApprovalStatus::Approved } else { ApprovalStatus::Denied };
-        let decided_at = query_scalar! {
-            "update approvals set status = $2, decision = $3, decided_by = $4, decider_kind = $5, decided_at = now()
-              where id = $1 returning decided_at",
-            approval.id.0, approval.status.as_str(), encode(&answer), by, answer.by.kind.as_str(),
-        };
-        approval.decided_at = decided_at.fetch_one(&mut *self.sql).await?;
-        approval.decided_by = Some(by.clone());
-        approval.answer = Some(answer);
-        self.log(approval.session_id, ApprovalResolved { approval: &approval }).await?;
-
-        for (scope, covers) in &remembered.grants {
-            if let Some(grant) = self.grant(&approval, *scope, covers).await? {
-                self.log(approval.session_id, GrantCreated { grant: &grant }).await?;
-                self.invalidate(approval.session_id).await?;
-            }
-        }
-        if let Some(rule) = &remembered.rule {
-            let new = NewRule { team: Some(approval.team.clone()), rule: rule.clone() };
-            self.change_rules(&Scope::ALL, &[], &[new], &by).await?;
-        }
-        self.refuse_call_of(&approval).await?;
-        let approval = self.publish(approval);
-        if aborts {
-            self.stop_calls(approval.session_id, None, &format!("aborted by {by}")).await?;
-        }
-        Ok(approval)
-    }
-
-    /// Makes a denial or an expiry final: no attempt of the call starts after this commits, whatever is granted later.
+    /// Makes an expiry final: no attempt of the call starts after this commits, whatever is granted later.
     async fn refuse_call_of(&mut self, approval: &Approval) -> Result<()> {
         if approval.refuses_its_call() {
             let (session, call) = (approval.session_id, approval.call);
@@ -361,20 +278,11 @@ impl Transaction<'_> {
             let before = approval.votes.len();
             approval.votes.retain(|vote| vote.by.id.as_deref() != Some(principal));
             if approval.status == ApprovalStatus::Pending && approval.votes.len() < before {
-                self.amend(approval).await?;
+                self.revise(Revision::amended(approval)).await?;
                 withdrawn += 1;
             }
         }
         Ok(withdrawn)
-    }
-
-    async fn amend(&mut self, approval: Approval) -> Result<Arc<Approval>> {
-        let (votes, question) = (encode(&approval.votes), encode(&approval.question));
-        let update =
-            query!("update approvals set votes = $2, question = $3 where id = $1", approval.id.0, votes, question);
-        update.execute(&mut *self.sql).await?;
-        self.log(approval.session_id, ApprovalUpdated { approval: &approval }).await?;
-        Ok(self.publish(approval))
     }
 
     pub(super) async fn end_pending(&mut self, session: SessionId, which: Unanswered<'_>) -> Result<()> {

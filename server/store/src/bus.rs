@@ -27,7 +27,7 @@ pub enum Hint {
     Missed,
 }
 
-/// A hint as other nodes get it.
+/// A hint as other nodes get it. The SQL function `notify_nodes` writes the first two as well.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Notice {
     Approval(ApprovalId),

@@ -1,13 +1,8 @@
 //! Grants: answers remembered for a turn or a session.
 
-use tollgate_model::{
-    Approval, Covers, Error, Grant, GrantId, GrantScope, Result, Session, SessionId, events::GrantRevoked,
-};
+use tollgate_model::{Error, Grant, GrantId, Result, Session, SessionId, events::GrantRevoked};
 
-use super::{
-    Store, Transaction,
-    documents::{Stored, encode},
-};
+use super::{Store, documents::Stored};
 
 /// Runs a statement that gives rows of `grants`, and reads them.
 macro_rules! query_grants {
@@ -51,29 +46,5 @@ impl Store {
         tx.invalidate(session).await?;
         tx.log(session, GrantRevoked { grant: &grant, by }).await?;
         tx.commit().await
-    }
-}
-
-impl Transaction<'_> {
-    /// Stores a grant, unless the session has it already or it is for a turn that has ended.
-    pub(super) async fn grant(
-        &mut self,
-        approval: &Approval,
-        scope: GrantScope,
-        covers: &Covers,
-    ) -> Result<Option<Grant>> {
-        let grant = query_grants! {
-            "insert into grants (id, session_id, turn_id, scope, covers, approval_id, granted_by)
-             select $1, s.id, case when $3 = 'turn' then s.turn_id end, $3, $4, $5, $6 from sessions s
-              where s.id = $2
-                and ($3 <> 'turn' or not exists (select from calls
-                     where session_id = s.id and id = $7 and turn_id is distinct from s.turn_id))
-                and not exists (select from grants
-                     where session_id = s.id and ended_at is null and scope = $3 and covers = $4)
-             returning *",
-            GrantId::generate().0, approval.session_id.0, scope.as_str(), encode(covers), approval.id.0,
-            approval.decided_by, approval.call as _
-        };
-        Ok(grant.fetch_optional(&mut *self.sql).await?)
     }
 }

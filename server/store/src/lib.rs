@@ -11,12 +11,14 @@ mod call_cursor;
 pub mod calls;
 pub mod census;
 pub mod chain;
+pub mod decisions;
 pub mod documents;
 pub mod erasure;
 pub mod events;
 pub mod extensions;
 mod facts;
 pub mod grants;
+mod group_commit;
 pub mod history;
 pub mod inbox;
 pub mod layers;
@@ -50,10 +52,12 @@ mod search_index;
 pub mod sessions;
 pub mod sign_ins;
 pub mod snapshots;
+mod step_rows;
 pub mod steps;
 pub mod stops;
 pub mod timeline;
 pub mod tokens;
+pub mod turns;
 
 use std::sync::Arc;
 
@@ -64,6 +68,7 @@ use tollgate_model::{Error, EventData, NewEvent, Result, SessionId, TeamName};
 
 use self::{
     bus::{Bus, Hint},
+    group_commit::StepQueue,
     pool::{Connection, OpenTransaction, Pool},
     receipts::Receipt,
     rows::NewRows,
@@ -82,6 +87,7 @@ pub struct Store {
     /// Connections kept out of the pool for `step`, which retries by itself and so can do without the pool's
     /// round trip on release.
     hot: Arc<Mutex<Vec<Connection>>>,
+    steps: Arc<Mutex<StepQueue>>,
     public_url: Arc<Mutex<String>>,
     pub bus: Arc<Bus>,
     /// `None` if the database is not this node's own.
@@ -98,7 +104,8 @@ impl Store {
         let migrator = sqlx::migrate!("../../migrations");
         migrator.run(&pool.current().connections).await.context("cannot migrate the database")?;
         let public_url = Arc::new(Mutex::new(public_url.to_owned()));
-        let store = Self { pool, hot: Arc::default(), public_url, bus: Arc::default(), private: None };
+        let store =
+            Self { pool, hot: Arc::default(), steps: Arc::default(), public_url, bus: Arc::default(), private: None };
         store.realign_positions().await?;
         store.listen().await?;
         Ok(store)
@@ -120,6 +127,32 @@ impl Store {
     async fn begin(&self) -> Result<Transaction<'_>> {
         let receipt = Receipt::new();
         Ok(Transaction { sql: self.pool.begin_with(receipt.begin()).await?, receipt, store: self, hints: Vec::new() })
+    }
+
+    /// Awaits a commit, and gives this node `hints` and the sessions that the commit names as changed. `commit` gives
+    /// `None` if it wrote nothing, and must otherwise write `receipt`. Returns whether it wrote.
+    async fn announce(
+        &self,
+        receipt: Receipt,
+        hints: Vec<Hint>,
+        commit: impl Future<Output = sqlx::Result<Option<Vec<SessionId>>>> + Send + 'static,
+    ) -> Result<bool> {
+        let store = self.clone();
+        // In a task of its own, since a request that is dropped during its commit must still wake this node.
+        let committed = tokio::spawn(async move {
+            let mut changed = None;
+            let answered = async { Ok(changed.insert(commit.await?).is_some()) };
+            let is_written = store.confirm(receipt, answered).await;
+            match changed {
+                Some(sessions) => sessions.into_iter().flatten().for_each(|id| store.bus.publish(Hint::Session(id))),
+                None => store.bus.publish(Hint::Missed),
+            }
+            if is_written == Ok(true) {
+                hints.into_iter().for_each(|hint| store.bus.publish(hint));
+            }
+            is_written
+        });
+        retry::uninterrupted(committed).await.map_err(Error::internal)?
     }
 
     /// Begins a read-only transaction whose queries see one state of the database, and are planned for their own
@@ -182,17 +215,7 @@ impl Transaction<'_> {
             notify.execute(&mut *self.sql).await?;
         }
         let Self { sql, receipt, store, hints } = self;
-        let store = store.clone();
-        // In a task of its own, since a request that is dropped during its commit must still wake this node.
-        let committed = tokio::spawn(async move {
-            let result = store.confirm(receipt, async { sql.commit().await.map(|()| true) }).await;
-            match &result {
-                Ok(_) => hints.into_iter().for_each(|hint| store.bus.publish(hint)),
-                Err(_) => store.bus.publish(Hint::Missed),
-            }
-            result
-        });
-        retry::uninterrupted(committed).await.map_err(Error::internal)?.map(drop)
+        store.announce(receipt, hints, async { sql.commit().await.map(|()| Some(Vec::new())) }).await.map(drop)
     }
 }
 

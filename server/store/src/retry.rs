@@ -5,7 +5,7 @@ use std::{cell::Cell, time::Duration};
 use tollgate_model::{Error, Result};
 
 /// How long one attempt may take, since a single connection can die silently.
-const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
 
 tokio::task_local! {
     /// Whether the current attempt is waiting for the outcome of a commit.

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use sqlx::{PgConnection, PgExecutor, query, query_scalar, types::Json};
 use tollgate_model::{
-    Error, Labels, NewEvent, NodeId, Principal, Result, Scope, Session, SessionId, SessionStatus, TeamName, TurnId,
-    events::{SessionChange, SessionCreated, SessionDeleted, TurnStarted},
+    Error, Labels, NewEvent, NodeId, Principal, Result, Scope, Session, SessionId, SessionStatus, TeamName,
+    events::{SessionChange, SessionCreated, SessionDeleted},
 };
 
 use super::{
@@ -15,6 +15,7 @@ use super::{
     documents::{Mode, Stored, encode, if_readable},
     letter_case::{capitals_of, folded},
     receipts::Receipt,
+    retry_while_unavailable,
     rows::new_row,
     storable,
 };
@@ -29,7 +30,7 @@ macro_rules! select_sessions {
             Session,
             r#"select id, name, labels::text as "labels!: Stored<_>", status as "status: _", failure as reason, cwd,
                       approval_mode as "approval_mode: Mode", protected as "protected: Stored<_>", principal, owner,
-                      turn_id as "turn_id: _", node_id, ancestors as "ancestors: _", settings as "settings: Stored<_>",
+                      turn_id as "turn_id: _", turn_number, node_id, ancestors as "ancestors: _", settings as "settings: Stored<_>",
                       (select report from nodes where id = node_id) as "enforced!: Stored<_>",
                       array(select s.name from session_secrets s
                              where s.session_id = coalesce(sessions.ancestors[1], sessions.id)) as "supplied_secrets!",
@@ -80,6 +81,21 @@ pub(super) async fn insert(
         new.setup_pending, key, request_hash, new.created_at, event, new.team.as_str(), receipt.map(|it| it.0),
     };
     is_new.fetch_one(sql).await
+}
+
+/// Deletes a session with its sub-agents' sessions, and gives them. `None` if it is gone, or any has a pending approval.
+async fn delete(
+    sql: impl PgExecutor<'_>,
+    id: SessionId,
+    by: &str,
+    origin: u64,
+    receipt: Receipt,
+) -> sqlx::Result<Option<Vec<SessionId>>> {
+    let delete = query_scalar! {
+        r#"select delete_session($1, $2, $3, $4) as "ids: Vec<SessionId>""#,
+        id.0, new_row(&[NewEvent::new(&SessionDeleted { by })]), origin.to_string(), receipt.0,
+    };
+    delete.fetch_one(sql).await
 }
 
 /// The live sessions with these ids, newest first. One that cannot be read is logged and left out.
@@ -278,33 +294,38 @@ impl Store {
         Ok(is_changed)
     }
 
-    /// Ends the previous turn and its grants, in one commit. It does nothing if `turn` is the current one.
-    pub async fn start_turn(&self, id: SessionId, turn: &TurnId) -> Result<()> {
-        let (store, turn) = (self.clone(), turn.clone());
-        // In a task of its own, so that this node hears of the ended grants even if the request is dropped.
-        let started = tokio::spawn(async move {
-            let event = new_row(&[NewEvent::new(&TurnStarted { turn_id: &turn })]);
-            let start = query_scalar!(r#"select start_turn($1, $2, $3) as "ids!: _""#, id.0, turn.as_str(), event);
-            let changed: sqlx::Result<Vec<SessionId>> = start.fetch_one(&store.pool).await;
-            match &changed {
-                Ok(changed) => changed.iter().for_each(|&session| store.bus.publish(Hint::Session(session))),
-                Err(_) => store.bus.publish(Hint::Missed),
-            }
-            changed
-        });
-        started.await.map_err(Error::internal)??;
-        Ok(())
-    }
-
     /// Deletes a session with its sub-agents' sessions, and returns them all.
     pub async fn delete_session(&self, id: SessionId, by: &str) -> Result<Vec<SessionId>> {
-        let mut tx = self.begin().await?;
-        let deleted = tx.delete_session(id, by).await?;
-        tx.commit().await?;
+        let (mut sql, origin, receipt, name) =
+            (self.pool.acquire().await?, self.bus.origin, Receipt::new(), by.to_owned());
+        let at_once = async move { delete(&mut *sql, id, &name, origin, receipt).await };
+        if !self.announce(receipt, Vec::new(), at_once).await? {
+            let mut tx = self.begin().await?;
+            tx.withdraw_family_approvals(id).await?;
+            let members = delete(&mut *tx.sql, id, by, origin, tx.receipt).await?;
+            tx.hints.extend(members.into_iter().flatten().map(Hint::Session));
+            tx.commit().await?;
+        }
+        // Read apart from the deletion, whose reply may have been lost.
+        let deleted = retry_while_unavailable(|| self.deleted_with(id)).await?;
+        for &member in &deleted {
+            self.bus.publish(Hint::Events(member));
+        }
         if let Err(error) = self.drop_large_results(&deleted).await {
             tracing::warn!(%error, session = %id, "cannot drop the results of a deleted session");
         }
         Ok(deleted)
+    }
+
+    /// A deleted session and the sub-agents' sessions that went with it, parents first.
+    async fn deleted_with(&self, id: SessionId) -> Result<Vec<SessionId>> {
+        let ids = query_scalar! {
+            r#"select id as "id: _" from sessions
+                where (id = $1 or (ancestors <> '{}' and ancestors @> array[$1]))
+                  and deleted_at = (select deleted_at from sessions where id = $1) order by id"#,
+            id.0,
+        };
+        Ok(ids.fetch_all(&self.pool).await?)
     }
 }
 
@@ -337,23 +358,12 @@ impl Transaction<'_> {
         Ok(ids.fetch_all(&mut *self.sql).await?)
     }
 
-    pub(super) async fn delete_session(&mut self, id: SessionId, by: &str) -> Result<Vec<SessionId>> {
+    async fn withdraw_family_approvals(&mut self, id: SessionId) -> Result<()> {
         self.lock(id).await?;
-        let family = self.family(id).await?;
-        for &member in &family {
+        for member in self.family(id).await? {
             self.lock(member).await?;
             self.end_pending(member, Unanswered::All("the session was deleted")).await?;
-            self.log(member, SessionDeleted { by }).await?;
-            self.hints.push(Hint::Session(member));
         }
-        let delete = query!(
-            "with s as (update sessions set deleted_at = now() where id = any($1)),
-                  m as (delete from messages where recipient = any($1)),
-                  g as (update grants set ended_at = now() where session_id = any($1) and ended_at is null)
-             update heads set version = null where session_id = any($1)",
-            family as _
-        );
-        delete.execute(&mut *self.sql).await?;
-        Ok(family)
+        Ok(())
     }
 }

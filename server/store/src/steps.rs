@@ -1,20 +1,21 @@
 //! Writes a call's life: each step is one commit, and repeating a step changes nothing.
 
-use sqlx::{Connection, PgExecutor};
+use std::sync::Arc;
+
+use sqlx::Connection;
 use tollgate_model::{Action, Call, NewEvent, Result};
 use tollgate_policy::AskForApproval;
 
 use super::{
-    Store,
+    Store, Transaction,
     bus::Hint,
-    documents::{CommandOutcome, encode},
+    documents::encode,
     nodes::Holder,
-    packing::{Dictionary, pack},
     results::Printed,
     retry_while_unavailable,
-    rows::NewRows,
     saves::Fence,
-    storable,
+    step_rows::{self, StepRow, Written},
+    turns::NewTurn,
 };
 
 /// What is stored with a call's first step.
@@ -28,8 +29,8 @@ pub struct Submission {
 
 /// A call's resolved action, ready to be stored.
 pub struct EncodedAction {
-    document: String,
-    is_command: bool,
+    pub(super) document: String,
+    pub(super) is_command: bool,
 }
 
 impl EncodedAction {
@@ -53,6 +54,8 @@ pub struct Step<'a> {
     pub call: &'a Call,
     pub first: Option<&'a Submission>,
     pub action: Option<&'a EncodedAction>,
+    /// A turn of the session that is to start first.
+    pub new_turn: Option<&'a NewTurn>,
     pub holder: Option<Holder>,
     /// For a workspace that can move, what its worker takes it to be. The step is refused if it has moved.
     pub fence: Option<Fence>,
@@ -76,6 +79,7 @@ impl<'a> Step<'a> {
             call,
             first: None,
             action: None,
+            new_turn: None,
             holder: None,
             fence: None,
             changes_files: false,
@@ -110,58 +114,39 @@ pub enum Stepped {
 impl Store {
     /// Commits a step, and waits for the database for as long as that takes.
     pub async fn step(&self, step: &Step<'_>) -> Result<Stepped> {
-        let stepped = retry_while_unavailable(|| self.try_step(step)).await?;
-        if stepped == Stepped::Done && !step.events.is_empty() {
+        let row = Arc::new(StepRow::of(step));
+        let Written { stepped, changed } = retry_while_unavailable(|| self.send_step(&row)).await?;
+        for session in changed {
+            self.bus.publish(Hint::Session(session));
+        }
+        if stepped == Stepped::Done && (!step.events.is_empty() || step.new_turn.is_some()) {
             self.bus.publish(Hint::Events(step.call.session_id));
         }
         Ok(stepped)
     }
 
-    async fn try_step(&self, step: &Step<'_>) -> Result<Stepped> {
+    /// Sends steps in one statement, on a connection that is kept for that.
+    pub(super) async fn send_rows(&self, rows: &[&StepRow]) -> Result<Vec<Option<Written>>> {
         let kept = std::iter::from_fn(|| self.hot.lock().pop()).find(|kept| kept.is_current());
         let mut connection = match kept {
             Some(connection) => connection,
             None => self.pool.acquire().await?,
         };
-        let stepped = write(&mut *connection, step).await?;
+        let written = step_rows::write(&mut *connection, rows).await?;
         connection.shrink_buffers();
         let mut hot = self.hot.lock();
         if hot.len() < self.pool.options().get_max_connections() as usize / 2 {
             hot.push(connection);
         }
-        Ok(stepped)
+        Ok(written)
     }
 }
 
-/// The one statement that writes a call's status.
-pub(super) async fn write(executor: impl PgExecutor<'_>, step: &Step<'_>) -> Result<Stepped> {
-    let Step { call, first, action, holder, decided_on, events, printed, .. } = *step;
-    let (item, result) = (call.item.as_ref().map(|item| item.get()), call.result.as_ref().map(|result| result.get()));
-    let CommandOutcome { outcome, exit_code } = result.map(CommandOutcome::of).unwrap_or_default();
-    let mut decided_by = call.decided_by.as_ref().map(encode);
-    let ending = item.zip(result);
-    let packed_result = ending.map(|(item, result)| {
-        // It moves into the result, and the empty text that stays here clears its column.
-        let decided_by = decided_by.as_mut().map(std::mem::take).unwrap_or_default();
-        printed.pack(events, item, result, &decided_by)
-    });
-    let rows = NewRows::of(events);
-    let stepped = sqlx::query_scalar! {
-        r#"select case when $34::uuid is not null and not hold_workspace($34, $35, $1, $36, null) then 'moved'
-             else step_call($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20,
-                            $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33) end as "stepped!: Stepped""#,
-        call.session_id.0, call.id.0, step.id, call.status.as_str(), call.approval_ids as _,
-        call.call_id.as_str(), call.response_id as _, call.turn_id as _, call.parent_call_id as _,
-        first.map(|first| &first.submitted_by), first.map(|first| first.mode.as_str()), storable(&call.tool),
-        first.map(|first| pack(Dictionary::Request, &[&first.request])), storable(&call.summary),
-        action.map(|action| pack(Dictionary::Action, &[&action.document])),
-        action.map(|action| action.is_command), decided_by,
-        holder.map(|holder| holder.id.0), holder.map(|holder| holder.lease),
-        decided_on.map(|versions| versions.session), decided_on.map(|versions| versions.rules),
-        step.starts_attempt, step.ends_attempt, step.attempt_output,
-        packed_result, ending.map(|(item, result)| (item.len() + result.len()) as i32), printed.takes(events),
-        outcome, exit_code, call.created_at, call.finished_at, &rows.types, &rows.data,
-        step.fence.map(|fence| fence.workspace.0), step.fence.map(|fence| fence.epoch), step.changes_files.then_some(call.id.0),
-    };
-    Ok(stepped.fetch_one(executor).await?)
+impl Transaction<'_> {
+    pub(super) async fn step(&mut self, step: &Step<'_>) -> Result<Stepped> {
+        let Written { stepped, changed } =
+            Written::only(step_rows::write(&mut *self.sql, &[&StepRow::of(step)]).await?)?;
+        self.hints.extend(changed.into_iter().map(Hint::Session));
+        Ok(stepped)
+    }
 }

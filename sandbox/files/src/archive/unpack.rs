@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use flate2::bufread::GzDecoder;
 use serde::{Deserialize, Serialize};
 use tar::{Archive, Entry, EntryType};
-use tollgate_patch::{Transaction, open_file};
+use tollgate_patch::{Bulk, open_file};
 
 use super::sparse::Sparse;
 use crate::transfer::{inside, receive};
@@ -54,7 +54,7 @@ impl Job for Unpack {
         let allowance = Cell::new(MAX_HEADER_BYTES);
         let inner = decompressed(body).map_err(malformed)?.take(max_stream);
         let mut archive = Archive::new(Metered { inner, allowance: &allowance });
-        let changes = Transaction::begin(&self.journal)?;
+        let changes = Bulk::begin(&self.journal)?;
         let mut unpacker = Unpacker { job: &self, changes, total: Unpacked::default(), folder_modes: Vec::new() };
         for entry in archive.entries().map_err(malformed)? {
             let entry = entry.map_err(malformed)?;
@@ -114,7 +114,7 @@ impl<R: Read> Read for Metered<'_, R> {
 
 struct Unpacker<'a> {
     job: &'a Unpack,
-    changes: Transaction,
+    changes: Bulk,
     total: Unpacked,
     /// The folders' modes, which are set last because a folder may be read-only.
     folder_modes: Vec<(PathBuf, u32)>,
@@ -142,17 +142,16 @@ impl Unpacker<'_> {
                 self.folder_modes.push((path, mode));
             }
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => match sparse {
-                Some(sparse) => {
-                    self.changes.write_dated(&path, sparse.fill(entry).map_err(malformed)?, Some(mode), modified)?
-                }
-                None => self.changes.write_dated(&path, entry, Some(mode), modified)?,
+                Some(sparse) => self.changes.write(&path, sparse.fill(entry).map_err(malformed)?, mode, modified)?,
+                None => self.changes.write(&path, entry, mode, modified)?,
             },
             EntryType::Symlink => self.changes.symlink(&path, &link)?,
             EntryType::Link => {
-                let original = open_file(&inside(&self.job.workspace, &link)?).map_err(failed)?;
+                let original = inside(&self.job.workspace, &self.changes.find(&self.job.workspace.join(&link)))?;
+                let original = open_file(&self.changes.find(&original)).map_err(failed)?;
                 let size = original.metadata().map_err(failed)?.len();
                 self.count(0, size)?;
-                self.changes.write_dated(&path, original.take(size), Some(mode), modified)?;
+                self.changes.write(&path, original.take(size), mode, modified)?;
             }
             _ => io::copy(&mut entry, &mut io::sink()).map(drop).map_err(malformed)?,
         }

@@ -81,6 +81,8 @@ pub(super) enum Step {
         old: u32,
         new: u32,
     },
+    /// A new folder is filled as the sibling, and takes its name after the commit.
+    NewTree(Sibling),
 }
 
 impl Step {
@@ -89,7 +91,7 @@ impl Step {
         let place = Place::open(path)?;
         let unlink = || Ok(fs::unlinkat(&place.folder, place.name, AtFlags::empty())?);
         match self {
-            Self::Stage(staged) => place.discard(&staged.name()),
+            Self::Stage(staged) | Self::NewTree(staged) => place.discard(&staged.name()),
             Self::SetAside(old) => place.put_back(&old.name()),
             Self::Install { staged, .. } | Self::InstallUnchecked(staged) if place.stat(staged.name())?.is_some() => {
                 Ok(())
@@ -190,8 +192,9 @@ impl Journal {
         self.length = 0;
         let failure = match records.last() {
             Some(Record { step: Step::Commit, .. }) => {
+                let failure = name_new_trees(&records)?;
                 tidy(&records);
-                None
+                failure
             }
             _ => self.roll_back(&log, &records)?,
         };
@@ -220,6 +223,22 @@ impl Journal {
         }
         Ok(failure)
     }
+}
+
+/// Gives the new trees their names. As in a rollback, a full disk keeps the log, and any other failure is returned once.
+fn name_new_trees(records: &[Record]) -> Result<Option<ApplyError>, ApplyError> {
+    let mut failure = None;
+    for Record { step, path, .. } in records {
+        if let Step::NewTree(filled) = step
+            && let Err(error) = Place::open(path).and_then(|place| place.put_back(&filled.name()))
+        {
+            if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) {
+                return Err(ApplyError::new(path, error));
+            }
+            failure = Some(ApplyError::new(path, error));
+        }
+    }
+    Ok(failure)
 }
 
 /// The changes already stand, so what cannot be tidied is left lying rather than reported as their failure.

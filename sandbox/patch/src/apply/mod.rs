@@ -3,6 +3,7 @@
 //! Like `git checkout`, it does not sync the disk, and so promises nothing across a power cut.
 
 mod attributes;
+mod bulk;
 mod inherited;
 mod journal;
 mod place;
@@ -13,9 +14,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
+pub use bulk::Bulk;
 pub use journal::LOG as JOURNAL_LOG;
 use journal::{Journal, Sibling, Step};
 use place::{Place, kind, permitted};
@@ -150,6 +152,10 @@ impl Transaction {
     }
 
     pub fn commit(mut self) -> Result<(), ApplyError> {
+        self.record_commit()
+    }
+
+    fn record_commit(&mut self) -> Result<(), ApplyError> {
         if self.journal.is_empty() {
             return Ok(());
         }
@@ -211,8 +217,7 @@ impl Transaction {
     ) -> io::Result<(Sibling, File)> {
         let (staged, old_mode) = self.stage(path, place)?;
         let mode = mode.or(old_mode);
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut file = File::from(fs::openat(&place.folder, staged.name(), flags, permitted(mode.unwrap_or(0o666)))?);
+        let mut file = place.create(staged.name().as_ref(), mode.unwrap_or(0o666))?;
         if old_mode.is_some() {
             attributes::copy(place, &file)?;
         }

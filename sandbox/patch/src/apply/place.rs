@@ -87,6 +87,12 @@ impl<'a> Place<'a> {
         stat(&self.folder, name.as_ref())
     }
 
+    /// Creates a file in this folder, under a name that is not taken.
+    pub fn create(&self, name: &OsStr, mode: u32) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(fs::openat(&self.folder, name, flags, permitted(mode))?.into())
+    }
+
     pub fn rename(&self, from: impl AsRef<OsStr>, to: impl AsRef<OsStr>) -> io::Result<()> {
         Ok(fs::renameat(&self.folder, from.as_ref(), &self.folder, to.as_ref())?)
     }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use tollgate_patch::{ApplyError, Transaction, recover};
+use tollgate_patch::{ApplyError, Bulk, Transaction, recover};
 
 use crate::Site;
 
@@ -117,4 +117,47 @@ fn a_journal_of_the_first_release_is_rolled_back_and_a_later_edit_stays() {
     site.sh("sleep 0.03; echo mine > b");
     assert!(recover(&site.journal).unwrap());
     assert_eq!(site.sh("grep . $(ls -A)"), "a:old\nb:mine\nb.recovered:old\n");
+}
+
+fn run_in_bulk(site: &Site) -> Result<Bulk, ApplyError> {
+    let mut changes = Bulk::begin(&site.journal)?;
+    let at = |path: &str| site.root.join(path);
+    changes.write(&at("file"), &b"2\n"[..], 0o644, None)?;
+    changes.write(&at("tree/new/deep/f"), &b"old\n"[..], 0o400, None)?;
+    changes.write(&at("tree/new/deep/f"), &b"3\n"[..], 0o4755, None)?;
+    changes.make_dir(&at("top/empty"))?;
+    changes.symlink(&at("top/link"), "../tree".as_ref())?;
+    changes.set_mode(&at("top"), 0o555)?;
+    Ok(changes)
+}
+
+#[test]
+fn new_trees_appear_only_at_the_commit() {
+    let site = site();
+    let before = site.snapshot();
+    let changes = run_in_bulk(&site).unwrap();
+    site.sh("test ! -e top; test ! -e tree/new");
+    drop(changes);
+    assert_eq!(site.snapshot(), before);
+
+    run_in_bulk(&site).unwrap().commit().unwrap();
+    assert_eq!(
+        site.sh("ls -A top tree; cat file top/link/new/deep/f; stat -c %a top tree/new/deep/f; chmod u+w top"),
+        "top:\nempty\nlink\n\ntree:\nnew\nsub\n2\n3\n555\n755\n"
+    );
+    assert!(!recover(&site.journal).unwrap());
+}
+
+#[test]
+fn nothing_in_a_new_tree_is_written_through_a_link_or_over_a_folder() {
+    let site = site();
+    let before = site.snapshot();
+    for path in ["top/link/planted", "top/link/sub/planted", "top/link/made/planted", "top/empty", "top"] {
+        let mut changes = Bulk::begin(&site.journal).unwrap();
+        changes.make_dir(&site.root.join("top/empty")).unwrap();
+        changes.symlink(&site.root.join("top/link"), "../tree".as_ref()).unwrap();
+        changes.write(&site.root.join(path), &b""[..], 0o644, None).unwrap_err();
+        drop(changes);
+        assert_eq!(site.snapshot(), before, "{path}");
+    }
 }

@@ -7,7 +7,7 @@ use tollgate_model::{
     Result,
 };
 use tollgate_policy::ReviewDecision;
-use tollgate_store::approvals::ApprovalChange;
+use tollgate_store::decisions::ApprovalChange;
 
 use super::{Approvals, remember::remembered, terms::Terms};
 

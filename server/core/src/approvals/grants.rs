@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use tollgate_model::{CommandAction, Covers, Decider, DeciderKind, Grant, Rights};
+use tollgate_model::{CommandAction, Covers, Decider, DeciderKind, Grant, GrantScope, Rights};
 use tollgate_policy::{
     AskForApproval, Basis, CommandGrants, Context, ExecApprovalRequirement, PartStatus, PartVerdict, RuleSet, Verdict,
     check,
@@ -17,6 +17,8 @@ pub struct GrantSet {
     pub rights: Rights,
     /// Every grant that is not for a plain command.
     pub others: Vec<Grant>,
+    /// Whether any ends with its turn.
+    pub has_some_for_a_turn: bool,
     /// Who gave each grant, by its id.
     givers: HashMap<String, String>,
 }
@@ -26,6 +28,7 @@ impl FromIterator<Grant> for GrantSet {
         let mut set = Self::default();
         for grant in grants {
             let id = grant.id.to_string();
+            set.has_some_for_a_turn |= grant.scope == GrantScope::Turn;
             set.givers.insert(id.clone(), grant.granted_by.clone());
             match &grant.covers {
                 Covers::Command { command } => {

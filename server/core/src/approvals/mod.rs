@@ -18,7 +18,8 @@ use tollgate_model::{Answer, Approval, ApprovalId, ApprovalStatus, Decider, Deci
 use tollgate_policy::ReviewDecision;
 use tollgate_store::{
     Store,
-    approvals::{ApprovalChange, NewApproval, PendingLimits, Unanswered},
+    approvals::{NewApproval, PendingLimits, Unanswered},
+    decisions::ApprovalChange,
     retry_while_unavailable,
     steps::Step,
 };

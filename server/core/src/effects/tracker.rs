@@ -41,7 +41,7 @@ pub struct Changing {
 /// Gives the workspace to the turn. Call it before every attempt that may change the workspace.
 pub async fn before_change(session: &Arc<LiveSession>, turn: Option<&TurnId>) -> Result<Changing> {
     let turn = match session.parent {
-        Some(_) => root(session).turn().await,
+        Some(_) => root(session).turn(),
         None => turn.cloned(),
     };
     Ok(begin(session, Owner::Turn(turn.as_ref().map_or(UNNAMED_TURN, TurnId::as_str).to_owned()), None).await)

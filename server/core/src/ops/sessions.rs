@@ -178,9 +178,9 @@ impl SessionOps {
 
     /// Deletes the session. A worker that is away removes its files when it is back.
     pub async fn delete(&self) -> Result<()> {
-        let id = self.id;
+        let (id, is_live) = (self.id, self.live().is_ok());
         let delete = async move |Ops { node, caller }| {
-            if node.cluster.is_here(node.store.session(id).await?.node_id) {
+            if is_live || node.cluster.is_here(node.store.session(id).await?.node_id) {
                 node.cluster.orchestrator()?.worker.delete(id, &caller.name).await
             } else {
                 node.store.delete_session(id, &caller.name).await.map(drop)

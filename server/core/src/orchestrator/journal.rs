@@ -14,6 +14,7 @@ use tollgate_store::{
     results::Printed,
     retry_while_unavailable,
     steps::{EncodedAction, Step, Stepped, Submission, Versions},
+    turns::NewTurn,
 };
 use tollgate_tools::{ToolCall, ToolOutput, ToolSettings, render};
 
@@ -59,6 +60,7 @@ struct OpenAttempt {
 /// What one step does, besides storing the record.
 #[derive(Default)]
 struct Change {
+    new_turn: Option<NewTurn>,
     decided_on: Option<Versions>,
     starts_attempt: Option<i32>,
     ends_attempt: bool,
@@ -255,8 +257,10 @@ impl Journal {
         }
     }
 
-    /// Adds what the store has not been told yet: the start of the open attempt, or else that there is such a call.
+    /// Adds what the store has not been told yet: a new turn, and the start of the open attempt or else that there is
+    /// such a call.
     fn complete(&mut self, mut change: Change) -> Change {
+        change.new_turn = self.session.unstored_turn();
         let now = self.call.progress.borrow();
         self.record.approval_ids.clone_from(&now.call.approval_ids);
         if self.open.is_some() && !change.ends_attempt {
@@ -278,6 +282,7 @@ impl Journal {
         Step {
             first: self.submission.as_ref(),
             action: self.action.as_ref(),
+            new_turn: change.new_turn.as_ref(),
             holder: Some(self.session.worker.lease.holder),
             fence: self.session.workspace.volume.fence,
             changes_files: change.starts_attempt.is_some() && self.open.as_ref().is_some_and(|open| open.changes_files),
@@ -293,6 +298,9 @@ impl Journal {
     /// Takes note that the store has the step, and shows it to clients.
     fn committed(&mut self, change: &Change) {
         (self.submission, self.action) = (None, None);
+        if let Some(turn) = &change.new_turn {
+            self.session.note_turn_stored(turn);
+        }
         if !self.record.status.is_final() {
             self.printed.add(&change.events);
         }

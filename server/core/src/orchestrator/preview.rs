@@ -6,7 +6,7 @@ use tollgate_model::{
     Approval, ApprovalId, ApprovalStatus, Call, CallId, CommandAction, Error, Question, Result, effect::Preview,
 };
 use tollgate_sandbox::Io;
-use tollgate_store::approvals::ApprovalChange;
+use tollgate_store::decisions::ApprovalChange;
 use tollgate_tools::{Outcome, ToolOutput};
 
 use crate::{
@@ -47,7 +47,8 @@ async fn add_preview(session: &Arc<LiveSession>, id: ApprovalId) -> Result<Arc<A
     let is_waiting = approval.session_id == session.id && approval.status == ApprovalStatus::Pending;
     let call = approval.call.and_then(|call| session.call(call)).filter(|_| is_waiting).ok_or_else(settled)?;
     question.preview = Some(rehearse(session, &call, &question.action).await?);
-    match store.change_approval(id, |_| Ok(Some(ApprovalChange::Amend(Box::new(Question::Command(question)))))).await? {
+    let amended = Box::new(Question::Command(question));
+    match store.change_approval(id, |_| Ok(Some(ApprovalChange::Amend(amended.clone())))).await? {
         (approval, true) => Ok(approval),
         (_, false) => Err(settled()),
     }

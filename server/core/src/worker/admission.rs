@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use tollgate_model::{CallId, Result, TurnId};
+use tollgate_model::{CallId, Result, Session, TurnId};
+use tollgate_store::turns::NewTurn;
 
 use super::LiveSession;
 
@@ -56,35 +57,60 @@ impl KnownCalls {
     }
 }
 
-/// The worker's copy of a session's current turn.
+/// A session's current turn. The store hears of a new one with the session's next step.
 pub(super) struct CurrentTurn {
     id: Option<TurnId>,
-    /// False after a change whose commit may or may not have landed.
-    is_certain: bool,
+    number: i64,
+    is_stored: bool,
 }
 
 impl CurrentTurn {
-    pub(super) fn new(id: Option<TurnId>) -> Self {
-        Self { id, is_certain: true }
+    pub(super) fn of(record: &Session) -> Self {
+        Self { id: record.turn_id.clone(), number: record.turn_number, is_stored: true }
     }
 }
 
 impl LiveSession {
     /// The turn that a new call belongs to. A new id ends the previous turn; no id continues it.
+    /// The caller holds `known_calls`, so turns are entered one at a time.
     pub async fn enter_turn(&self, given: Option<TurnId>) -> Result<Option<TurnId>> {
-        let mut current = self.turn.lock().await;
-        if !current.is_certain {
-            *current = CurrentTurn::new(self.worker.store.session(self.id).await?.turn_id);
+        if given.is_some() && given != self.turn() {
+            self.store_turn().await?;
+            let mut current = self.turn.lock();
+            *current = CurrentTurn { id: given, number: current.number + 1, is_stored: false };
         }
-        if let Some(turn) = given.filter(|given| current.id.as_ref() != Some(given)) {
-            current.is_certain = false;
-            self.worker.store.start_turn(self.id, &turn).await?;
-            *current = CurrentTurn::new(Some(turn));
+        // The previous turn's grants must have ended before the call is decided.
+        if self.unstored_turn().is_some() && self.policy().await?.grants.has_some_for_a_turn {
+            self.store_turn().await?;
         }
-        Ok(current.id.clone())
+        Ok(self.turn())
     }
 
-    pub async fn turn(&self) -> Option<TurnId> {
-        self.turn.lock().await.id.clone()
+    pub fn turn(&self) -> Option<TurnId> {
+        self.turn.lock().id.clone()
+    }
+
+    /// The current turn, unless the store is known to have it.
+    pub fn unstored_turn(&self) -> Option<NewTurn> {
+        let current = self.turn.lock();
+        if current.is_stored {
+            return None;
+        }
+        Some(NewTurn { id: current.id.clone()?, number: current.number })
+    }
+
+    pub fn note_turn_stored(&self, turn: &NewTurn) {
+        let mut current = self.turn.lock();
+        if current.number == turn.number {
+            current.is_stored = true;
+        }
+    }
+
+    async fn store_turn(&self) -> Result<()> {
+        if let Some(turn) = self.unstored_turn() {
+            self.worker.store.start_turn(self.id, turn.clone()).await?;
+            self.note_turn_stored(&turn);
+        }
+        Ok(())
     }
 }

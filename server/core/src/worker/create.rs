@@ -66,6 +66,7 @@ impl Worker {
             cwd: PathBuf::new(),
             protected: Vec::new(),
             turn_id: None,
+            turn_number: 0,
             supplied_secrets: request.supplied_secrets(),
             team: team.clone(),
             principal: principal.id.clone(),

@@ -4,8 +4,7 @@
 //!
 //! These locks are held across an `await`. A task that holds one takes only those below it.
 //!
-//! 1. The volume's `visits`; then a session's `known_calls` and then its `turn`, or its `provisioning`, or its
-//!    `preview`.
+//! 1. The volume's `visits`; then a session's `known_calls`, or its `provisioning`, or its `preview`.
 //! 2. The volume's `activity`, its `saving` or its place in `moves`, and its `layers`; then the workspace's
 //!    `tracker.state`, or its `edits`.
 //! 3. A session's `policy` and then its parent's, or the team's rules.

@@ -98,7 +98,7 @@ pub struct SessionState {
     uninterrupted: Mutex<CancellationToken>,
     /// Locked while a call is taken in, so that two posts of one call cannot both start it.
     pub known_calls: tokio::sync::Mutex<KnownCalls>,
-    pub(super) turn: tokio::sync::Mutex<CurrentTurn>,
+    pub(super) turn: Mutex<CurrentTurn>,
     notes: Mutex<Vec<String>>,
     pub(super) calls: Mutex<HashMap<CallId, Arc<LiveCall>>>,
     _end_on_drop: DropGuard,
@@ -129,7 +129,7 @@ impl LiveSession {
             provisioning: tokio::sync::Mutex::new(()),
             used_at: Mutex::new(Instant::now()),
             known_calls: KnownCalls::default().into(),
-            turn: CurrentTurn::new(record.turn_id.clone()).into(),
+            turn: CurrentTurn::of(record).into(),
             notes: Mutex::default(),
             uninterrupted: Mutex::default(),
             calls: Mutex::default(),

@@ -41,6 +41,9 @@ fn approval(question: &Question, status: ApprovalStatus) -> Arc<Approval> {
     };
     Arc::new(Approval {
         ancestors: Vec::new(),
+        revision: 0,
+        read_at: now(),
+        session_turn: None,
         id: ApprovalId::generate(),
         session_id: SessionId::generate(),
         session_name: None,

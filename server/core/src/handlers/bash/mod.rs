@@ -3,6 +3,7 @@
 //! Each command gets a new process, with the last one's state. So it can run in whichever view it was cleared for, a
 //! time-out or an `exit` loses nothing, and the shell outlasts a suspension or a restart.
 
+mod listing;
 mod state;
 
 use std::{
@@ -26,7 +27,8 @@ use crate::worker::memory_file;
 /// The script that reads a command from a descriptor and runs it. In the arguments, a `pkill -f` in the command would
 /// match its own shell. The script is one line, so that errors name the command's own lines.
 const LOADER: &str = concat!(
-    r#"exec 254>&3 3>&-; IFS= read -rd '' __tollgate <&254; eval "$__tollgate"; builtin eval "$__tollgate_command"; "#,
+    r"exec 254>&4 4>&-; shopt -s expand_aliases; { declare -p; printf '\0'; ulimit -Sa; umask -p; printf '\0'; } >&254; ",
+    r#"IFS= read -rd '' -u3 __tollgate; eval "$__tollgate"; builtin eval "$__tollgate_command"; "#,
     r#"{ __tollgate_status=$?; __tollgate_leave; } 2>/dev/null; builtin exit "$__tollgate_status""#,
 );
 const WRAPPER: &str = include_str!("wrapper.bash");
@@ -109,21 +111,21 @@ async fn run(invocation: &ToolInvocation, action: &CommandAction, confinement: &
         if is_widened { (Vec::new(), action.env.clone()) } else { (before.script(), Environment::new()) };
     env.remove(DEFINITIONS);
     let fields = [WRAPPER.as_bytes(), action.cwd.as_os_str().as_bytes(), &script, text.as_bytes(), b""].join(&0);
-    let exchange = memory_file(&fields)?;
+    let (given, left) = (memory_file(&fields)?, memory_file(&[])?);
     let wrapped = CommandAction {
         command: vec!["bash".into(), "-c".into(), LOADER.into()],
         cwd: session.paths().workspace.clone(),
         env,
         ..action.clone()
     };
-    let extra = vec![exchange.try_clone().map_err(Error::internal)?.into()];
+    let extra = vec![given.into(), left.try_clone().map_err(Error::internal)?.into()];
     let process = session.spawn(&call.origin, &wrapped, confinement, Io::Pipes { stdin: false }, extra).await?;
     let capacity = session.config().limits.result_bytes;
     let Ran { run, mut notes } = command::collect(call, process, command::timeout(session, None), capacity).await?;
 
-    let length = exchange.metadata().map_err(Error::internal)?.len().saturating_sub(fields.len() as u64);
+    let length = left.metadata().map_err(Error::internal)?.len();
     let mut written = vec![0; length.min(MOST_STATE_BYTES) as usize];
-    let after = match exchange.read_exact_at(&mut written, fields.len() as u64) {
+    let after = match left.read_exact_at(&mut written, 0) {
         Ok(()) if is_widened => before.updated(&written),
         Ok(()) if matches!(confinement, Confinement::ReadOnly | Confinement::Repositories) => {
             ShellState::parse(&written).map(|left| {

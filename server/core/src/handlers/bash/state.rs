@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use tollgate_model::Environment;
 use tollgate_policy::may_be_set_unasked;
 
+use super::listing::{Listing, exported_value};
+
 /// The name under which a reviewer is shown the functions, aliases and unexported variables that a command will find.
 pub(super) const DEFINITIONS: &str = "BASH_DEFINITIONS";
 
@@ -48,7 +50,7 @@ impl ShellState {
     /// itself.
     pub fn parse(written: &[u8]) -> Option<Self> {
         let (changes, options) = Self::changes(written)?;
-        Some(Self { settings: [options, &changes.settings].concat(), ..changes })
+        Some(Self { settings: [options.as_slice(), &changes.settings].concat(), ..changes })
     }
 
     /// This state, with what a command changed whose shell had only the folder and the exported variables.
@@ -96,42 +98,30 @@ impl ShellState {
     }
 
     /// How the shell differs from when it started, and apart from that the text that restores its options.
-    fn changes(written: &[u8]) -> Option<(Self, &[u8])> {
+    fn changes(written: &[u8]) -> Option<(Self, Vec<u8>)> {
         let mut fields = written.split_inclusive(|byte| *byte == 0).map_while(|field| field.strip_suffix(&[0]));
-        let (before, after) = (variables(&mut fields)?, variables(&mut fields)?);
-        let (cwd, options, definitions) = (fields.next()?, fields.next()?, fields.next()?);
+        let mut listing = || Listing::read(fields.next()?, fields.next()?);
+        let (before, after) = (listing()?, listing()?);
+        let (cwd, folder_stack, definitions) = (fields.next()?, fields.next()?, fields.next()?);
         let (mut settings, mut exported, mut unexported) = (Vec::new(), Environment::new(), BTreeMap::new());
-        for name in before.keys().filter(|name| !after.contains_key(*name)) {
-            let text = [b"unset ", *name, b"\n"].concat();
+        for (name, _) in before.beyond(&after).filter(|(name, _)| !after.has(name)) {
+            let text = [b"unset ", name, b"\n"].concat();
             unexported.insert(lossy(name), (lossy(&text), true));
             settings.extend(text);
         }
-        for (name, variable) in after.iter().filter(|(name, variable)| before.get(*name) != Some(variable)) {
-            settings.extend(variable.declaration);
+        for (name, declaration) in after.beyond(&before) {
+            settings.extend(declaration);
             // Every `cd` changes OLDPWD, which is no reason to treat the next command differently.
-            match variable.exported {
-                _ if *name == b"OLDPWD" => {}
-                Some(value) => drop(exported.insert(lossy(name), lossy(value))),
-                None => drop(unexported.insert(lossy(name), (lossy(variable.declaration), before.contains_key(name)))),
+            match exported_value(declaration) {
+                _ if name == b"OLDPWD" => {}
+                Some(value) => drop(exported.insert(lossy(name), lossy(&value))),
+                None => drop(unexported.insert(lossy(name), (lossy(declaration), before.has(name)))),
             }
         }
-        let definitions = definitions.to_vec();
+        let (definitions, options) =
+            (definitions.to_vec(), [after.options_for(&before).as_bytes(), folder_stack].concat());
         Some((Self { cwd: Some(lossy(cwd)), exported, unexported, settings, definitions, unreviewed: false }, options))
     }
-}
-
-#[derive(PartialEq)]
-struct Variable<'a> {
-    exported: Option<&'a [u8]>,
-    declaration: &'a [u8],
-}
-
-fn variables<'a>(fields: &mut impl Iterator<Item = &'a [u8]>) -> Option<BTreeMap<&'a [u8], Variable<'a>>> {
-    let mut variables = BTreeMap::new();
-    while let name @ [_, ..] = fields.next()? {
-        variables.insert(name, Variable { exported: fields.next()?.strip_prefix(b"="), declaration: fields.next()? });
-    }
-    Some(variables)
 }
 
 fn lossy(bytes: &[u8]) -> String {
