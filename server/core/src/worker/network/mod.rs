@@ -11,7 +11,7 @@ mod secrets;
 mod unseen;
 mod write_approvals;
 
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 
 pub use authorizer::await_verdicts;
 pub(super) use host_approvals::{HostAnswer, PendingHostApprovals};
