@@ -150,7 +150,7 @@ fn shown(session: &Session, path: &str, text: &str) -> Sign {
 
 /// The signs that `echo ran >>log` ran, and in only one attempt.
 fn ran_once(session: &Session) -> Vec<Sign> {
-    vec![shown(session, "/files/log", "ran"), rows(&format!("attempts where session_id = '{}'", session.id))]
+    vec![shown(session, "/files/log", "ran"), logged("call.begin")]
 }
 
 fn with_secret() -> Value {
