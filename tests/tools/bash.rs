@@ -186,3 +186,12 @@ async fn awkward_values_and_options_carry_over_and_are_shown_as_they_are() {
     assert_eq!(approval["env"].get("PATH"), None);
     assert_eq!(call.stdout(), format!("{lines}|{quotes}|v'|)||shopt -u sourcepath\nset -o noclobber\n"));
 }
+
+#[tokio::test]
+async fn a_large_variable_does_not_keep_later_changes_from_carrying_over() {
+    let app = TestApp::start().await;
+    let session = app.unasked_session().await;
+    bash(&session, "printf -v BIG %600000s x").await;
+    bash(&session, "N=1").await;
+    assert_eq!(bash(&session, "echo ${#BIG} $N").await, "600000 1\n");
+}

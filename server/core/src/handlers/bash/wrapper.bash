@@ -11,7 +11,8 @@ __tollgate_leave() {
     builtin set +euxv
     # To the model the shell goes on, so a trap of its own must not clean up yet.
     builtin trap - EXIT ERR DEBUG RETURN
-    builtin unset -v __tollgate_command
+    # These hold the command and the whole earlier state, which must not count towards the new one's size.
+    builtin unset -v __tollgate __tollgate_command
     builtin unset -f __tollgate_leave
     builtin declare -p
     builtin printf '\0'
