@@ -62,9 +62,18 @@ impl Bulk {
         make_folders(&hidden).map_err(|error| ApplyError::new(path, error))
     }
 
+    /// Sets a mode. Do that after all the writes, and for the deepest first.
     pub fn set_mode(&mut self, path: &Path, mode: u32) -> Result<(), ApplyError> {
-        let Some(hidden) = self.in_new_tree(path) else { return self.changes.set_mode(path, mode) };
-        Place::open(&hidden).and_then(|place| place.set_mode(mode)).map_err(|error| ApplyError::new(path, error))
+        let failed = |error| ApplyError::new(path, error);
+        if let Some(hidden) = self.in_new_tree(path) {
+            return Place::open(&hidden).and_then(|place| place.set_mode(mode)).map_err(failed);
+        }
+        // A tree cannot be renamed in a folder that its owner may not write or enter.
+        let shuts_out_owner = mode & 0o300 != 0o300;
+        if shuts_out_owner && self.new_trees.keys().any(|top| top.starts_with(path)) {
+            return self.changes.journal.record(Step::SetModeLast(mode), path).map_err(failed);
+        }
+        self.changes.set_mode(path, mode)
     }
 
     pub fn commit(mut self) -> Result<(), ApplyError> {

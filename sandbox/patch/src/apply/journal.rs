@@ -83,6 +83,8 @@ pub(super) enum Step {
     },
     /// A new folder is filled as the sibling, and takes its name after the commit.
     NewTree(Sibling),
+    /// After the commit, once the new trees below it have their names, the folder gets this mode.
+    SetModeLast(u32),
 }
 
 impl Step {
@@ -112,7 +114,7 @@ impl Step {
                 _ => Ok(()),
             },
             Self::SetModeUnchecked { old } => place.set_mode(old),
-            Self::Prune | Self::Commit => Ok(()),
+            Self::Prune | Self::SetModeLast(_) | Self::Commit => Ok(()),
         }
     }
 }
@@ -250,6 +252,11 @@ fn tidy(records: &[Record]) {
     }
     for record in records.iter().filter(|record| matches!(record.step, Step::Prune)) {
         let _ = Place::open(&record.path).and_then(|place| place.remove_if_empty());
+    }
+    for record in records {
+        if let Step::SetModeLast(mode) = record.step {
+            let _ = Place::open(&record.path).and_then(|place| place.set_mode(mode));
+        }
     }
 }
 

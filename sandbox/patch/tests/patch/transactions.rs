@@ -149,6 +149,16 @@ fn new_trees_appear_only_at_the_commit() {
 }
 
 #[test]
+fn a_folder_turns_read_only_only_once_its_new_tree_has_its_name() {
+    let site = site();
+    let mut changes = run_in_bulk(&site).unwrap();
+    changes.set_mode(&site.root.join("tree"), 0o555).unwrap();
+    assert_ne!(site.sh("stat -c %a tree"), "555\n");
+    changes.commit().unwrap();
+    assert_eq!(site.sh("ls -A tree; stat -c %a tree; chmod u+w top tree"), "new\nsub\n555\n");
+}
+
+#[test]
 fn nothing_in_a_new_tree_is_written_through_a_link_or_over_a_folder() {
     let site = site();
     let before = site.snapshot();
