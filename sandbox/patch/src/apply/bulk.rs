@@ -10,7 +10,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode};
 use rustix::io::Errno;
 
 use super::journal::Step;
-use super::place::{Place, kind, permitted};
+use super::place::{MAX_DEPTH, Place, kind, permitted};
 use super::{ApplyError, Transaction};
 
 /// A [`Transaction`] whose new folders are filled under other names, and get their own at the commit.
@@ -88,6 +88,11 @@ impl Bulk {
 
     /// Where a folder is to be filled, unless it is there already. If it is in no new tree, it starts one.
     fn hide(&mut self, folder: &Path) -> Result<Option<PathBuf>, ApplyError> {
+        // A rollback could not remove a deeper tree.
+        if folder.components().count() > MAX_DEPTH {
+            let cause = io::Error::new(io::ErrorKind::InvalidInput, format!("it is over {MAX_DEPTH} folders deep"));
+            return Err(ApplyError::new(folder, cause));
+        }
         if let Some(hidden) = self.in_new_tree(folder) {
             return Ok(Some(hidden));
         }

@@ -171,3 +171,14 @@ fn nothing_in_a_new_tree_is_written_through_a_link_or_over_a_folder() {
         assert_eq!(site.snapshot(), before, "{path}");
     }
 }
+
+#[test]
+fn a_tree_that_is_too_deep_to_roll_back_is_refused() {
+    let site = site();
+    let before = site.snapshot();
+    let mut changes = Bulk::begin(&site.journal).unwrap();
+    changes.make_dir(&site.root.join("a/".repeat(100))).unwrap();
+    changes.make_dir(&site.root.join("a/".repeat(600))).unwrap_err();
+    drop(changes);
+    assert_eq!(site.snapshot(), before);
+}
