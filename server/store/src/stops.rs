@@ -43,14 +43,24 @@ impl Store {
         tx.commit().await
     }
 
-    /// Takes the stops that wait for a worker.
-    pub async fn take_pending_stops(&self, node: NodeId) -> Result<Vec<PendingStop>> {
+    /// The stops that wait for a worker.
+    pub async fn pending_stops(&self, node: NodeId) -> Result<Vec<PendingStop>> {
         let stops = query_as! {
             PendingStop,
-            r#"delete from pending_stops where node_id = $1 returning session_id, calls as "calls: _", ends_processes"#,
+            r#"select session_id, calls as "calls: _", ends_processes from pending_stops where node_id = $1"#,
             node.0,
         };
         Ok(stops.fetch_all(&self.pool).await?)
+    }
+
+    /// Forgets a stop that has been carried out, unless more has been added to it since it was read.
+    pub async fn forget_stop(&self, node: NodeId, stop: &PendingStop) -> Result<()> {
+        let forget = query! {
+            "delete from pending_stops where node_id = $1 and session_id = $2 and calls <@ $3 and ends_processes = $4",
+            node.0, stop.session_id.0, &stop.calls as _, stop.ends_processes,
+        };
+        forget.execute(&self.pool).await?;
+        Ok(())
     }
 }
 

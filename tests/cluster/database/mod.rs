@@ -6,3 +6,4 @@ mod kinds;
 mod open_transactions;
 mod operations;
 mod proxy;
+mod stops;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use tollgate_model::{Error, Result, now};
-use tollgate_store::retry_while_unavailable;
+use tollgate_store::{retry_while_unavailable, stops::PendingStop};
 
 use super::{LiveSession, Worker};
 
@@ -14,23 +14,29 @@ const RECORD_TIMEOUT: Duration = Duration::from_secs(5);
 impl Worker {
     /// Carries out the stops and cancels that were recorded because they could not reach this worker.
     pub async fn obey_pending_stops(&self) -> Result<()> {
-        for stop in self.store.take_pending_stops(self.lease.holder.id).await? {
-            let Some(session) = self.live(stop.session_id) else { continue };
-            stop.calls.iter().filter_map(|&id| session.call(id)).for_each(|call| call.cancel.cancel());
-            if stop.ends_processes {
-                session.interrupt();
-                let posted_since = session.calls().into_iter().filter(|call| !call.cancel.is_cancelled());
-                let spared: Vec<_> = posted_since.map(|call| call.origin.tag).collect();
-                tokio::spawn(
-                    async move { session.kill_tagged(|tag| session.owns(tag) && !spared.contains(&tag)).await },
-                );
+        let node = self.lease.holder.id;
+        for stop in self.store.pending_stops(node).await? {
+            if let Some(session) = self.live(stop.session_id) {
+                session.obey(&stop);
             }
+            // Only now, so that a lost reply loses no stop.
+            self.store.forget_stop(node, &stop).await?;
         }
         Ok(())
     }
 }
 
 impl LiveSession {
+    fn obey(self: Arc<Self>, stop: &PendingStop) {
+        stop.calls.iter().filter_map(|&id| self.call(id)).for_each(|call| call.cancel.cancel());
+        if stop.ends_processes {
+            self.interrupt();
+            let posted_since = self.calls().into_iter().filter(|call| !call.cancel.is_cancelled());
+            let spared: Vec<_> = posted_since.map(|call| call.origin.tag).collect();
+            tokio::spawn(async move { self.kill_tagged(|tag| self.owns(tag) && !spared.contains(&tag)).await });
+        }
+    }
+
     /// Cancels the calls and kills the processes of the session and its sub-agents. The killing comes first and needs
     /// no database, and all of it goes on if the caller leaves.
     pub async fn stop(self: &Arc<Self>, by: &str) -> Result<()> {
