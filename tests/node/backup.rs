@@ -141,3 +141,23 @@ async fn while_a_backup_runs_calls_go_on_and_no_folder_is_moved_or_removed() {
     app.restart().await;
     wait_until("the deleted session's files to go", async || !folder.exists()).await;
 }
+
+/// To tar, a new file with the inode of a removed one looks like a link to it. A real link stands in for that here.
+#[tokio::test]
+async fn no_file_is_restored_as_a_link_to_another_sessions() {
+    let mut app = TestApp::builder().private_cluster().start().await;
+    let (one, other) = (app.unasked_session().await, app.unasked_session().await);
+    one.stdout("echo text >file; ln file own-link").await;
+    other.stdout("touch begun").await;
+    app.stop().await;
+    let data_dir = app.data_dir();
+    let path = |session: &Session, name: &str| data_dir.join(format!("sessions/{}/workspace/{name}", session.id));
+    fs::hard_link(path(&one, "file"), path(&other, "file")).unwrap();
+
+    let file = host_dir().join("backup").display().to_string();
+    tollgate(data_dir).succeeds(&["backup", &file]).await;
+    tollgate(data_dir).succeeds(&["restore", "--replace", &file]).await;
+    let inode = |session: &Session, name: &str| fs::metadata(path(session, name)).unwrap().ino();
+    assert_eq!(inode(&one, "file"), inode(&one, "own-link"));
+    assert_ne!(inode(&one, "file"), inode(&other, "file"));
+}

@@ -4,7 +4,6 @@
 //! keeps what layers are made of: whiteouts, extended attributes, hard links and holes.
 
 use std::{
-    ffi::OsString,
     fs::File,
     io::{self, Read, Seek, Write},
     path::Path,
@@ -42,22 +41,33 @@ fn complaints(mut log: File) -> io::Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// Writes an archive of the named entries of each folder. Returns what tar said of files that changed meanwhile.
-pub fn pack(parts: &[(&Path, Vec<OsString>)], archive: &mut impl Write) -> anyhow::Result<String> {
+/// Adds one entry of a folder to an archive, with all that is in it. Returns what tar said of files that changed meanwhile.
+///
+/// Each entry has a run of its own. Given several names, tar remembers the inode of every file. A new file that gets the
+/// inode of a removed one is then stored as a link to that, and so is restored with the other's content.
+pub fn pack(folder: &Path, entry: &Path, archive: &mut impl Write) -> anyhow::Result<String> {
+    pack_with("--recursion", folder, entry, archive)
+}
+
+/// Like [`pack`], but leaves out what is in the entry.
+pub fn pack_empty(folder: &Path, entry: &Path, archive: &mut impl Write) -> anyhow::Result<String> {
+    pack_with("--no-recursion", folder, entry, archive)
+}
+
+fn pack_with(recursion: &str, folder: &Path, entry: &Path, archive: &mut impl Write) -> anyhow::Result<String> {
     let log = tempfile::tempfile()?;
     let mut tar = tar("--create", &log)?;
     // By name, a log of checkpoints is read before the pack that it refers to.
     tar.args(["--format=posix", "--pax-option=delete=atime,delete=ctime", "--sparse", "--sort=name"]);
-    tar.arg("--warning=no-file-ignored");
-    for (folder, names) in parts {
-        tar.arg("--directory").arg(folder).args(names.iter().map(|name| Path::new(".").join(name)));
-    }
+    tar.args(["--warning=no-file-ignored", recursion, "--directory"]).arg(folder).arg(Path::new(".").join(entry));
     let mut tar = tar.stdout(Stdio::piped()).spawn().context("cannot run tar")?;
     let copied = io::copy(&mut tar.stdout.take().context("tar has no output")?, archive);
     let (status, said) = (tar.wait()?, complaints(log)?);
     copied.context("cannot write the backup")?;
-    // It ends with 1 if files changed or vanished while it read them.
-    ensure!(matches!(status.code(), Some(0 | 1)), "tar failed: {}", said.trim());
+    // It ends with 1 if files changed or vanished while it read them, and with 2 if the entry itself has vanished.
+    let has_vanished = folder.join(entry).symlink_metadata().is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
+    let is_whole = matches!(status.code(), Some(0 | 1)) || (status.code() == Some(2) && has_vanished);
+    ensure!(is_whole, "tar failed: {}", said.trim());
     Ok(said)
 }
 
@@ -66,7 +76,7 @@ pub fn unpack(archive: &mut impl Read, folder: &Path) -> anyhow::Result<String> 
     let log = tempfile::tempfile()?;
     let mut tar = tar("--extract", &log)?;
     tar.args(["--preserve-permissions", "--warning=no-timestamp", "--directory"]).arg(folder);
-    // With this it reads to the very end, where the checksum of the whole is.
+    // With this it reads on past the end of each entry's archive, to where the checksum of the whole is.
     tar.arg("--ignore-zeros").arg(if geteuid().is_root() { "--same-owner" } else { "--no-same-owner" });
     let mut tar = tar.stdin(Stdio::piped()).spawn().context("cannot run tar")?;
     let copied = io::copy(archive, &mut tar.stdin.take().context("tar has no input")?);

@@ -6,6 +6,7 @@
 use std::{
     ffi::OsString,
     fs::{self, File, Permissions},
+    io::Write,
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -51,8 +52,10 @@ pub async fn run(Args { file, node }: Args) -> anyhow::Result<()> {
     let mut archive =
         zstd::Encoder::new(tempfile::NamedTempFile::new_in(work.path())?, zstd::DEFAULT_COMPRESSION_LEVEL)?;
     archive.include_checksum(true)?;
-    let parts = [(work.path(), vec![MANIFEST.into(), DUMP.into()]), (&*data_dir, entries_to_keep(&data_dir)?)];
-    let changed = trees::pack(&parts, &mut archive)?;
+    for name in [MANIFEST, DUMP] {
+        trees::pack(work.path(), Path::new(name), &mut archive)?;
+    }
+    let changed = pack_files(&data_dir, &mut archive)?;
     drop((held_still, stopped));
     let archive = archive.finish().with_context(cannot_write)?;
     archive.as_file().sync_all().with_context(cannot_write)?;
@@ -76,6 +79,28 @@ async fn dump(node: &Node, data_dir: &Path, is_stopped: bool, file: File) -> any
         Database::Private(&cluster).dump(&programs, file)?;
     }
     Ok(programs.major)
+}
+
+/// Adds the data directory's files to the archive, and returns what tar said of those that changed meanwhile. Each
+/// session is packed apart, so that no file of one can be stored as a link to another's.
+fn pack_files(data_dir: &Path, archive: &mut impl Write) -> anyhow::Result<String> {
+    let mut changed = String::new();
+    for name in entries_to_keep(data_dir)? {
+        let entry = Path::new(&name);
+        let is_link = data_dir.join(entry).is_symlink();
+        if is_link {
+            eprintln!("{} is a link, and what it leads to is not in the backup.", data_dir.join(entry).display());
+        }
+        if name != "sessions" || is_link {
+            changed += &trees::pack(data_dir, entry, archive)?;
+            continue;
+        }
+        changed += &trees::pack_empty(data_dir, entry, archive)?;
+        for session in fs::read_dir(data_dir.join(entry))?.collect::<Result<Vec<_>, _>>()? {
+            changed += &trees::pack(data_dir, &entry.join(session.file_name()), archive)?;
+        }
+    }
+    Ok(changed)
 }
 
 /// All but the cluster, which is dumped, and the pushes and requests that wait in `outgoing`, which no restart keeps.

@@ -1,5 +1,5 @@
-//! Backups of a single node. One is a tar archive, compressed with Zstandard, of a [`Manifest`], a dump of the database,
-//! and the rest of the data directory.
+//! Backups of a single node. One is a series of tar archives, compressed together with Zstandard, of a [`Manifest`], a
+//! dump of the database, and the rest of the data directory. `tar --ignore-zeros` reads it.
 
 pub mod create;
 pub mod restore;
