@@ -108,13 +108,17 @@ async fn a_node_with_a_database_of_its_own_is_restored_only_into_an_empty_one() 
     let at_work = AtWork::start(&old).await;
     let (file, restored) = (host_dir().join("backup").display().to_string(), host_dir().join("data"));
     tollgate(old.data_dir()).fails(&["backup", &file], "--database-url").await;
-    tollgate(old.data_dir()).succeeds(&["backup", &file, "--database-url", old.database_url()]).await;
+    // The programs are newer than the database.
+    let newest = format!("--postgres-bin={}/postgresql-newest/bin", cache_dir().display());
+    tollgate(old.data_dir()).succeeds(&["backup", &file, &newest, "--database-url", old.database_url()]).await;
     old.stop().await;
 
-    tollgate(&restored).fails(&["restore", &file, "--database-url", old.database_url()], "must be empty").await;
+    tollgate(&restored)
+        .fails(&["restore", &file, &newest, "--database-url", old.database_url()], "must be empty")
+        .await;
     assert_eq!(names_in(&restored), ["lock"]);
     let database = Postgres::shared().create_database();
-    tollgate(&restored).succeeds(&["restore", &file, "--database-url", &database]).await;
+    tollgate(&restored).succeeds(&["restore", &file, &newest, "--database-url", &database]).await;
     at_work.goes_on_in(&TestApp::builder().database(database).data_dir(restored).start().await).await;
 }
 

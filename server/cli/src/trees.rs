@@ -34,7 +34,8 @@ fn tar(mode: &str, log: &File) -> io::Result<Command> {
     Ok(tar)
 }
 
-fn complaints(mut log: File) -> io::Result<String> {
+/// What a program has written to its `log`.
+pub fn complaints(mut log: File) -> io::Result<String> {
     let mut bytes = Vec::new();
     log.rewind()?;
     log.read_to_end(&mut bytes)?;

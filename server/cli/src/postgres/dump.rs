@@ -2,6 +2,7 @@
 
 use std::{
     fs::File,
+    io::{self, BufRead, BufReader, Write},
     path::Path,
     process::{Command, Stdio},
 };
@@ -11,6 +12,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::{DATABASE, PORT, PrivateCluster, Programs, ROLE};
+use crate::trees::complaints;
 
 #[derive(Clone, Copy)]
 pub enum Database<'a> {
@@ -50,11 +52,39 @@ impl Database<'_> {
 
     /// Fills an empty database from a dump, whole or not at all.
     pub fn load(self, programs: &Programs, dump: File) -> anyhow::Result<()> {
-        let options = ["--no-owner", "--no-privileges", "--single-transaction", "--exit-on-error"];
-        run(self.client(programs, "pg_restore")?.args(options).stdin(dump))?;
-        // A dump has no statistics, and the first queries would be planned blind.
-        run(self.client(programs, "psql")?.args(["--no-psqlrc", "--command=analyze"]))
+        let log = tempfile::tempfile()?;
+        // The script begins and commits its own transaction, so one that is cut short leaves nothing.
+        let mut writer = Command::new(programs.folder.join("pg_restore"));
+        writer.args(["--no-owner", "--no-privileges", "--single-transaction", "--file=-"]);
+        writer.stdin(dump).stdout(Stdio::piped()).stderr(log.try_clone()?);
+        let mut runner = self.client(programs, "psql")?;
+        runner.args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1"]);
+        runner.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log.try_clone()?);
+
+        let mut runner = runner.spawn().context("cannot run psql")?;
+        let mut writer = writer.spawn().context("cannot run pg_restore")?;
+        let script = writer.stdout.take().context("pg_restore has no output")?;
+        let copied = copy_for_any_version(BufReader::new(script), runner.stdin.take().context("psql has no input")?);
+        let (written, ran) = (writer.wait()?, runner.wait()?);
+        ensure!(written.success() && ran.success(), "cannot load the dump: {}", complaints(log)?.trim());
+        copied?;
+        // A dump has no statistics, and the first queries would be planned blind. Autovacuum makes up for a failure.
+        let _ = run(self.client(programs, "psql")?.args(["--no-psqlrc", "--command=analyze"]));
+        Ok(())
     }
+}
+
+/// Copies a script of `pg_restore`, without the setting that it has begun with since version 17, which older servers refuse.
+fn copy_for_any_version(mut script: impl BufRead, mut to: impl Write) -> io::Result<()> {
+    const PREAMBLE_LINES: usize = 30;
+    for _ in 0..PREAMBLE_LINES {
+        let mut line = Vec::new();
+        script.read_until(b'\n', &mut line)?;
+        if line != b"SET transaction_timeout = 0;\n" {
+            to.write_all(&line)?;
+        }
+    }
+    io::copy(&mut script, &mut to).map(drop)
 }
 
 fn run(command: &mut Command) -> anyhow::Result<()> {
