@@ -165,3 +165,17 @@ async fn no_file_is_restored_as_a_link_to_another_sessions() {
     assert_eq!(inode(&one, "file"), inode(&one, "own-link"));
     assert_ne!(inode(&one, "file"), inode(&other, "file"));
 }
+
+#[tokio::test]
+async fn a_backup_is_only_of_the_database_that_the_server_last_ran_with() {
+    let mut first = TestApp::builder().private_cluster().start().await;
+    first.stop().await;
+    let (data_dir, database) = (first.data_dir(), Postgres::shared().create_database());
+    let file = host_dir().join("backup").display().to_string();
+    tollgate(data_dir).fails(&["backup", &file, "--database-url", &database], "uses its private database").await;
+
+    let mut moved = TestApp::builder().database(database.clone()).data_dir(data_dir).start().await;
+    moved.stop().await;
+    tollgate(data_dir).fails(&["backup", &file], "pass --database-url").await;
+    tollgate(data_dir).succeeds(&["backup", &file, "--database-url", &database]).await;
+}

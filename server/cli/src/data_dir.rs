@@ -14,6 +14,9 @@ use tollgate_model::NodeId;
 
 use crate::staging;
 
+/// The file that says which kind of database the server last ran with. A private cluster stays behind when it is given a URL.
+pub const DATABASE_KIND: &str = "database-kind";
+
 /// The data directory, locked so that only one process has it at a time.
 pub struct DataDir {
     pub path: PathBuf,
@@ -67,6 +70,13 @@ impl DataDir {
             .context("the file node-id is damaged")
     }
 
+    pub fn note_database(&self, is_private: bool) -> anyhow::Result<()> {
+        if ran_with_private_database(&self.path) != Some(is_private) {
+            self.write(DATABASE_KIND, if is_private { "private" } else { "external" }.into())?;
+        }
+        Ok(())
+    }
+
     /// The text of one of the directory's small files, which is made if it is missing.
     pub fn read_or_create(&self, name: &str, make: impl FnOnce() -> String) -> anyhow::Result<String> {
         match fs::read_to_string(self.path.join(name)) {
@@ -88,6 +98,11 @@ impl DataDir {
         write().with_context(|| format!("cannot write {}", path.display()))?;
         Ok(text)
     }
+}
+
+/// Whether the server last ran with its private database, if it has said.
+pub fn ran_with_private_database(data_dir: &Path) -> Option<bool> {
+    fs::read_to_string(data_dir.join(DATABASE_KIND)).ok().map(|kind| kind.trim() == "private")
 }
 
 /// If this is root and `path` is another account's, becomes that account, so that the server can use what is made.

@@ -169,6 +169,7 @@ impl Startup {
         let store = if args.database_url().is_none() { store.private(data_dir.path.join(CLUSTER)) } else { store };
         let node_id = data_dir.node_id()?;
         keys.claim(&store, node_id).await?;
+        data_dir.note_database(args.database_url().is_none())?;
         let auth = Arc::new(Auth::new(store.clone(), config.clone(), &keys.current));
         // A link in a log that nobody is reading would stay good.
         let prints_link =

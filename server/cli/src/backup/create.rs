@@ -16,7 +16,7 @@ use tollgate_model::{now, to_json};
 
 use super::{DUMP, FORMAT, MANIFEST, Manifest, Node};
 use crate::{
-    data_dir::DataDir,
+    data_dir::{DATABASE_KIND, DataDir, ran_with_private_database},
     postgres::{CLUSTER, Database, version_of, with_cluster},
     remote_client::print_line,
     staging, trees,
@@ -67,10 +67,16 @@ pub async fn run(Args { file, node }: Args) -> anyhow::Result<()> {
 
 /// Dumps the node's database, and returns the major version of the program that did.
 async fn dump(node: &Node, data_dir: &Path, is_stopped: bool, file: File) -> anyhow::Result<u32> {
+    let was_private = ran_with_private_database(data_dir);
     if let Some(url) = node.database_url() {
+        ensure!(
+            was_private != Some(true),
+            "this server uses its private database; leave out --database-url and DATABASE_URL"
+        );
         let programs = node.postgres.newest()?;
         return Database::External(url).dump(&programs, file).map(|()| programs.major);
     }
+    ensure!(was_private != Some(false), "this server does not use a private database; pass --database-url");
     ensure!(version_of(data_dir)?.is_some(), "{} has no private database; pass --database-url", data_dir.display());
     let (programs, cluster) = (node.postgres.for_cluster_in(data_dir)?, data_dir.join(CLUSTER));
     if is_stopped {
@@ -103,9 +109,10 @@ fn pack_files(data_dir: &Path, archive: &mut impl Write) -> anyhow::Result<Strin
     Ok(changed)
 }
 
-/// All but the cluster, which is dumped, and the pushes and requests that wait in `outgoing`, which no restart keeps.
+/// All but the cluster, which is dumped, its kind, which a restore may change, and the pushes and requests that wait
+/// in `outgoing`, which no restart keeps.
 fn entries_to_keep(data_dir: &Path) -> anyhow::Result<Vec<OsString>> {
     let mut names = staging::data_in(data_dir)?;
-    names.retain(|name| name != CLUSTER && name != "outgoing");
+    names.retain(|name| name != CLUSTER && name != DATABASE_KIND && name != "outgoing");
     Ok(names)
 }
