@@ -172,3 +172,20 @@ async fn with_every_limit_reached_at_once_the_server_stays_under_512_mib() {
     println!("the server's peak was {peak_mb} MiB");
     assert!(peak_mb < 512, "{peak_mb} MiB");
 }
+
+#[tokio::test]
+async fn an_output_that_waits_for_a_hook_holds_up_no_other_token() {
+    let (began, ends) = (host_dir().join("began"), host_dir().join("ends"));
+    let script =
+        format!("cat >/dev/null; touch {}; until [ -e {} ]; do sleep 0.1; done", began.display(), ends.display());
+    let hook = format!("[[hooks.post_tool_use]]\ncommand = [\"sh\", \"-c\", {script:?}]\ntimeout_seconds = 3600");
+    let app = TestApp::builder().config(format!("[limits]\nbuffer_mb = 16\n{hook}")).start().await;
+    let session = app.unasked_session().await;
+    let call = session.submit(sh("seq 150000")).await;
+    wait_until("the hook to begin", async || began.exists()).await;
+
+    app.admin().get("/v1/approvals").await.expect(200);
+    std::fs::write(ends, "").unwrap();
+    session.finish(&call).await.assert_success();
+    wait_until("all to be given back", async || held_mb(&app).await == 0).await;
+}

@@ -63,6 +63,7 @@ async fn rehearse(session: &Arc<LiveSession>, call: &LiveCall, action: &CommandA
     let run = async |view| {
         let process = session.spawn(view, &stand_in.origin, action, Io::Pipes { stdin: false }, Vec::new()).await?;
         let run = collect(&stand_in, process, TIMEOUT, session.worker.config.get().limits.result_bytes).await?.run;
+        stand_in.step_aside();
         match run.outcome {
             Outcome::TimedOut => Err(Error::Conflict(format!("it runs for more than {} s", TIMEOUT.as_secs()))),
             Outcome::Cancelled => Err(Error::Conflict("the call was cancelled".into())),

@@ -34,6 +34,8 @@ impl CallRunner {
             let mut rehearsed = ToolInvocation::clone(&invocation);
             rehearsed.session.rehearse_in(view);
             let output = handler.handle(&rehearsed, &cleared).await;
+            // Reading what it changed may take long.
+            call.step_aside();
             output.map_err(|error| match error {
                 HandlerError::Call(error) => Error::Conflict(error.to_string()),
                 HandlerError::Changed | HandlerError::NeedsPlan => Error::internal("the command changed"),

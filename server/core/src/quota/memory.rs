@@ -6,7 +6,8 @@
 //! | an unfinished call needs | a [`Holding`] | are refused |
 //! | are being parsed, encoded or stored | [`Work`] | wait their turn |
 //!
-//! Nobody waits for a holding, and nobody who has work waits for more or for a client. So no wait here can last.
+//! Nobody waits for a holding, and nobody who has work waits for more or for a client. Work that must wait for anything
+//! else that is slow, such as a hook, [steps aside](Work::step_aside).
 
 use std::{
     collections::HashMap,
@@ -53,7 +54,7 @@ impl Memory {
         // Its own part comes first, so that an account cannot fill the queue that all share.
         let own = room.part_of(&self.account).acquire_many_owned(kilobytes).await;
         let shared = room.shared.clone().acquire_many_owned(kilobytes).await;
-        Work { bytes, permits: own.into_iter().chain(shared).collect() }
+        Work { bytes, own: own.ok(), shared: shared.ok(), aside: None }
     }
 
     /// Waits for room to read a page of a list whose rows may be long.
@@ -122,7 +123,10 @@ impl Holding {
 #[must_use]
 pub struct Work {
     bytes: usize,
-    permits: Vec<OwnedSemaphorePermit>,
+    own: Option<OwnedSemaphorePermit>,
+    shared: Option<OwnedSemaphorePermit>,
+    /// What counts it in place of `shared`, once it has stepped aside.
+    aside: Option<Permit>,
 }
 
 impl Work {
@@ -132,10 +136,20 @@ impl Work {
             return false;
         }
         self.bytes = bytes;
-        for permit in &mut self.permits {
+        for permit in self.own.iter_mut().chain(&mut self.shared) {
             drop(permit.split(permit.num_permits().saturating_sub(bytes >> 10)));
         }
         true
+    }
+
+    /// Leaves the room that all accounts share, if the account's share of the pool can count it instead. From then on it
+    /// holds up only its own account.
+    pub fn step_aside(&mut self, Memory { quotas, account }: &Memory) {
+        let Some(shared) = &self.shared else { return };
+        let bytes = (shared.num_permits() as u64) << 10;
+        if bytes <= quotas.situation(Pool::BufferMb, account).room() {
+            (self.aside, self.shared) = (Some(quotas.charge(Pool::BufferMb, account, bytes)), None);
+        }
     }
 }
 

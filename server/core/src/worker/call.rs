@@ -227,6 +227,11 @@ impl LiveCall {
         }
     }
 
+    /// Lets other accounts have its output's room, before it waits for something slow.
+    pub fn step_aside(&self) {
+        self.work.lock().step_aside(&self.memory);
+    }
+
     pub fn give_up_room(&self) {
         *self.work.lock() = Work::default();
     }

@@ -72,6 +72,7 @@ pub(super) async fn after(
         }
         return Ok(None);
     }
+    call.step_aside();
     let mut output = output.clone();
     journal.store().await?;
     let mut payload = payload(POST, invocation);
