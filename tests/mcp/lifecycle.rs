@@ -124,6 +124,18 @@ async fn a_servers_connections_pass_the_gate() {
 }
 
 #[tokio::test]
+async fn a_server_does_not_reach_the_sessions_ports_during_a_call() {
+    let server = scripted("s", json!({"tools": ["fetch"]}), "approval = 'allow'");
+    let app = TestApp::builder().config("[network]\nallow = ['session.invalid:*']").config(server).start().await;
+    let session = app.unasked_session().await;
+    session.stdout("echo in-the-workspace >index.html; (python3 -u -m http.server 8000 2>/dev/null &) | head -1").await;
+    assert_eq!(session.stdout("curl -s http://session.invalid:8000/").await, "in-the-workspace\n");
+    let call = session.tool("mcp__s__fetch", json!({"host": "session.invalid", "port": 8000})).await;
+    assert_says(&call, "completed", "only a call's own commands");
+    assert!(!call.output().contains("in-the-workspace"));
+}
+
+#[tokio::test]
 async fn a_server_with_no_handshake_works_too() {
     let (_app, session) = serving(&scripted("s", json!({"tools": ["echo"], "stateless": true}), "")).await;
     assert_eq!(parsed(&session.tool("mcp__s__echo", json!({})).await)["tool"], "echo");

@@ -25,6 +25,8 @@ pub struct Origin {
     pub submitted_by: String,
     /// Whether its process runs a code-mode script, which acts only through calls of its own.
     pub is_script: bool,
+    /// Whether its process is an MCP server, which has a cell of its own.
+    pub(super) is_tool_server: bool,
     pub command_line: Mutex<String>,
     pub clock: Clock,
     /// The answers about hosts that hold for the rest of the call.
@@ -62,6 +64,7 @@ impl Origin {
             reference,
             submitted_by,
             is_script: false,
+            is_tool_server: false,
             command_line: Mutex::default(),
             clock: Clock::default(),
             host_answers: Mutex::default(),
@@ -75,9 +78,14 @@ impl Origin {
     }
 
     /// The origin of a process that works for `call`, but is not one of its commands.
-    pub(super) fn on_behalf_of(call: &Arc<LiveCall>, tag: u64) -> Self {
+    fn on_behalf_of(call: &Arc<LiveCall>, tag: u64) -> Self {
         let (reference, submitted_by) = (call.origin.reference.clone(), call.origin.submitted_by.clone());
         Self::new(tag, call.session_id, reference, submitted_by, Arc::downgrade(call))
+    }
+
+    /// The origin of the MCP server with this tag, while it works for `call`.
+    pub(super) fn of_tool_server(call: &Arc<LiveCall>, tag: u64) -> Arc<Self> {
+        Arc::new(Self { is_tool_server: true, ..Self::on_behalf_of(call, tag) })
     }
 
     /// The origin of the process that runs the code-mode script of `call`.

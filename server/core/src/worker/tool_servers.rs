@@ -87,7 +87,7 @@ impl Workspace {
 
     /// The connections of the server with this tag count as those of its latest open call, or else as the session's.
     pub fn attribute(self: &Arc<Self>, tag: u64, call: &Arc<LiveCall>, server: &str) -> Attribution {
-        let origin = Arc::new(Origin::on_behalf_of(call, tag));
+        let origin = Origin::of_tool_server(call, tag);
         *origin.command_line.lock() = format!("the MCP server {server}");
         let mut open = self.server_calls.lock();
         open.push(origin.clone());

@@ -206,7 +206,7 @@ impl ConnectionAuthorizer for SessionAuthorizer {
 
     async fn connect_to_session(&self, port: u16) -> Result<TcpStream, String> {
         // A command has those ports on its loopback anyway. An MCP server does not, and must not gain them.
-        if self.origin.reference.call.is_none() {
+        if self.origin.reference.call.is_none() || self.origin.is_tool_server {
             return Err("only a call's own commands can reach the session's ports".into());
         }
         self.session.connect_in_cell(port).await.map_err(|error| error.to_string())
