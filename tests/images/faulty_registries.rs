@@ -16,6 +16,8 @@ use crate::{assert_has, layers::version, session_on};
 struct Faults {
     /// Changing it ends the tokens that were given out.
     token: u32,
+    /// How it refuses a token that has ended, if not with a challenge.
+    old_token_status: Option<StatusCode>,
     token_service_is_away: bool,
     /// How many more transfers of a layer break off.
     breaks: u32,
@@ -33,6 +35,9 @@ impl Faults {
             return (status, json!({"access_token": self.token.to_string()}).to_string()).into_response();
         }
         if header("authorization") != format!("Bearer {}", self.token) {
+            if let Some(status) = self.old_token_status.filter(|_| headers.contains_key("authorization")) {
+                return status.into_response();
+            }
             let challenge = format!("Bearer realm=\"http://{}/token\",service=\"mock\"", header("host"));
             return (StatusCode::UNAUTHORIZED, [("www-authenticate", challenge)]).into_response();
         }
@@ -122,6 +127,16 @@ async fn a_tag_keeps_its_meaning_while_the_token_service_is_away() {
     assert_eq!(session_on(&app, &name).await.stdout("cat /version").await, "whole");
     let unknown = app.admin().post("/v1/sessions", json!({"image": format!("{address}/app:2")})).await;
     assert_has(unknown.expect(503)["detail"].as_str().unwrap(), "token service answers with status 502");
+}
+
+#[tokio::test]
+async fn a_token_that_is_refused_with_no_challenge_is_renewed() {
+    let faults = Arc::new(Mutex::new(Faults::default()));
+    let (app, _registry, address) = start(&faults).await;
+    for (token, status) in [(0, None), (1, Some(StatusCode::BAD_REQUEST)), (2, Some(StatusCode::FORBIDDEN))] {
+        *faults.lock().unwrap() = Faults { token, old_token_status: status, ..Faults::default() };
+        assert_eq!(session_on(&app, &format!("{address}/app:1")).await.stdout("cat /version").await, "whole");
+    }
 }
 
 #[tokio::test]

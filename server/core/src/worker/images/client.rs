@@ -100,7 +100,12 @@ impl Client {
     /// does when a token has expired, this signs in and sends it again.
     pub async fn send(&self, repository: &str, request: impl Fn() -> RequestBuilder) -> Result<Response> {
         let known = self.proofs.lock().get(repository).cloned();
-        let response = self.send_with(known.as_ref(), request()).await?;
+        let mut response = self.send_with(known.as_ref(), request()).await?;
+        // Some registries, such as ECR Public, refuse an expired token with no challenge. A request with none gets one.
+        if matches!(known, Some(Proof::Token(_))) && matches!(response.status().as_u16(), 400 | 403) {
+            self.proofs.lock().remove(repository);
+            response = self.send_with(None, request()).await?;
+        }
         // A host to which the registry only redirects has no say in where the password goes.
         if response.status() != StatusCode::UNAUTHORIZED || response.url().origin() != self.url.origin() {
             return successful("its registry", response).await;
