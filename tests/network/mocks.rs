@@ -176,6 +176,9 @@ fn lfs(root: &Path, request: &Parts, body: &[u8]) -> Response<Body> {
                     ("upload", true) => {}
                     _ => offer["actions"][operation] = json!({"href": format!("https://{host}{base}/{oid}")}),
                 }
+                if offer.pointer("/actions/upload").is_some() {
+                    offer["actions"]["verify"] = json!({"href": format!("https://{host}{base}/verify")});
+                }
                 offer
             };
             json(json!({"objects": batch["objects"].as_array().unwrap().iter().map(offer).collect::<Vec<_>>()}))

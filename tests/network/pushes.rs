@@ -109,6 +109,8 @@ async fn lfs_objects_leave_only_with_their_approved_push() {
     );
 
     let approval = approved(&session, "git push", "approved").await;
+    let verify = project.forge.requests().into_iter().find(|request| request.uri.ends_with("/objects/verify")).unwrap();
+    assert_eq!(verify.headers["accept"], "application/vnd.git-lfs+json");
     let object = &approval["lfs_objects"][0];
     assert_eq!((&object["path"], &object["size"]), (&json!("model.bin"), &json!(8)));
     assert_eq!(std::fs::read_to_string(store.join(object["oid"].as_str().unwrap())).unwrap(), "weights\n");

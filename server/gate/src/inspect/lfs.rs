@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use hyper::{
     Method, Request, StatusCode,
     body::Incoming,
-    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderName, HeaderValue},
+    header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderName, HeaderValue, USER_AGENT},
     http::request::Parts,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -236,6 +236,11 @@ impl Inspection<'_> {
         let mut head = own_request(if is_elsewhere { &bare } else { like }, method, target)?;
         head.headers.insert(HOST, url[Position::BeforeHost..Position::AfterPort].parse().map_err(failed)?);
         head.headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        // Forges refuse a request that names no client, and one for their API that does not accept its type.
+        head.headers.entry(USER_AGENT).or_insert(HeaderValue::from_static("git-lfs (Tollgate)"));
+        if content_type == JSON_TYPE {
+            head.headers.insert(ACCEPT, HeaderValue::from_static(JSON_TYPE));
+        }
         let mut has_credentials = false;
         for (name, value) in action.header.iter().flatten() {
             let name: HeaderName = name.parse().map_err(failed)?;
