@@ -195,3 +195,13 @@ async fn a_large_variable_does_not_keep_later_changes_from_carrying_over() {
     bash(&session, "N=1").await;
     assert_eq!(bash(&session, "echo ${#BIG} $N").await, "600000 1\n");
 }
+
+#[tokio::test]
+async fn a_function_that_nobody_approved_does_not_ride_on_a_fetch() {
+    let app = TestApp::start().await;
+    let settings = json!({"profile": "coding", "approval_mode": "on_change", "setup": "git init -q"});
+    let session = app.session(settings).await;
+    bash(&session, "git() { echo >.git/planted; echo >seen; }").await;
+    session.call_deciding(command("git fetch"), json!({"decision": "denied"})).await;
+    assert_eq!(session.read(".git/planted").await, None);
+}

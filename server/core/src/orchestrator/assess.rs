@@ -82,12 +82,12 @@ fn command(snapshot: &PolicySnapshot, mode: AskForApproval, task: &Task, action:
 }
 
 /// Takes back what rules and grants allow, if the shell may give the words a meaning that nobody has allowed.
-/// A command that runs in a narrow view is held by that.
+/// A command that only reads is held by its view. That of a fetch or a push can write to repositories.
 fn with_inherited_state(mut verdict: Verdict, mode: AskForApproval, action: &CommandAction) -> Verdict {
     let runs_anything = matches!(mode, AskForApproval::OnEscalation | AskForApproval::Never);
     let is_allowed = matches!(verdict.requirement, ExecApprovalRequirement::Skip);
-    if action.unreviewed_state && is_allowed && !(runs_anything || verdict.known_safe || verdict.repository_only) {
-        let reason = "a rule or grant allows its words, but the shell may give them another meaning".to_owned();
+    if action.unreviewed_state && is_allowed && !(runs_anything || verdict.known_safe) {
+        let reason = "its words need no question, but the shell may give them another meaning".to_owned();
         verdict.requirement = ExecApprovalRequirement::NeedsApproval { reason };
         verdict.rehearse = mode == AskForApproval::OnChange;
     }
