@@ -92,6 +92,8 @@ async fn a_clone_that_fails_says_why() {
     for (git, reason) in [
         (json!({"url": "file:///srv/app.git"}), "http or https"),
         (json!({"url": "https://me:password@git.test/app.git"}), "supply a secret"),
+        (json!({"url": "git@git.test:acme/app.git"}), "https URL"),
+        (json!({"url": "ssh://git@git.test/acme/app.git"}), "https URL"),
         (json!({"url": project.url, "ref": "--help"}), "ref"),
     ] {
         let reply = project.app.admin().post("/v1/sessions", json!({"workspace": {"git": git}})).await;

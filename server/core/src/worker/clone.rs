@@ -34,6 +34,10 @@ pub(super) fn host_of(source: &GitSource) -> Result<HostApprovalKey> {
         check_text("workspace.git.author.name", &author.name, 256)?;
         check_text("workspace.git.author.email", &author.email, 256)?;
     }
+    if source.url.starts_with("ssh://") || !source.url.contains("://") && source.url.contains(':') {
+        let advice = "give the repository's https URL, and a secret if it is private";
+        return Err(Error::Invalid(format!("workspace.git.url: a workspace is not cloned over ssh; {advice}")));
+    }
     let url = UrlPrefix::try_from(source.url.clone());
     url.map(|url| url.origin).map_err(|why| Error::Invalid(format!("workspace.git.url: {why}")))
 }
