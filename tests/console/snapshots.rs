@@ -26,6 +26,7 @@ async fn a_snapshot_is_taken_restored_undone_forked_and_deleted() {
     assert_eq!(session.read_text("f").await, "early\n");
     browser.sees("main", "restored the snapshot <b>ready</b>").await;
     browser.sees("main", "began a restore, which kept the files from before it").await;
+    assert!(!browser.texts("#timeline").await.concat().contains("stopped the session"));
     browser.sees("#turns", "restore").await;
     browser.click("#turns li a").await;
     browser.destroy("main").await;

@@ -128,8 +128,27 @@ fn what(kind: &str, data: &Value) -> Option<String> {
     })
 }
 
+fn begins_restore(event: &Event) -> bool {
+    event.kind == "snapshot.created"
+        && serde_json::from_str::<Value>(event.data.get()).is_ok_and(|data| data["origin"] == "before_restore")
+}
+
 impl Happening {
-    pub fn of(event: &Event) -> Option<Self> {
+    /// Those of `events`, which are newest first. The stop with which a restore begins is no entry of its own.
+    pub fn among(events: &[Event]) -> Vec<Self> {
+        let (mut happenings, mut in_restore) = (Vec::new(), false);
+        for event in events {
+            if in_restore && event.kind == "session.stopped" {
+                in_restore = false;
+                continue;
+            }
+            in_restore = begins_restore(event);
+            happenings.extend(Self::of(event));
+        }
+        happenings
+    }
+
+    fn of(event: &Event) -> Option<Self> {
         let data: Value = serde_json::from_str(event.data.get()).ok()?;
         let text_at = |pointer: &str| data.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
         let redo = text_at("/undo_turn_id");

@@ -102,7 +102,7 @@ impl Timeline {
             entries.extend(live.into_iter().map(Entry::Call));
             entries.push(Entry::Heading(if at.is_some() { "Earlier" } else { "Latest" }.into()));
         }
-        let mut happenings = events.iter().filter_map(Happening::of).peekable();
+        let mut happenings = Happening::among(&events).into_iter().peekable();
         for call in calls {
             entries
                 .extend(std::iter::from_fn(|| happenings.next_if(|it| it.at > call.created_at)).map(Entry::Happening));
