@@ -103,6 +103,8 @@ async fn the_workspace_can_be_browsed_but_not_left() {
         browser.go(&format!("{}/files?path={path}", page_of(&session))).await;
         browser.sees(css, shown).await;
     }
+    browser.open(&format!("{}/files?skip=500", page_of(&session))).await;
+    browser.sees("#files", "no more entries").await;
     browser.open(&page_of(&session)).await;
     browser.sees("#timeline", "dana downloaded a b /é?.rs").await;
 }

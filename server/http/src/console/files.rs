@@ -21,6 +21,8 @@ const SHOWN_LINES: usize = 10_000;
 enum Content {
     /// With the number of entries before the next page, if there is one.
     Folder(Vec<FolderEntry>, Option<usize>),
+    /// A page beyond a folder's last entry.
+    PastTheEnd,
     /// Its lines as HTML, and whether more follow.
     Text(Vec<String>, bool),
     Binary,
@@ -84,6 +86,7 @@ pub async fn show(app: App, viewer: Viewer, session: SessionOps, query: Fields) 
     let path = if names.is_empty() { ".".into() } else { names.join("/") };
     let skip: usize = query.parsed("skip")?.unwrap_or(0);
     let (content, bytes) = match session.list_folder(path.clone(), skip, LISTED).await? {
+        Browsed::Folder { entries, total } if entries.is_empty() && total > 0 => (Content::PastTheEnd, None),
         Browsed::Folder { entries, total } => {
             (Content::Folder(entries, Some(skip.saturating_add(LISTED)).filter(|next| *next < total)), None)
         }
