@@ -49,7 +49,7 @@ create type call_step as (
 );
 
 -- Stores steps of any sessions in one commit, and gives a row for each. A lone step waits for its session's lock. One of
--- several is `busy` instead, so that no session holds up another and no two commits deadlock.
+-- several is `busy` instead, so that no session holds up another.
 create function step_calls(p_steps call_step[]) returns table (stepped text, changed uuid[]) language plpgsql
 set enable_seqscan = off as $$
 declare

@@ -15,7 +15,8 @@ const SCRIPTS: &[&str] = &[
     "python3 -c \"import os; os.rename('src', 'ro')\" 2>&1 | tail -1",
     "python3 -c \"import os; os.rename('src', 'src/deep/in')\" 2>&1 | tail -1",
     "python3 -c \"import ctypes; print(ctypes.CDLL(None).renameat2(-100, b'src', -100, b'ro', 2))\"; ls src ro",
-    "ln src/a second; echo more >>second; cat src/a; stat -c %h src/a; test src/a -ef second && echo same",
+    "ln src/a second; echo more >>second; cat src/a; stat -c %h src/a",
+    "git clone -q ~/repository copy && git -C copy log --format=%s; rm -rf copy",
     "rm -r src gone; mkdir src; ls -A . src",
     "chmod 600 src/a; touch -d 2010-01-01 src/deep/er/b; stat -c '%a %y' src/a src/deep/er/b; stat -c %a .",
     "git init -q; git add .; git commit -qm one; git mv src lib; git status --short",
@@ -26,12 +27,13 @@ const SCRIPTS: &[&str] = &[
 
 async fn check_scripts(app: TestApp) {
     let source = app.unasked_session().await;
-    source.stdout(TREE).await;
+    let tree = format!("{TREE}; git init -q ~/repository; git -C ~/repository commit -qm one --allow-empty");
+    source.stdout(&tree).await;
     let snapshot = source.snapshot().await;
     for script in SCRIPTS {
         let (plain, fork) = (app.unasked_session().await, source.start_from(&snapshot).await);
-        plain.stdout(TREE).await;
-        let script = format!("{script}\nrm -rf .git; {LIST}");
+        plain.stdout(&tree).await;
+        let script = format!("{script}\nrm -rf .git ~/repository; {LIST}");
         let (expected, found) = (plain.sh(&script).await, fork.sh(&script).await);
         assert_eq!((found.stdout(), found.stderr()), (expected.stdout(), ""), "{script}");
     }

@@ -49,7 +49,7 @@ struct Lane {
 }
 
 enum Admission {
-    Now(Lane),
+    Now(Box<Lane>),
     Later(oneshot::Receiver<Written>),
 }
 
@@ -131,7 +131,7 @@ impl Store {
     fn admit(&self, row: &Arc<StepRow>) -> Admission {
         let mut queue = self.steps.lock();
         if queue.free_lanes > 0 && !queue.locked.contains(&row.first_lock()) {
-            return Admission::Now(queue.take_lane(self, HashSet::from([row.first_lock()])));
+            return Admission::Now(Box::new(queue.take_lane(self, HashSet::from([row.first_lock()]))));
         }
         let (answer, answered) = oneshot::channel();
         queue.waiting.push_back(Waiting { row: row.clone(), answer });

@@ -91,7 +91,7 @@ fn groups(cell: &CellPlan, view: &ViewPlan) -> Vec<Group> {
         (Group::NoMetadata, on_the_host && (read_only || view.role == Role::Commands)),
         (Group::Capture, captured),
         (
-            Group::Renames,
+            Group::Overlays,
             (cell.rehearsal.is_some() || cell.writes_over_layers()) && !read_only && view.role == Role::Commands,
         ),
     ];

@@ -83,12 +83,24 @@ impl Caller {
 
     /// A git whose arguments cannot all be read counts as one.
     fn is_git_push(&self, proc_dir: BorrowedFd) -> bool {
-        let has_the_word = || -> io::Result<bool> {
-            let path = format!("{}/cmdline", self.process);
-            let (file, mut line) = (openat(proc_dir, path.as_str(), OFlag::O_CLOEXEC, Mode::empty())?, Vec::new());
-            let length = File::from(file).take(MAX_ARGUMENT_BYTES).read_to_end(&mut line)? as u64;
-            Ok(length == MAX_ARGUMENT_BYTES || line.split(|byte| *byte == 0).any(|word| word == b"push"))
-        };
-        self.is_git && has_the_word().unwrap_or(true)
+        self.is_git && self.arguments(proc_dir).is_none_or(|words| words.iter().any(|word| word == b"push"))
+    }
+
+    /// Whether it is a `git clone` that copies the objects which it cannot link. With `--local`, it gives up instead.
+    pub fn is_git_clone_that_may_copy(&self, proc_dir: BorrowedFd) -> bool {
+        if !self.is_git {
+            return false;
+        }
+        let words = self.arguments(proc_dir).unwrap_or_default();
+        let has = |wanted: &[u8]| words.iter().any(|word| word == wanted);
+        has(b"clone") && !has(b"--local") && !has(b"-l")
+    }
+
+    /// The words of its command line, if they can all be read.
+    fn arguments(&self, proc_dir: BorrowedFd) -> Option<Vec<Vec<u8>>> {
+        let path = format!("{}/cmdline", self.process);
+        let (file, mut line) = (openat(proc_dir, path.as_str(), OFlag::O_CLOEXEC, Mode::empty()).ok()?, Vec::new());
+        let length = File::from(file).take(MAX_ARGUMENT_BYTES).read_to_end(&mut line).ok()? as u64;
+        (length < MAX_ARGUMENT_BYTES).then(|| line.split(|byte| *byte == 0).map(Vec::from).collect())
     }
 }

@@ -13,9 +13,11 @@ use nix::sys::socket::{SockType, SockaddrStorage, connect, getsockopt, setsockop
 
 use super::caller::{Caller, Lineage};
 use super::channel::{CaptureEvent, EventSender};
+use super::links;
 use super::renames::{FolderRename, Renames};
 use super::resolver::{NAMESERVER, Resolver, is_synthetic};
 use crate::emulation::Emulation;
+use crate::seccomp::LINK_CALLS;
 use crate::sys::seccomp::{Answer, InterceptedCall, prefer_direct_wake_ups};
 
 /// How long to wait for a loopback handshake. It is usually over before `connect` returns, but the kernel may put the
@@ -93,6 +95,8 @@ impl Capture {
                     self.connect(&call).unwrap_or_else(|errno| Answer::Done(Err(errno)))
                 } else if let Some(answer) = self.emulation.and_then(|emulation| emulation.answer(&call)) {
                     answer
+                } else if LINK_CALLS.contains(&call.number()) {
+                    links::answer(&call, self.proc_dir.as_fd())
                 } else if let Some(waiting) = &mut self.folder_renames {
                     if let Some(rename) = FolderRename::of(&call, self.proc_dir.as_fd()) {
                         waiting.push(rename);

@@ -10,6 +10,7 @@
 mod caller;
 mod capture;
 mod channel;
+mod links;
 mod renames;
 mod resolver;
 #[cfg(test)]

@@ -32,7 +32,7 @@ fn init(script: &str) -> i32 {
     let worker = std::io::stdin().as_fd().try_clone_to_owned().unwrap();
     let mut capture = Capture::new(worker, File::open("/proc").unwrap().into()).unwrap();
     let view = || {
-        let listener = Filter::new(&[Group::Base, Group::Capture, Group::Renames]).install().unwrap().unwrap();
+        let listener = Filter::new(&[Group::Base, Group::Capture, Group::Overlays]).install().unwrap().unwrap();
         mark(TAG).unwrap();
         // The shell takes the mark of this thread, and stays above the script as a runner does.
         let name = nix::sys::prctl::get_name().unwrap();

@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 
 use nix::errno::Errno;
 
-pub(crate) use self::rules::SYS_fchmodat2;
+pub(crate) use self::rules::{LINK_CALLS, SYS_fchmodat2};
 use crate::sys::seccomp::load_filter;
 
 /// A set of rules that a view may be given. A system call that no rule names is allowed.
@@ -23,8 +23,8 @@ pub enum Group {
     Base,
     /// Hands every `connect` to the filter's listener.
     Capture,
-    /// Shows every rename to the filter's listener, for a cell that has overlays.
-    Renames,
+    /// Shows every rename and hard link to the filter's listener, for a cell that has overlays.
+    Overlays,
     /// Allows `openat2`, for a view that runs only our own code. It must come before `Base`, which refuses it.
     Openat2,
     /// Hands `sysinfo`, and changes to a setuid or setgid mode, to the filter's listener. It must come before `Base`.

@@ -81,7 +81,7 @@ pub fn of(group: Group) -> &'static [Rule] {
     match group {
         Group::Base => BASE,
         Group::Capture => &[Rule { calls: &[SYS_connect], when: &[], action: Action::Notify }],
-        Group::Renames => RENAMES,
+        Group::Overlays => OVERLAYS,
         Group::Openat2 => &[Rule { calls: &[SYS_openat2], when: &[], action: Action::Allow }],
         Group::Emulated => EMULATED,
         Group::SudoIds => &[Rule { calls: &[SYS_getresuid, SYS_getresgid], when: &[], action: Action::Notify }],
@@ -182,11 +182,20 @@ const SUDO: &[Rule] = &[
     Rule { calls: &[SYS_mknod], when: &[AnyBit(1, S_IFCHR)], action: Action::Fail(0) },
 ];
 
-const RENAMES: &[Rule] = &[
+/// The system calls that make a hard link.
+pub const LINK_CALLS: &[c_long] = &[
+    SYS_linkat,
+    #[cfg(target_arch = "x86_64")]
+    SYS_link,
+];
+
+const OVERLAYS: &[Rule] = &[
     // An overlay cannot rename a folder of its lower layer, and a program may hide the failure.
     Rule { calls: &[SYS_renameat, SYS_renameat2], when: &[], action: Action::Notify },
     #[cfg(target_arch = "x86_64")]
     Rule { calls: &[SYS_rename], when: &[], action: Action::Notify },
+    // Nor can it keep the inode number of such a layer's file in a new link.
+    Rule { calls: LINK_CALLS, when: &[], action: Action::Notify },
 ];
 
 const NO_SOCKETS: &[Rule] = &[
