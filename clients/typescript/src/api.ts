@@ -481,6 +481,7 @@ export interface DynamicToolSpec {
   webhook?: WebhookTarget | null;
 }
 
+/** What a rehearsed command would change. A rehearsal has its own `/dev/shm`, and cannot change another user's files. Applied files have new inodes, and a new hard link in scratch arrives as a copy. */
 export interface EffectQuestion {
   /** It named no paths, so `rights` are all that can be granted. */
   asks_for_all?: boolean;
@@ -925,6 +926,7 @@ export interface Process {
   pid: number;
 }
 
+/** A push that waits at the gate. The gate refuses unasked a pack that is unreadable or has objects which the pushed refs do not reach, an update whose old id is not the remote's, a signed push, and a path with `..`, `//`, a query or needless escapes. */
 export interface PushQuestion {
   /** The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`. */
   files: Record<string, unknown>[];
@@ -1350,7 +1352,7 @@ export interface SessionRequest {
   workspace?: WorkspaceSource | null;
 }
 
-/** A request with every default filled in. It never changes. */
+/** A request with every default filled in. Lower ceilings can narrow it later. */
 export interface SessionSettings {
   env: Record<string, string>;
   environment?: string | null;

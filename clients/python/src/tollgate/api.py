@@ -510,6 +510,7 @@ class DynamicToolSpec(TypedDict):
 
 
 class EffectQuestion(TypedDict):
+    """What a rehearsed command would change. A rehearsal has its own `/dev/shm`, and cannot change another user's files. Applied files have new inodes, and a new hard link in scratch arrives as a copy."""
     asks_for_all: NotRequired[bool]
     """It named no paths, so `rights` are all that can be granted."""
     command: list[str]
@@ -967,6 +968,7 @@ class Process(TypedDict):
 
 
 class PushQuestion(TypedDict):
+    """A push that waits at the gate. The gate refuses unasked a pack that is unreadable or has objects which the pushed refs do not reach, an update whose old id is not the remote's, a signed push, and a path with `..`, `//`, a query or needless escapes."""
     files: list[dict[str, Any]]
     """The first thousand: `path`, `change` (`added`, `modified`, `deleted` or `renamed`), `from`, `kind` (`file`, `symlink` or `folder`), `old_mode`, `new_mode`, `old_size`, `new_size`, `binary` and `omitted`."""
     omitted: int
@@ -1398,7 +1400,7 @@ class SessionRequest(TypedDict):
 
 
 class SessionSettings(TypedDict):
-    """A request with every default filled in. It never changes."""
+    """A request with every default filled in. Lower ceilings can narrow it later."""
     env: dict[str, str]
     environment: NotRequired[str | None]
     environment_is_set_up: NotRequired[bool]
