@@ -63,5 +63,6 @@ async fn output_cannot_fill_the_disk_of_the_database_and_deleting_gives_the_spac
     wait_until("the space", async || free_mb() > 512).await;
     assert_eq!(app.unasked_session().await.stdout("echo written | tee file").await, "written\n");
     flood.erase().await;
-    assert!(free_mb() > at_first - 32, "{} MB are free, of {at_first}", free_mb());
+    // The log keeps a few segments of 16 MB.
+    assert!(free_mb() > at_first - 64, "{} MB are free, of {at_first}", free_mb());
 }

@@ -74,6 +74,19 @@ async fn large_calls_that_wait_use_up_only_their_own_tokens_share() {
 }
 
 #[tokio::test]
+async fn a_batch_finds_room_for_all_its_calls_or_starts_none() {
+    let app = TestApp::builder().config("[limits]\nbuffer_mb = 4").start().await;
+    let session = app.session(json!({})).await;
+    let batch = || Value::from_iter((0..20).map(|_| long_command(30_000)));
+    let post = async |batch| session.agent.post(&session.path("/batches?wait=0"), batch).await;
+    let first = batch();
+    post(first.clone()).await.expect(202);
+    post(first).await.expect(202);
+    post(batch()).await.expect(429);
+    assert_eq!(session.agent.list(&session.path("/calls")).await.len(), 20);
+}
+
+#[tokio::test]
 async fn json_of_too_many_values_is_refused_but_not_text_that_looks_like_it() {
     let app = TestApp::start().await;
     let session = app.unasked_session().await;
@@ -133,6 +146,7 @@ async fn with_every_limit_reached_at_once_the_server_stays_under_512_mib() {
     let started = app.data_dir().join(format!("sessions/{}/workspace/started", loud.id));
     wait_until("all to have printed", async || names_in(&started).len() == CALLS).await;
     let pending = fill_with_approvals(&app).await;
+    assert!(pending > 0);
     files.stdout("for name in $(seq 40); do seq 10000 >$name; done").await;
 
     let uploads = async {
@@ -158,7 +172,7 @@ async fn with_every_limit_reached_at_once_the_server_stays_under_512_mib() {
         let admin = admin.clone();
         tokio::spawn(async move { admin.websocket().await.next().await["approvals"].as_array().unwrap().len() })
     }));
-    let lists = read_slowly(&admin, "/v1/approvals?status=pending", 8 * MIB);
+    let lists = read_slowly(&admin, "/v1/approvals?status=pending", pending * MIB / 2);
     let outputs = async {
         loud.write("end", "").await;
         let answer = finished_batch(&loud, &batch).await;
@@ -169,7 +183,7 @@ async fn with_every_limit_reached_at_once_the_server_stays_under_512_mib() {
     assert!(snapshots.into_iter().all(|approvals| approvals.unwrap() == pending));
 
     let peak_mb = app.peak_memory_kb() >> 10;
-    println!("the server's peak was {peak_mb} MiB");
+    println!("the server's peak was {peak_mb} MiB, with {pending} large approvals");
     assert!(peak_mb < 512, "{peak_mb} MiB");
 }
 

@@ -9,8 +9,8 @@ use tollgate_tools::calls_in;
 
 use super::{CallGroup, SessionOps};
 use crate::{
-    orchestrator::Submitted,
-    quota::SMALL_BYTES,
+    orchestrator::{BatchPlace, Submitted, memory_of_request},
+    quota::{SMALL_BYTES, json_bytes},
     worker::{FoundCall, LiveCall},
 };
 
@@ -67,8 +67,12 @@ impl SessionOps {
             }
         }
         let (mut all, mut first_unfinished) = (Vec::with_capacity(requests.len()), None);
+        let memory: Vec<_> = requests.iter().map(|(_, body)| memory_of_request(json_bytes(body))).collect();
+        let mut to_find: usize = memory.iter().sum();
         for (position, request) in requests.into_iter().enumerate() {
-            let submitted = self.submit(request, group, position, first_unfinished.as_deref()).await?;
+            let place = BatchPlace { position, follows: first_unfinished.as_deref(), memory_to_find: Some(to_find) };
+            let submitted = self.submit(request, group, place).await?;
+            to_find = if submitted.replayed { to_find.saturating_sub(memory[position]) } else { 0 };
             if let (None, FoundCall::Live(call)) = (&first_unfinished, &submitted.call) {
                 first_unfinished = Some(call.clone());
             }

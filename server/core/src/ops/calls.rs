@@ -15,8 +15,8 @@ use tollgate_tools::ToolCall;
 use super::{Ops, SessionOps};
 use crate::{
     handlers::extensions::{Catalog, ToolResult, post_result},
-    orchestrator::{Posted, Submitted, end_refused_calls, parse},
-    worker::{FoundCall, LiveCall},
+    orchestrator::{BatchPlace, Posted, Submitted, end_refused_calls, parse},
+    worker::FoundCall,
 };
 
 /// The turn and the model response that posted calls belong to.
@@ -57,20 +57,18 @@ impl SessionOps {
             let why = "the call_id is empty; post the response's calls as a batch, which tells them apart by position";
             return Err(Error::Invalid(why.into()));
         }
-        self.submit((request, body), group, 0, None).await
+        self.submit((request, body), group, BatchPlace::default()).await
     }
 
     pub(super) async fn submit(
         &self,
         (request, body): (ToolCall, &Value),
         group: &CallGroup,
-        position: usize,
-        follows: Option<&LiveCall>,
+        place: BatchPlace<'_>,
     ) -> Result<Submitted> {
         let Ops { node, caller } = &self.ops;
         let (turn, response) = (group.turn.as_ref(), group.response.as_ref());
-        let posted =
-            Posted { request, body, turn, response, position, submitted_by: &caller.id, parent: None, follows };
+        let posted = Posted { request, body, turn, response, place, submitted_by: &caller.id, parent: None };
         match self.live() {
             Ok(session) => node.cluster.orchestrator()?.submit(session, posted).await,
             // With the worker away, only a repeat of a call that has ended can be answered.

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     code_mode::NestedCalls,
     order::Position,
-    quota::{Memory, Priority},
+    quota::{Memory, Priority, SMALL_BYTES},
     worker::{FoundCall, KnownCalls, LiveCall, LiveSession},
 };
 
@@ -30,14 +30,28 @@ pub struct Posted<'a> {
     pub body: &'a Value,
     pub turn: Option<&'a TurnId>,
     pub response: Option<&'a ResponseId>,
-    /// Its place among the calls of its batch.
-    pub position: usize,
+    pub place: BatchPlace<'a>,
     /// The id of the principal that posted it.
     pub submitted_by: &'a str,
     /// The call whose script made this one.
     pub parent: Option<&'a LiveCall>,
-    /// The first unfinished call of its batch, unless it is that one.
+}
+
+/// Where a call stands in its batch. The default is for a call that was posted alone.
+#[derive(Default)]
+pub struct BatchPlace<'a> {
+    pub position: usize,
+    /// The first unfinished call of the batch, unless it is that one.
     pub follows: Option<&'a LiveCall>,
+    /// The memory that the batch still has to find room for. Its first new call asks for all, so that no later one is
+    /// refused.
+    pub memory_to_find: Option<usize>,
+}
+
+/// What a call counts as in the server's memory, from the length of its request.
+pub fn memory_of_request(bytes: usize) -> usize {
+    let held = COPIES_OF_A_REQUEST * bytes;
+    if held > SMALL_BYTES { held } else { 0 }
 }
 
 /// The call that a post started or repeated.
@@ -67,7 +81,7 @@ impl Posted<'_> {
             (None, Some(response)) => CallScope::Response(response),
             (None, None) => CallScope::Session,
         };
-        Ok(CallId::derive(session, scope, &self.call_id()?, self.position))
+        Ok(CallId::derive(session, scope, &self.call_id()?, self.place.position))
     }
 
     /// The stored call that this post repeats, if there is one.
@@ -148,9 +162,11 @@ impl ToolOrchestrator {
         let request = documents::encode(posted.body);
         disk::check_request(session, request.len())?;
         let mut holding = Memory::new(&self.worker.quotas, session.account.clone()).holding();
-        holding.grow(COPIES_OF_A_REQUEST * request.len())?;
+        let bytes = memory_of_request(request.len());
+        holding.check_room(posted.place.memory_to_find.unwrap_or(bytes))?;
+        holding.grow_admitted(bytes);
         session.take_ordinary_place().await?;
-        let batch_start = posted.follows.map(|first| first.origin.tag);
+        let batch_start = posted.place.follows.map(|first| first.origin.tag);
         let position = Position { batch_start, ..self.registry.position(session, &posted.request) };
         let call = new_call(session, id, &posted, position).await?;
         known.add(id, posted.response.is_some());
@@ -205,10 +221,9 @@ impl NestedCalls for ToolOrchestrator {
             body: &body,
             turn: None,
             response: parent.response_id.as_ref(),
-            position: 0,
+            place: BatchPlace::default(),
             submitted_by: &parent.origin.submitted_by,
             parent: Some(parent),
-            follows: None,
         };
         let FoundCall::Live(call) = self.submit(&session, posted).await?.call else {
             return Err(Error::internal(format!("a script made the call {} twice", body["call_id"])));
