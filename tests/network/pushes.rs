@@ -98,6 +98,37 @@ async fn every_way_to_push_asks_once_and_shows_what_arrives() {
 }
 
 #[tokio::test]
+async fn commits_that_come_by_way_of_another_branch_are_flagged() {
+    let project = Project::start().await;
+    let session = project.session("on_escalation").await;
+    let approval = approved(&session, "commit a 1; commit b 2; git push -q origin HEAD:agent/x", "approved").await;
+    assert_eq!(approval["flags"], json!([]));
+
+    let approval = approved(&session, "git push -q origin HEAD:refs/tags/release", "approved").await;
+    assert_eq!(
+        texts(&approval["flags"], "detail"),
+        ["refs/tags/release gains 2 commits from the remote's other refs, neither listed nor in the diff"]
+    );
+
+    let approval = approved(&session, "commit c 3; git push -q origin HEAD:main", "approved").await;
+    assert_eq!(texts(&approval["files"], "path"), ["a", "b", "c"]);
+    assert_eq!(
+        texts(&approval["flags"], "detail"),
+        ["refs/heads/main gains 2 commits from the remote's other refs, in the diff but not listed"]
+    );
+
+    // The default branch moves on, so the workspace lacks its commit. Only what that branch does not have is counted.
+    approved(&session, "commit d 4; git push -q origin HEAD:agent/x", "approved").await;
+    let theirs = "git clone -q app.git other; cd other; echo x >x; git add x; git commit -qm Theirs; git push -q";
+    on_host(&project.root, theirs).await;
+    let approval = approved(&session, "git push -q origin HEAD:refs/tags/later", "approved").await;
+    assert_eq!(
+        texts(&approval["flags"], "detail"),
+        ["refs/tags/later gains 1 commit from the remote's other refs, neither listed nor in the diff"]
+    );
+}
+
+#[tokio::test]
 async fn lfs_objects_leave_only_with_their_approved_push() {
     let project = Project::start().await;
     let (session, store) = (project.session("on_escalation").await, project.root.join("lfs"));

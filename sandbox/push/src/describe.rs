@@ -64,8 +64,16 @@ pub fn describe(
         describer.update(request, update, tip.as_ref(), &span)?;
         spans.push((&update.name, span));
     }
+    let tips: Vec<Option<Id>> = spans.iter().map(|(_, span)| span.tip).collect();
     describer.room = room;
     describer.whole(spans)?;
+    // These flags come last, so that many of them cannot crowd out those of files.
+    let default_tip = describer.default_tip(request)?;
+    for (update, tip) in request.updates.iter().zip(tips) {
+        if let Some(tip) = tip {
+            describer.flag_unlisted(update, tip, default_tip, &new)?;
+        }
+    }
     describer.out.flush()?;
     Ok(Contents { flags: describer.flags.finish(), ..describer.contents })
 }
@@ -134,6 +142,33 @@ impl Describer<'_> {
     fn old_commit(&mut self, update: &Update) -> Result<Option<Id>> {
         let old = Id::parse(&update.old).map(|id| self.history.try_peel(id)).transpose()?.flatten();
         Ok(old.filter(|old| old.kind == Kind::Commit).map(|old| old.target))
+    }
+
+    /// The commit of the remote's default branch, if it can be read.
+    fn default_tip(&mut self, request: &Request) -> Result<Option<Id>> {
+        let default = request.advertised.iter().find(|(name, _)| request.default_branch.as_ref() == Some(name));
+        let Some(id) = default.and_then(|(_, id)| Id::parse(id)) else { return Ok(None) };
+        Ok(self.history.commit(id)?.map(|_| id))
+    }
+
+    /// Flags the commits that a ref takes from the remote's other refs, except from its default branch. They are not new,
+    /// so they are not listed, but they may have reached a branch such as `agent/x` with no review.
+    fn flag_unlisted(&mut self, update: &Update, tip: Id, default_tip: Option<Id>, new: &HashSet<Id>) -> Result<()> {
+        let old = self.old_commit(update)?;
+        let bases: Vec<Id> = old.into_iter().chain(default_tip).collect();
+        if bases.is_empty() {
+            return Ok(());
+        }
+        let gained = self.history.only_in(&[tip], &bases)?.commits;
+        let commits = match gained.iter().filter(|id| !new.contains(*id)).count() {
+            0 => return Ok(()),
+            1 => "1 commit".to_owned(),
+            count => format!("{count} commits"),
+        };
+        let shown = if old.is_some() { "in the diff but not listed" } else { "neither listed nor in the diff" };
+        let detail = format!("{} gains {commits} from the remote's other refs, {shown}", update.name);
+        self.flags.add(FlagKind::NotShown, "", None, &detail);
+        Ok(())
     }
 
     /// Writes a tree or a blob that a ref names with no commit.

@@ -72,7 +72,7 @@ fn read(request: &Request, tips: &[Id], sent: &HashSet<Id>, mut history: History
     let starts = history.commits_among(&starts)?;
     let new = history.only_in(&starts, &known)?;
 
-    if request.history == RemoteHistory::NotAsked && !new.commits.is_empty() {
+    if request.history == RemoteHistory::NotAsked && !tips.is_empty() {
         let wants = unknown_tips(request, &mut history, !new.unreadable.is_empty())?;
         if !wants.is_empty() {
             let mut haves: Vec<String> = new.commits.iter().take(MOST_NEGOTIATED).map(Id::to_string).collect();
