@@ -52,7 +52,8 @@ impl Trial {
         let reply = Reply::of(self.request.try_clone().unwrap()).await;
         assert!(reply.status < 300 || reply.status == 503, "{context}: {} {}", reply.status, reply.text());
         // MCP reports a failure in the body.
-        reply.status < 300 && !reply.text().contains("the database is not available")
+        let has_mcp_error = ["jsonrpc", "the database is not available"].iter().all(|text| reply.text().contains(text));
+        reply.status < 300 && !has_mcp_error
     }
 }
 

@@ -76,9 +76,7 @@ impl Ops {
         let sessions = retry_while_unavailable(|| store.erase(id, by)).await?;
 
         let files = match worker {
-            Some(worker) => {
-                retry_while_unavailable(|| worker.remove_every_file(&sessions)).await.map_err(|error| error.to_string())
-            }
+            Some(worker) => worker.remove_every_file(&sessions).await.map_err(|error| error.to_string()),
             None => Err("its worker is away, and removes its files when it is back".to_owned()),
         };
         let completing = store.clone();

@@ -113,8 +113,8 @@ impl LiveSession {
             let copy = workspace.copy_folders(&beneath, 0, &top);
             Reporter::new(worker, self.id, "snapshot").during("Copying the files that are in use", copy).await?;
         }
-        let snapshot =
-            self.record_snapshot(SnapshotId::generate(), SnapshotOrigin::Requested, name, by, &stack).await?;
+        let (id, details) = (SnapshotId::generate(), self.snapshot_details().await?);
+        let snapshot = self.record_snapshot(id, SnapshotOrigin::Requested, name, by, &stack, &details).await?;
         if !is_frozen || pending.is_some() {
             // A session that goes on with its own folders has no use for their copy, and keeps its merge for later.
             pending.take_if(|_| is_frozen);
@@ -129,6 +129,10 @@ impl LiveSession {
         Ok(snapshot)
     }
 
+    async fn snapshot_details(&self) -> Result<SnapshotDetails> {
+        Ok(SnapshotDetails::of(&self.policy().await?.session, &self.workspace.paths))
+    }
+
     async fn record_snapshot(
         &self,
         id: SnapshotId,
@@ -136,8 +140,8 @@ impl LiveSession {
         name: Option<&str>,
         by: &Principal,
         stack: &Stack,
+        details: &SnapshotDetails,
     ) -> Result<Snapshot> {
-        let details = &SnapshotDetails::of(&self.policy().await?.session, &self.workspace.paths);
         let (layers, node) = (&stack.layers[..], self.worker.lease.holder.id);
         let new_bytes = self.worker.sandbox.layer_bytes(&layers[0]).await?;
         let new = NewSnapshot { id, session: self.id, node, origin, name, by, layers, new_bytes, details };
@@ -196,9 +200,11 @@ impl LiveSession {
         let (protected, by_name) = (snapshot.details.protected_in(&workspace.paths), by.name.clone());
         let restore =
             PendingRestore { session_id: self.id, snapshot_id, previous_snapshot_id, layers, protected, by_name };
+        // Read now, since the policy's lock comes before that of the cells.
+        let details = self.snapshot_details().await?;
         let replace = async {
             worker.sandbox.freeze(&session, &stack).await?;
-            self.record_snapshot(*previous, SnapshotOrigin::BeforeRestore, None, by, &stack).await?;
+            self.record_snapshot(*previous, SnapshotOrigin::BeforeRestore, None, by, &stack, &details).await?;
             worker.store.begin_restore(&restore).await?;
             worker.sandbox.set_stack(&session, &Stack { layers: snapshot.layers.clone(), ..stack.clone() }).await?;
             Ok(())
