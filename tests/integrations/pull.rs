@@ -22,10 +22,14 @@ struct Pair {
 
 impl Pair {
     async fn new() -> Self {
+        Self::starting_with(START).await
+    }
+
+    async fn starting_with(script: &str) -> Self {
         let app = TestApp::start().await;
-        let session = app.session(json!({"approval_mode": "never", "setup": START})).await;
+        let session = app.session(json!({"approval_mode": "never", "setup": script})).await;
         let pair = Self { app, session, folder: host_dir(), state: host_dir() };
-        pair.here(START).await;
+        pair.here(script).await;
         pair
     }
 
@@ -76,9 +80,13 @@ async fn every_kind_of_change_arrives_and_a_second_pull_brings_only_what_is_new(
 async fn no_local_edit_is_overwritten() {
     let pair = Pair::new().await;
     pair.session.stdout("sed -i 1s/.*/first/ long; echo theirs >a; rm b; echo theirs >new; mkdir e; echo x >e/f").await;
-    for (edit, undo) in [("echo mine >a", "echo a >a"), ("echo mine >>b", "echo b >b"), ("echo mine >new", "rm new")] {
+    for (edit, why, undo) in [
+        ("echo mine >a", "conflict with the session's", "echo a >a"),
+        ("echo mine >>b", "this folder differs", "echo b >b"),
+        ("echo mine >new", "this folder differs", "rm new"),
+    ] {
         pair.here(edit).await;
-        pair.assert_refused("this folder differs").await;
+        pair.assert_refused(why).await;
         pair.here(undo).await;
     }
     // These show only while files are being moved, so what has been moved goes back.
@@ -92,6 +100,41 @@ async fn no_local_edit_is_overwritten() {
     pair.here("rm e; echo last >>long").await;
     pair.assert_pulls("M a\nD b\nA e/f\nM long\nA new\n").await;
     assert_eq!(pair.here("sed -n '1p;$p' long").await, "first\nlast\n");
+}
+
+#[tokio::test]
+async fn edits_near_the_sessions_and_to_what_was_pulled_are_merged() {
+    let pair = Pair::new().await;
+    pair.session.stdout("sed -i s/^10$/ten/ long; seq 5 >'d/é x'").await;
+    pair.here("sed -i s/^12$/mine/ long").await;
+    pair.assert_pulls("A d/é x\nM long\n").await;
+
+    pair.here("sed -i s/ten/TEN/ long; sed -i s/1/one/ 'd/é x'").await;
+    pair.session.stdout("sed -i s/^14$/theirs/ long; chmod +x long; echo 6 >>'d/é x'").await;
+    pair.assert_pulls("M d/é x\nM long\n").await;
+    assert_eq!(pair.here("test -x long; sed -n 10,14p long").await, "TEN\n11\nmine\n13\ntheirs\n");
+    assert_eq!(pair.here("cat 'd/é x'").await, "one\n2\n3\n4\n5\n6\n");
+
+    pair.session.stdout("sed -i s/ten/10/ long").await;
+    pair.assert_refused("conflict with the session's").await;
+
+    // The session's file is as it began, under another name.
+    pair.here("sed -i s/TEN/ten/ long").await;
+    pair.session.stdout("seq 30 >long; mv long moved").await;
+    pair.assert_pulls("D long\nA moved\n").await;
+    assert_eq!(pair.here("sed -n 10,14p moved").await, "10\n11\nmine\n13\n14\n");
+}
+
+#[tokio::test]
+async fn a_change_does_not_land_in_another_place_that_looks_the_same() {
+    let pair = Pair::starting_with("for part in test live; do echo $part; seq 9; done >twice").await;
+    pair.session.stdout("sed -i 6s/5/theirs/ twice").await;
+    pair.here("sed -i 6s/5/mine/ twice").await;
+    pair.assert_refused("conflict with the session's").await;
+
+    pair.here("sed -i '6s/mine/5/; 4s/3/mine/' twice").await;
+    pair.assert_pulls("M twice\n").await;
+    assert_eq!(pair.here("grep -n -e mine -e theirs twice").await, "4:mine\n6:theirs\n");
 }
 
 #[tokio::test]

@@ -36,8 +36,26 @@ pub fn apply(folder: &Path, options: &[&str], diff: &[u8]) -> anyhow::Result<Vec
     let mut input = tempfile::tempfile()?;
     input.write_all(diff)?;
     input.rewind()?;
+    output(unconfigured(folder).args(["apply", "--whitespace=nowarn"]).args(options).stdin(input))
+}
+
+/// A file with the changes that two sides made to `base`, or `None` if they conflict or it is not text.
+pub fn merge(ours: &[u8], base: &[u8], theirs: &[u8]) -> anyhow::Result<Option<Vec<u8>>> {
+    if ours == theirs || base == theirs {
+        return Ok(Some(ours.to_vec()));
+    }
+    let (folder, names) = (tempfile::tempdir()?, ["ours", "base", "theirs"]);
+    for (name, bytes) in names.into_iter().zip([ours, base, theirs]) {
+        std::fs::write(folder.path().join(name), bytes)?;
+    }
+    let merged =
+        unconfigured(folder.path()).args(["merge-file", "-p"]).args(names).output().context("cannot run git")?;
+    Ok(merged.status.success().then_some(merged.stdout))
+}
+
+fn unconfigured(folder: &Path) -> Command {
     let mut git = Command::new("git");
     git.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-    git.env("GIT_DIR", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1");
-    output(git.args(["apply", "--whitespace=nowarn"]).args(options).current_dir(folder).stdin(input))
+    git.env("GIT_DIR", "/dev/null").env("GIT_CONFIG_NOSYSTEM", "1").current_dir(folder);
+    git
 }

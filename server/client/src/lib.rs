@@ -54,8 +54,8 @@ pub enum Command {
     /// Apply a session's changes to the current folder, whole or not at all
     ///
     /// It needs git, but no repository. Your edits to other lines of a file are kept. Nothing is changed if you edited
-    /// the same lines or a file that the session removed, or made a file of the same name. Nor is it if a path is in
-    /// `.git` or behind a symlink, or if a new symlink leads outside the folder.
+    /// the same or adjacent lines or a file that the session removed, or made a file of the same name. Nor is it if a
+    /// path is in `.git` or behind a symlink, or if a new symlink leads outside the folder.
     ///
     /// The new files are prepared in `.tollgate-pull`, and then renamed into place. If a pull is killed among those
     /// renames, the next one first takes them back. It stops at a file that you have edited since, whose earlier

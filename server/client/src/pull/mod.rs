@@ -3,6 +3,7 @@
 //! The diff comes from a sandbox, so it is applied to copies, and only what passes the checks is moved into place.
 
 mod journal;
+mod merge;
 mod paths;
 mod stage;
 
@@ -26,6 +27,7 @@ use crate::{
 };
 
 const SECTION_START: &[u8] = b"diff --git ";
+const UNCHANGED: &str = "nothing was changed";
 const MOST_FILES_LISTED: usize = 50;
 
 #[derive(clap::Args)]
@@ -54,7 +56,9 @@ pub async fn run(Args { session, allow_settings, connection }: Args) -> anyhow::
     let pulled = state::read_or_empty(&record)?;
 
     let names = names_in(&[&pulled, &diff]).context("nothing was changed, since the session's diff is refused")?;
-    let stage = prepare(&folder, &names, &pulled, &diff, allow_settings, journal)?;
+    let stage = Stage::new(&folder, &names, journal).context(UNCHANGED)?;
+    update((&remote, session), &stage, &pulled, &diff).await.context(UNCHANGED)?;
+    check(&folder, &stage, allow_settings).context(UNCHANGED)?;
     // From here a signal must not stop us half-way.
     let _ignored = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
     let changed = stage.install(&diff, &record)?;
@@ -113,54 +117,52 @@ fn only_in(diff: &[u8], other: &[u8]) -> Vec<u8> {
     sections(diff).into_iter().filter(|section| !shared.contains(section)).collect::<Vec<_>>().concat()
 }
 
+/// The name that each of a diff's sections leaves its file with, or removes.
+fn names_by_section(options: &[&str], diff: &[u8]) -> anyhow::Result<Vec<PathBuf>> {
+    let listed = git::apply(tempfile::tempdir()?.path(), &[&["--numstat", "-z"], options].concat(), diff)?;
+    Ok(git::entries(&listed).filter_map(|it| it.splitn(3, |byte| *byte == b'\t').nth(2)).map(git::path).collect())
+}
+
 /// Every path that git would touch for these diffs. It lists a renamed file's old name only in reverse.
 fn names_in(diffs: &[&[u8]]) -> anyhow::Result<BTreeSet<PathBuf>> {
-    let (empty, mut names) = (tempfile::tempdir()?, BTreeSet::new());
+    let mut names = BTreeSet::new();
     for diff in diffs {
-        for options in [&["--numstat", "-z"][..], &["--numstat", "-z", "--reverse"]] {
-            let listed = git::apply(empty.path(), options, diff)?;
-            names.extend(
-                git::entries(&listed).filter_map(|it| it.splitn(3, |byte| *byte == b'\t').nth(2)).map(git::path),
-            );
-        }
+        names.extend(names_by_section(&[], diff)?);
+        names.extend(names_by_section(&["--reverse"], diff)?);
     }
     names.iter().try_for_each(|name| paths::check(name))?;
     Ok(names)
 }
 
-/// Works out the new files, beside the folder's own.
-fn prepare(
-    folder: &Path,
-    names: &BTreeSet<PathBuf>,
-    pulled: &[u8],
-    diff: &[u8],
-    allow_settings: bool,
-    journal: Journal,
-) -> anyhow::Result<Stage> {
-    let prepared = || {
-        let stage = Stage::new(folder, names, journal)?;
-        let apply = |options: &[&str], diff: &[u8]| git::apply(&stage.copies(), options, diff);
-        let was_taken_back = apply(&["--check", "--reverse"], pulled).is_err() && apply(&["--check"], diff).is_ok();
-        let pulled = if was_taken_back { &[] } else { pulled };
-        apply(&["--reverse"], &only_in(pulled, diff))
-            .and_then(|_| apply(&[], &only_in(diff, pulled)))
-            .context("this folder differs where the session's changes go")?;
-        let mut settings = Vec::new();
-        for change in stage.changes()? {
-            if let Some(target) = change.link_target() {
-                paths::check_link(&change.name, target)?;
-            }
-            if paths::is_setting(folder, &change.name) {
-                settings.push(change.to_string());
-            }
+/// Changes the copies, from what was `pulled` before to what the session's `diff` has now.
+async fn update(source: (&Remote, Uuid), stage: &Stage, pulled: &[u8], diff: &[u8]) -> anyhow::Result<()> {
+    let apply = |options: &[&str], diff: &[u8]| git::apply(&stage.copies(), options, diff);
+    let was_taken_back = apply(&["--check", "--reverse"], pulled).is_err() && apply(&["--check"], diff).is_ok();
+    let pulled = if was_taken_back { &[] } else { pulled };
+    let (outdated, new) = (only_in(pulled, diff), only_in(diff, pulled));
+    let merged = merge::set_edits_aside(source, stage, &outdated, &new).await?;
+    apply(&["--reverse"], &outdated)
+        .and_then(|_| apply(&[], &new))
+        .context("this folder differs where the session's changes go")?;
+    merged.iter().try_for_each(|(name, bytes)| stage.rewrite(name, bytes))
+}
+
+/// Refuses links that lead outside, and asks before an agent's settings change.
+fn check(folder: &Path, stage: &Stage, allow_settings: bool) -> anyhow::Result<()> {
+    let mut settings = Vec::new();
+    for change in stage.changes()? {
+        if let Some(target) = change.link_target() {
+            paths::check_link(&change.name, target)?;
         }
-        if !allow_settings && !settings.is_empty() {
-            let what = visible(&settings.join("\n"));
-            let what = format!("the session changed an agent's own settings, which can run programs here:\n{what}");
-            ensure!(std::io::stdin().is_terminal(), "{what}\nRead them in the console, then give --allow-settings");
-            ensure!(confirm(&format!("Take care: {what}\nPull them too?"))?, "you declined");
+        if paths::is_setting(folder, &change.name) {
+            settings.push(change.to_string());
         }
-        Ok(stage)
-    };
-    prepared().context("nothing was changed")
+    }
+    if !allow_settings && !settings.is_empty() {
+        let what = visible(&settings.join("\n"));
+        let what = format!("the session changed an agent's own settings, which can run programs here:\n{what}");
+        ensure!(std::io::stdin().is_terminal(), "{what}\nRead them in the console, then give --allow-settings");
+        ensure!(confirm(&format!("Take care: {what}\nPull them too?"))?, "you declined");
+    }
+    Ok(())
 }

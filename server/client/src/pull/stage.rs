@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 
 use super::journal::{Journal, STAGE, Stamp, Step};
 
@@ -65,6 +65,11 @@ fn read(root: &Path, name: &Path) -> io::Result<Option<Entry>> {
     }
 }
 
+/// The bytes at a name, if that is a plain file which is reached through no link.
+pub(super) fn read_file(root: &Path, name: &Path) -> io::Result<Option<Vec<u8>>> {
+    Ok(if let Some(Entry::File { bytes, .. }) = read(root, name)? { Some(bytes) } else { None })
+}
+
 /// Git knows only whether a file is executable, so the rest of its mode is kept.
 fn merged_mode(old: u32, new: u32) -> u32 {
     match (old & 0o100 != 0, new & 0o100 != 0) {
@@ -99,6 +104,15 @@ impl Stage {
 
     pub fn copies(&self) -> PathBuf {
         self.root.join("new")
+    }
+
+    /// Gives a copy other bytes, even if it is read-only.
+    pub fn rewrite(&self, name: &Path, bytes: &[u8]) -> anyhow::Result<()> {
+        let Some(Entry::File { mode, .. }) = read(&self.copies(), name)? else { bail!("{name:?} is not a file") };
+        let copy = self.copies().join(name);
+        fs::remove_file(&copy)?;
+        fs::write(&copy, bytes)?;
+        Ok(fs::set_permissions(&copy, Permissions::from_mode(mode))?)
     }
 
     /// How the copies now differ from the folder's files.
