@@ -218,6 +218,16 @@ async fn codex_waits_through_a_restart_and_hears_why_its_edit_was_denied() {
 }
 
 #[tokio::test]
+async fn a_question_about_a_host_ends_with_the_agent() {
+    let machine = machine().await;
+    machine.model.will([bash("curl -sm 2 http://session.invalid/")]);
+    run(&mut machine.shell("tollgate agent claude --profile coding -- -p go")).await;
+    machine.model.assert_told(&["still pending"]);
+    let session = machine.only_session().await;
+    wait_until("no question", async || session.pending().await.is_empty()).await;
+}
+
+#[tokio::test]
 async fn what_cannot_be_confined_is_not_started() {
     let machine = Machine::new().await;
     let fake = |name, version| stand_in(&machine.home, name, version);

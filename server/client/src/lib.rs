@@ -29,8 +29,8 @@ pub enum Command {
     /// Start your own Codex or Claude Code, with its commands and edits in a session
     ///
     /// The agent talks to this program on loopback and is given no Tollgate token. None of its settings files is
-    /// changed. When it ends, so do its processes and its open questions, and the session stays. A call waits for up to
-    /// seven minutes for a server that is out of reach.
+    /// changed. When it ends, so do its calls and, unless you gave `--session`, its processes and its open questions.
+    /// The session stays. A call waits for up to seven minutes for a server that is out of reach.
     ///
     /// Codex keeps its own tools, with the session as their only executor, and reads `AGENTS.md` from the session. Off
     /// for the run are its hooks, `notify`, MCP servers, plugins, apps, shared daemon, sandbox and approvals. It does

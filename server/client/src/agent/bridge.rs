@@ -152,17 +152,19 @@ impl Bridge {
         self.remote.bytes(request.query(&[("path", path)])).await
     }
 
-    /// Cancels the agent's calls, and ends its processes unless others may be using the session.
+    /// Cancels the agent's calls, and ends its processes and questions unless others may be using the session.
     /// Gives back a connection that does not wait for an absent server.
     pub async fn end(&self) -> Remote {
         self.ending.cancel();
         self.tasks.close();
         let _ = tokio::time::timeout(WIND_DOWN, self.tasks.wait()).await;
-        let (remote, path) = (self.impatient.clone(), format!("sessions/{}", self.session().id));
-        let is_running = |processes: Value| !processes["data"][0].is_null();
+        let (remote, id) = (self.impatient.clone(), self.session().id);
+        let lists_any = async |path: String| remote.get(&path).await.is_ok_and(|list| !list["data"][0].is_null());
+        // A question about a host outlives the command that raised it.
         if !self.is_given
-            && remote.get(&format!("{path}/processes")).await.is_ok_and(is_running)
-            && let Err(error) = remote.post(&format!("{path}/stop"), &json!({})).await
+            && (lists_any(format!("sessions/{id}/processes")).await
+                || lists_any(format!("approvals?status=pending&session_id={id}")).await)
+            && let Err(error) = remote.post(&format!("sessions/{id}/stop"), &json!({})).await
         {
             eprintln!("tollgate: cannot end the agent's processes: {error:#}");
         }
