@@ -228,6 +228,16 @@ async fn a_question_about_a_host_ends_with_the_agent() {
 }
 
 #[tokio::test]
+async fn an_agent_gets_the_secrets_that_are_named() {
+    let config = "[secrets.forge]\nvalue_env = 'FORGE_TOKEN'\nurls = ['https://git.example.com/']";
+    let app = TestApp::builder().config(config).env("FORGE_TOKEN", "the-forge-token").start().await;
+    let machine = Machine { app, model: Model::start().await, home: host_dir(), folder: host_dir() };
+    machine.model.will([bash("echo $FORGE_TOKEN")]);
+    run(&mut machine.shell("tollgate agent claude --profile coding --secret forge -- -p go")).await;
+    machine.model.assert_told(&["tollgate-placeholder"]);
+}
+
+#[tokio::test]
 async fn what_cannot_be_confined_is_not_started() {
     let machine = Machine::new().await;
     let fake = |name, version| stand_in(&machine.home, name, version);

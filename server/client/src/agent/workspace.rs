@@ -24,7 +24,7 @@ const FIRST_COMMIT: &str = "git init -q && git add -Af && git commit -qm 'The fi
 #[command(group = clap::ArgGroup::new("source").args(["session", "git", "attach", "snapshot"]))]
 pub struct Choice {
     /// Work in this session [default: a new one, with the current folder's files that git tracks or would add]
-    #[arg(long, value_name = "ID", conflicts_with_all = ["profile", "env", "team", "image"])]
+    #[arg(long, value_name = "ID", conflicts_with_all = ["profile", "env", "secret", "team", "image"])]
     session: Option<Uuid>,
     /// Start from a clone of this repository
     #[arg(long, value_name = "URL")]
@@ -47,6 +47,9 @@ pub struct Choice {
     /// Give its commands this variable of yours. They get no other
     #[arg(long, value_name = "NAME")]
     env: Vec<String>,
+    /// Let it use this secret of the server's, as for a private repository
+    #[arg(long, value_name = "NAME")]
+    secret: Vec<String>,
 }
 
 impl Choice {
@@ -96,6 +99,7 @@ impl Choice {
             "image": self.image,
             "team": self.team,
             "env": self.variables()?,
+            "secrets": (!self.secret.is_empty()).then_some(&self.secret),
             "setup": archive.is_some().then_some(FIRST_COMMIT),
             "workspace": workspace,
         });
