@@ -126,6 +126,20 @@ async fn edits_near_the_sessions_and_to_what_was_pulled_are_merged() {
 }
 
 #[tokio::test]
+async fn an_edit_near_a_pulled_change_does_not_count_as_taking_it_back() {
+    let pair = Pair::new().await;
+    pair.session.stdout("sed -i s/^10$/ten/ long").await;
+    pair.assert_pulls("M long\n").await;
+    pair.here("seq 30 >long").await;
+    pair.assert_pulls("M long\n").await;
+
+    pair.here("sed -i s/^12$/mine/ long").await;
+    pair.session.stdout("sed -i s/ten/10/ long").await;
+    pair.assert_pulls("M long\n").await;
+    assert_eq!(pair.here("sed -n 10,12p long").await, "10\n11\nmine\n");
+}
+
+#[tokio::test]
 async fn a_change_does_not_land_in_another_place_that_looks_the_same() {
     let pair = Pair::starting_with("for part in test live; do echo $part; seq 9; done >twice").await;
     pair.session.stdout("sed -i 6s/5/theirs/ twice").await;

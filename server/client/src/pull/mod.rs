@@ -137,7 +137,8 @@ fn names_in(diffs: &[&[u8]]) -> anyhow::Result<BTreeSet<PathBuf>> {
 /// Changes the copies, from what was `pulled` before to what the session's `diff` has now.
 async fn update(source: (&Remote, Uuid), stage: &Stage, pulled: &[u8], diff: &[u8]) -> anyhow::Result<()> {
     let apply = |options: &[&str], diff: &[u8]| git::apply(&stage.copies(), options, diff);
-    let was_taken_back = apply(&["--check", "--reverse"], pulled).is_err() && apply(&["--check"], diff).is_ok();
+    let fits = |diff: &[u8]| apply(&["--check"], diff).is_ok();
+    let was_taken_back = apply(&["--check", "--reverse"], pulled).is_err() && fits(pulled) && fits(diff);
     let pulled = if was_taken_back { &[] } else { pulled };
     let (outdated, new) = (only_in(pulled, diff), only_in(diff, pulled));
     let merged = merge::set_edits_aside(source, stage, &outdated, &new).await?;
