@@ -79,7 +79,8 @@ async fn a_question_outlives_a_client_that_gives_up_and_once_goes_to_the_next_ca
     let (call, approval) = session.ask(sh(&format!("{fetch} & until [ -e stop ]; do sleep .05; done; kill $!"))).await;
     session.write("stop", "").await;
     wait_until("the call to end", async || session.get(call.id()).await.status() == "completed").await;
-    assert!(denial(&session.get(call.id()).await).contains("pending"));
+    let ended = session.get(call.id()).await;
+    assert!(denial(&ended).contains("pending") && ended.output().contains("is on hold"), "{}", ended.output());
 
     session.decide(&approval, "approved").await;
     assert_eq!(session.stdout(&fetch).await, "x");

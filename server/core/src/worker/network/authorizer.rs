@@ -141,8 +141,7 @@ impl SessionAuthorizer {
         }
         self.has_asked.store(true, Ordering::Relaxed);
         // This denial stays in the result if the call ends first.
-        let (fact, text) =
-            denial(key, "pending", "its approval is still pending; try again once a reviewer has answered");
+        let (fact, text) = pending_denial(key, "its approval is still pending");
         self.origin.deny(fact.clone(), text);
         self.undecided.lock().take();
         let verdict = self.await_answer(key, gap).await;
@@ -251,4 +250,12 @@ pub(super) fn denial(key: &HostApprovalKey, verdict: &str, reason: &str) -> (Val
     let fact = json!({"kind": "network", "host_key": key, "verdict": verdict, "reason": reason});
     let ending = if verdict == log::result_of(RefusalKind::Unreachable).as_str() { "failed" } else { "was blocked" };
     (fact, format!("Network access to {key} {ending}: {reason}"))
+}
+
+/// The same for a connection that waits for a reviewer. The model may read it while the command is still running, as
+/// after `exec_command` has yielded, or once that has given up.
+pub(super) fn pending_denial(key: &HostApprovalKey, state: &str) -> (Value, String) {
+    let reason =
+        format!("{state}; once it is approved a running command goes on, and one that gave up can be repeated");
+    (denial(key, "pending", &reason).0, format!("Network access to {key} is on hold: {reason}"))
 }

@@ -14,7 +14,7 @@ use tollgate_model::{
 use tollgate_policy::{AskForApproval, WriteVerdict, hosts::HostApprovalKey};
 use tollgate_store::{approvals::NewApproval, retry_while_unavailable};
 
-use super::authorizer::denial;
+use super::authorizer::pending_denial;
 use crate::{
     approvals::headline,
     quota::Priority,
@@ -137,10 +137,7 @@ fn refusal(approval: &Approval) -> String {
 
 /// Puts the question unless it is open, and waits until it is settled.
 async fn wait(session: &LiveSession, origin: &Origin, write: &Write<'_>, new: NewApproval) -> Result<Arc<Approval>> {
-    let reason = format!(
-        "the {} is still waiting for approval; send the same again once a reviewer has answered",
-        new.question.kind()
-    );
+    let state = format!("the {} is still waiting for approval", new.question.kind());
     let open = |key: &String| {
         let (stage, pending) = (watch::Sender::new(Stage::Opening), session.write_approvals.clone());
         let (asker, worker, judge) = (Asker::new(session), session.worker.clone(), write.judge.clone());
@@ -160,7 +157,7 @@ async fn wait(session: &LiveSession, origin: &Origin, write: &Write<'_>, new: Ne
         }
     };
     // This denial stays in the result if the client gives up first.
-    let (fact, text) = denial(write.host, "pending", &reason);
+    let (fact, text) = pending_denial(write.host, &state);
     origin.deny(fact.clone(), text);
     let (_pause, mut _held) = (origin.clock.pause(), None);
     loop {
