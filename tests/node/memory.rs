@@ -101,18 +101,18 @@ async fn json_of_too_many_values_is_refused_but_not_text_that_looks_like_it() {
     session.tool("update_plan", plan).await.assert_success();
 }
 
-/// Leaves large approvals pending, each from a token of its own, until the node takes no more. Returns how many.
-async fn fill_with_approvals(app: &TestApp) -> usize {
-    let mut count = 0;
+/// Leaves large approvals pending, each from a token of its own, until the node takes no more. Returns their sessions.
+async fn fill_with_approvals(app: &TestApp) -> Vec<Session> {
+    let mut asking = Vec::new();
     loop {
         let session = app.session(json!({})).await;
-        let command = long_command(if count == 0 { 2 * MIB - 100 } else { MIB / 2 });
+        let command = long_command(if asking.is_empty() { 2 * MIB - 100 } else { MIB / 2 });
         let reply = session.agent.post(&session.path("/calls?wait=0"), command).await;
         if reply.status == 429 {
-            return count;
+            return asking;
         }
         session.approval_for(&Call(reply.expect(202))).await;
-        count += 1;
+        asking.push(session);
     }
 }
 
@@ -142,11 +142,15 @@ async fn with_every_limit_reached_at_once_the_server_stays_under_512_mib() {
     let loud = app.unasked_session().await;
     loud.stdout("mkdir started; head -c 2M /dev/zero >zeros; tr '\\0' x <zeros >text").await;
     let _stalled_reader = loud.events().await;
-    loud.agent.post(&loud.path("/batches?wait=0"), batch.clone()).await.expect(202);
+    // As many approvals stay as leave the batch just enough room.
+    let mut asking = fill_with_approvals(&app).await;
+    while loud.agent.post(&loud.path("/batches?wait=0"), batch.clone()).await.status == 429 {
+        asking.pop().unwrap().delete().await;
+    }
     let started = app.data_dir().join(format!("sessions/{}/workspace/started", loud.id));
     wait_until("all to have printed", async || names_in(&started).len() == CALLS).await;
-    let pending = fill_with_approvals(&app).await;
-    assert!(pending > 0);
+    let pending = asking.len();
+    assert!(pending > 1);
     files.stdout("for name in $(seq 40); do seq 10000 >$name; done").await;
 
     let uploads = async {
