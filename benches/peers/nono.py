@@ -9,6 +9,9 @@ from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import nono_py
 
+# The same as a bare command is given.
+VARIABLES = [("PATH", "/usr/local/bin:/usr/bin:/bin"), ("LANG", "C.UTF-8")]
+
 
 def calls(count: int) -> list[float]:
     capabilities = nono_py.CapabilitySet()
@@ -19,7 +22,7 @@ def calls(count: int) -> list[float]:
     samples = []
     for _ in range(count):
         started = time.perf_counter()
-        result = nono_py.sandboxed_exec(capabilities, sys.argv[3:], cwd=os.getcwd())
+        result = nono_py.sandboxed_exec(capabilities, sys.argv[3:], cwd=os.getcwd(), env=VARIABLES)
         samples.append(time.perf_counter() - started)
         assert result.exit_code == 0, result.stderr
     return samples

@@ -9,7 +9,7 @@ use tollgate_testkit::{Duration, TestApp, binary, eventually, host_dir, json};
 
 use crate::{
     executor::Executor,
-    measure::{Scale, Table, median, server},
+    measure::{Scale, Table, in_turns, median, server},
     peers,
 };
 
@@ -79,18 +79,11 @@ async fn search(app: &TestApp, scale: Scale) {
         [("input_417,", "files_with_matches", "-l"), (r"value_5\d = \w+\(input_41,", "content", "-n")]
     {
         let arguments = json!({"pattern": pattern, "output_mode": mode});
-        let ours = median(runs, async || {
-            assert!(session.tool("grep", arguments.clone()).await.output().contains("module_41"))
-        })
-        .await;
+        let grep = async || assert!(session.tool("grep", arguments.clone()).await.output().contains("module_41"));
         let mut ripgrep = Command::new("rg");
         ripgrep.args([option, pattern, "."]).current_dir(&folder);
-        table.time(
-            format!("`{pattern}`, {mode}"),
-            ours,
-            "rg",
-            median(runs, async || tollgate_testkit::run(&mut ripgrep).await).await,
-        );
+        let (ours, theirs) = in_turns(runs, grep, async || tollgate_testkit::run(&mut ripgrep).await).await;
+        table.time(format!("`{pattern}`, {mode}"), ours, "rg", theirs);
     }
     table.print();
 }

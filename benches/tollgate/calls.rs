@@ -77,7 +77,7 @@ pub async fn run(scale: Scale) -> anyhow::Result<()> {
     let over = format!("{:+.2} ms", (decided.as_secs_f64() - ours.as_secs_f64()) * 1e3);
     table.row("From a decision to the result", millis(decided), format!("{} (unasked)", millis(ours)), over);
     let files = scale.pick(10_000, 100);
-    let turns = in_turns(&app, files, few / 2).await;
+    let turns = across_turns(&app, files, few / 2).await;
     table.time(format!("Mean call, {files} files, a new turn every five"), turns, "Codex", codex.median);
     table.print();
 
@@ -148,7 +148,7 @@ pub async fn decision_to_result(app: &TestApp, decision: &str, runs: usize) -> D
 }
 
 /// The first turn is counted too, though it alone has to read every file.
-async fn in_turns(app: &TestApp, files: usize, turns: usize) -> Duration {
+async fn across_turns(app: &TestApp, files: usize, turns: usize) -> Duration {
     let session = prepared_session(app).await;
     session.stdout(&format!("mkdir d{{0..99}}; for n in {{1..{files}}}; do echo $n >d$((n % 100))/f$n; done")).await;
     let all = timed(async {

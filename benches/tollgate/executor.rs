@@ -1,6 +1,6 @@
 //! A client of the protocol in which Codex talks to its executor, be that Codex's own or Tollgate's.
 
-use std::{path::Path, pin::Pin, process::Stdio};
+use std::{collections::BTreeMap, path::Path, pin::Pin, process::Stdio};
 
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,6 +10,8 @@ use tokio::{
     process::{Child, ChildStdin, Command},
 };
 use tollgate_testkit::{Value, host_dir, json, unique};
+
+use crate::peers::VARIABLES;
 
 type Requests = Pin<Box<dyn Sink<String, Error = anyhow::Error>>>;
 type Replies = Pin<Box<dyn Stream<Item = anyhow::Result<String>>>>;
@@ -51,7 +53,7 @@ impl Executor {
     pub async fn run(&mut self, folder: &Path, script: &str) -> anyhow::Result<()> {
         let params = json!({
             "processId": unique("p"), "argv": ["/bin/bash", "-c", script], "cwd": url(folder), "tty": false,
-            "env": {"PATH": "/usr/local/bin:/usr/bin:/bin"}, "arg0": null,
+            "env": BTreeMap::from(VARIABLES), "arg0": null,
             "sandbox": self.server.as_ref().map(|_| sandbox(folder)),
         });
         self.exchange("process/start", params, |reply| reply["method"] == "process/closed").await

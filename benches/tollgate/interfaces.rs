@@ -9,7 +9,7 @@ use tollgate_testkit::{
 };
 
 use crate::calls::{MAY_WRITE, call, prepared_session};
-use crate::measure::{Scale, Table, median, server};
+use crate::measure::{Scale, Table, in_turns, median, server};
 
 pub async fn run(scale: Scale) -> anyhow::Result<()> {
     let app = server().await;
@@ -132,12 +132,9 @@ async fn transfers(session: &Session, scale: Scale) -> anyhow::Result<()> {
         agent.put(&session.path("/archive"), &tar).await.expect(200);
         session
     };
-    table.time(
-        format!("Upload {files} files"),
-        median(runs, &fresh).await,
-        "tar",
-        on_host("tar -xf t.tar -C $(mktemp -dp .)").await,
-    );
+    let untar = async || tollgate_testkit::on_host(&folder, "tar -xf t.tar -C $(mktemp -dp .)").await;
+    let (ours, theirs) = in_turns(runs, &fresh, untar).await;
+    table.time(format!("Upload {files} files"), ours, "tar", theirs);
     let filled = fresh().await.path("/archive");
     let pack = async || assert!(agent.get(&filled).await.body.len() > files * 1000);
     table.time(

@@ -40,6 +40,20 @@ pub async fn median<T>(runs: usize, mut work: impl AsyncFnMut() -> T) -> Duratio
     middle(samples.split_off(runs / 10))
 }
 
+/// The medians of two kinds of work that take turns, so that a change in the machine's speed falls on both alike.
+pub async fn in_turns<A, B>(
+    runs: usize,
+    mut first: impl AsyncFnMut() -> A,
+    mut second: impl AsyncFnMut() -> B,
+) -> (Duration, Duration) {
+    let (mut firsts, mut seconds) = (Vec::new(), Vec::new());
+    for _ in 0..runs {
+        firsts.push(timed(first()).await);
+        seconds.push(timed(second()).await);
+    }
+    (middle(firsts), middle(seconds))
+}
+
 pub fn middle(mut samples: Vec<Duration>) -> Duration {
     samples.sort();
     samples[samples.len() / 2]

@@ -11,6 +11,9 @@ use crate::measure::median;
 
 pub const CLIENTS: usize = 8;
 
+/// What a bare command is given. The locale is a session's, since each program takes time to load it.
+pub const VARIABLES: [(&str, &str); 2] = [("PATH", "/usr/local/bin:/usr/bin:/bin"), ("LANG", "C.UTF-8")];
+
 pub const BARE: &[&str] = &["/bin/true"];
 pub const BUBBLEWRAP: &[&str] = &[
     "bwrap",
@@ -40,7 +43,7 @@ pub fn spawn(command: &[&str]) {
 
 pub fn spawn_in(folder: &Path, command: &[&str]) {
     let mut process = Command::new(command[0]);
-    let status = process.args(&command[1..]).current_dir(folder).env_clear().env("PATH", "/usr/bin:/bin").status();
+    let status = process.args(&command[1..]).current_dir(folder).env_clear().envs(VARIABLES).status();
     assert!(status.is_ok_and(|status| status.success()), "{command:?} failed");
 }
 

@@ -23,12 +23,12 @@ pub async fn make_project(folder: &Path, name: &str, files: usize) -> String {
     );
     let part = if files < 10_000 { "--wildcards '*/django/utils' '*/django/db'" } else { "" };
     let script = format!(
-        "mkdir {name}; cd {name}; tar xzf {cache}/django/*.tar.gz --strip-components 1 {part}
+        "mkdir {name}; cd {name}; tar xzf {cache}/django/*.tar.gz --no-same-owner --strip-components 1 {part}
          printf '%s\\n' /libraries /packages __pycache__ >.gitignore; git init -q; git add .
          git -c user.name=Bench -c user.email=bench@example.com -c gc.auto=0 commit -qm Import; git gc -q
          cp -a {cache}/django/libraries .; mkdir packages; wanted=$(({files} - $(find . -type f | wc -l)))
          find {cache}/venv/lib {cache}/node_modules {cargo}/registry/src -type f -size -1000k -links 1 | head -n $wanted |
-             tar cf - -T - 2>/dev/null | tar xf - -C packages --strip-components 3
+             tar cf - -T - 2>/dev/null | tar xf - --no-same-owner -C packages --strip-components 3
          tar cf ../{name}.tar .; find . -type f | wc -l",
         cache = cache.display()
     );

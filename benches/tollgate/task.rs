@@ -87,7 +87,7 @@ fn bare(project: &Path) -> anyhow::Result<Duration> {
             Call::Write(path, text) => std::fs::write(project.join(path), text)?,
             Call::Command(script) => {
                 let (mut bash, started) = (std::process::Command::new("bash"), Instant::now());
-                bash.args(["-c", &script]).current_dir(project).env_clear().env("PATH", "/usr/local/bin:/usr/bin:/bin");
+                bash.args(["-c", &script]).current_dir(project).env_clear().envs(peers::VARIABLES);
                 anyhow::ensure!(bash.output()?.status.success(), "{script} failed");
                 total += started.elapsed();
             }

@@ -91,7 +91,11 @@ impl Generation {
                     Ok(true)
                 })
             })
-            .after_release(move |_, _| Box::pin(ready(Ok(!is_retired.is_cancelled()))))
+            .after_release(move |connection, _| {
+                // Its buffers would keep the size of the largest row that it has ever carried.
+                connection.shrink_buffers();
+                Box::pin(ready(Ok(!is_retired.is_cancelled())))
+            })
             .connect_lazy_with(address);
         Arc::new(Self { connections, retired, abandoned: CancellationToken::new(), found_read_only })
     }
