@@ -184,7 +184,8 @@ impl Cell {
     /// would still show the old one.
     pub fn is_alive(&self) -> bool {
         let has_init = self.bwrap().is_some() || lock(&self.0.inits).iter().any(|init| init.is_alive());
-        has_init && !self.0.closed.load(Ordering::SeqCst) && self.0.attached.are_current()
+        let is_ending = self.0.closed.load(Ordering::SeqCst) || self.0.limits.is_doomed();
+        has_init && !is_ending && self.0.attached.are_current()
     }
 
     /// Ends the cell, and returns when all its processes are gone.

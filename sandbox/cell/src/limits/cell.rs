@@ -77,6 +77,8 @@ pub(super) struct MonitoredCell {
     /// Whether the cell was over its disk limit when last measured. It is not in `usage`, because a measurement keeps
     /// that locked.
     pub is_full: AtomicBool,
+    /// Set before the whole cell is killed, so that whoever sees a command die starts no other in it.
+    pub is_doomed: AtomicBool,
     /// The process ids of the cell's inits. Each has a pidfd, since the id of one that has ended may go to another
     /// process.
     inits: Mutex<Vec<(u32, OwnedFd)>>,
@@ -144,13 +146,14 @@ impl CellLimits {
         shares: Shares,
     ) -> Self {
         let usage = Mutex::new(Usage::new(&node.volume));
-        let (is_full, inits, running, breaches) = Default::default();
+        let (is_full, is_doomed, inits, running, breaches) = Default::default();
         let watched = Arc::new(MonitoredCell {
             limits: limits.into(),
             folders,
             shares,
             usage,
             is_full,
+            is_doomed,
             inits,
             running,
             breaches,
@@ -229,6 +232,11 @@ impl CellLimits {
     /// Whether any [`BusyGuard`] of the cell is alive.
     pub fn is_busy(&self) -> bool {
         self.0.watched.is_busy()
+    }
+
+    /// Whether the cell is being killed for its memory.
+    pub fn is_doomed(&self) -> bool {
+        self.0.watched.is_doomed.load(Ordering::SeqCst)
     }
 
     /// How often the cell has run into one limit.

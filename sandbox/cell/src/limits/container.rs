@@ -7,6 +7,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::cell::{Breach, MonitoredCell};
@@ -48,6 +49,7 @@ impl Container {
         if unexplained > *most && commands.iter().flatten().any(|usage| usage.is_ending) {
             return;
         }
+        largest.is_doomed.store(true, Ordering::SeqCst);
         kill_commands(largest, Breach::Memory);
         largest.kill_inits();
     }
