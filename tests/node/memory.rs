@@ -57,12 +57,12 @@ async fn large_calls_that_wait_use_up_only_their_own_tokens_share() {
     let (session, other) = (app.session(json!({})).await, app.session(json!({})).await);
     let mut asked = Vec::new();
     for _ in 0..3 {
-        asked.push(session.ask(long_command(120_000)).await.1);
+        asked.push(session.ask(long_command(56_000)).await.1);
     }
-    let next = long_command(120_000);
+    let next = long_command(56_000);
     let refused = session.agent.post(&session.path("/calls?wait=0"), next.clone()).await.expect(429);
     assert!(refused["detail"].as_str().unwrap().contains("limits.buffer_mb"), "{refused}");
-    asked.extend([session.ask(sh("touch small")).await.1, other.ask(long_command(60_000)).await.1]);
+    asked.extend([session.ask(sh("touch small")).await.1, other.ask(long_command(20_000)).await.1]);
 
     // It is many fragments long, and they part characters.
     assert!(app.admin().websocket().await.next().await == json!({"type": "snapshot", "approvals": asked}));
@@ -76,8 +76,8 @@ async fn large_calls_that_wait_use_up_only_their_own_tokens_share() {
 #[tokio::test]
 async fn a_batch_finds_room_for_all_its_calls_or_starts_none() {
     let app = TestApp::builder().config("[limits]\nbuffer_mb = 4").start().await;
-    let session = app.session(json!({})).await;
-    let batch = || Value::from_iter((0..20).map(|_| long_command(30_000)));
+    let (session, padding) = (app.unasked_session().await, "x".repeat(20_000));
+    let batch = || Value::from_iter((0..20).map(|_| shell(&["sh", "-c", "sleep 300", &padding])));
     let post = async |batch| session.agent.post(&session.path("/batches?wait=0"), batch).await;
     let first = batch();
     post(first.clone()).await.expect(202);
@@ -151,6 +151,7 @@ async fn with_every_limit_reached_at_once_the_server_stays_under_512_mib() {
     wait_until("all to have printed", async || names_in(&started).len() == CALLS).await;
     let pending = asking.len();
     assert!(pending > 1);
+    println!("the server's peak is {} MiB before the readers start", app.peak_memory_kb() >> 10);
     files.stdout("for name in $(seq 40); do seq 10000 >$name; done").await;
 
     let uploads = async {

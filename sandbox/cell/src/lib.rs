@@ -33,7 +33,7 @@ pub use spec::{
     CellPaths, CellSpec, Command, Config, Exit, Io, ListeningPort, Outcome, ProcessInfo, ViewKind, ViewSpec, Workspace,
 };
 pub use stack::{LAYERED, LAYERS_DIR, Stack};
-pub use sys::return_large_blocks;
+pub use sys::{return_free_pages, return_large_blocks};
 pub use wire::MAX_MESSAGE;
 
 /// Locks a mutex and ignores poisoning, since nothing in this crate leaves a value half-changed.

@@ -103,3 +103,12 @@ pub(crate) fn raise_loopback() -> io::Result<()> {
     // SAFETY: this request reads one `ifreq`, which outlives the call.
     checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
 }
+
+/// Gives the kernel back the pages of all smaller blocks that have been freed, which glibc otherwise keeps.
+pub fn return_free_pages() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes an integer, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}

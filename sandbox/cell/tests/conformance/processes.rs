@@ -48,7 +48,7 @@ on_every_backend! {
         let session = host.session().await;
         let (exit, output) = session.run("setsid sleep 302 & echo queued").await;
         assert_eq!((exit, output.as_str()), (Exit { outcome: Outcome::Exited(0), processes_remain: true, found: false, breach: None }, "queued\n"));
-        eventually("the sleep is listed", async || session.cell.processes().await.unwrap()[0].command[0] == "sleep").await;
+        eventually("the sleep is listed", async || session.is_running("302").await).await;
         let listed = session.cell.processes().await.unwrap();
         assert_eq!((listed.len(), listed[0].tag), (1, 7));
         assert!(!session.cell.kill(listed[0].parent).await.unwrap() && !session.cell.kill(-1).await.unwrap());

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// How many copies of its question a call holds while it waits.
-const COPIES_OF_A_QUESTION: usize = 3;
+const COPIES_OF_A_QUESTION: usize = 8;
 
 /// The questions that a call has asked, also before a restart. Those about connections are not among them.
 pub(super) struct Questions {

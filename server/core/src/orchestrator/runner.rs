@@ -29,7 +29,7 @@ use crate::{
 const MOST_RETRIES: usize = 32;
 
 /// How many copies of its request a call holds: as it was posted and bound, in its action, and in its question.
-pub(super) const COPIES_OF_A_REQUEST: usize = 7;
+pub(super) const COPIES_OF_A_REQUEST: usize = 10;
 
 /// What the work of a call's phases shares.
 pub(super) struct CallRunner {

@@ -54,6 +54,7 @@ impl Memory {
         // Its own part comes first, so that an account cannot fill the queue that all share.
         let own = room.part_of(&self.account).acquire_many_owned(kilobytes).await;
         let shared = room.shared.clone().acquire_many_owned(kilobytes).await;
+        room.note(kilobytes);
         Work { bytes, own: own.ok(), shared: shared.ok(), aside: None }
     }
 
@@ -170,6 +171,8 @@ impl Work {
 pub(super) struct WorkRoom {
     shared: Arc<Semaphore>,
     kilobytes_for_one: u32,
+    /// The work that has begun since free memory last went back to the kernel.
+    kilobytes_begun: Mutex<u32>,
     parts: Mutex<HashMap<Account, Weak<Semaphore>>>,
 }
 
@@ -177,7 +180,23 @@ impl WorkRoom {
     pub fn new(pool_bytes: usize) -> Self {
         let kilobytes = u32::try_from((pool_bytes / 2) >> 10).unwrap_or(u32::MAX);
         let shared = Arc::new(Semaphore::new(kilobytes as usize));
-        Self { shared, kilobytes_for_one: kilobytes / 4 * 3, parts: Mutex::default() }
+        Self {
+            shared,
+            kilobytes_for_one: kilobytes / 4 * 3,
+            kilobytes_begun: Mutex::default(),
+            parts: Mutex::default(),
+        }
+    }
+
+    /// Counts work that begins. The allocator keeps what earlier work has freed for the thread that did it, so
+    /// work that moves among threads would take many times the room.
+    fn note(&self, kilobytes: u32) {
+        let mut begun = self.kilobytes_begun.lock();
+        *begun = begun.saturating_add(kilobytes);
+        if *begun >= self.kilobytes_for_one {
+            *begun = 0;
+            tokio::task::spawn_blocking(tollgate_sandbox::return_free_pages);
+        }
     }
 
     fn part_of(&self, account: &Account) -> Arc<Semaphore> {

@@ -18,7 +18,7 @@ pub struct ServiceLimits {
     pub body_stall_seconds: u32,
     /// How much of the server's own memory requests, outputs and answers may hold while they wait. Teams and tokens
     /// have shares of it. Past half of its share, a token's outputs, bodies and answers wait in the data directory. An
-    /// unfinished call of over 4 kB counts seven times its request, or three times its question, and one that does not
+    /// unfinished call of over 3 kB counts ten times its request, or eight times its question, and one that does not
     /// fit the share is refused. Large things are parsed and stored in turns, in half as much memory again.
     pub buffer_mb: u32,
     /// The longest command, counting its words or its script.
