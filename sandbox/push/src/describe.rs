@@ -68,7 +68,7 @@ pub fn describe(
     describer.room = room;
     describer.whole(spans)?;
     // These flags come last, so that many of them cannot crowd out those of files.
-    let default_tip = describer.default_tip(request)?;
+    let default_tip = default_tip(request);
     for (update, tip) in request.updates.iter().zip(tips) {
         if let Some(tip) = tip {
             describer.flag_unlisted(update, tip, default_tip, &new)?;
@@ -76,6 +76,12 @@ pub fn describe(
     }
     describer.out.flush()?;
     Ok(Contents { flags: describer.flags.finish(), ..describer.contents })
+}
+
+/// The commit of the remote's default branch, if it has one.
+fn default_tip(request: &Request) -> Option<Id> {
+    let default = request.advertised.iter().find(|(name, _)| request.default_branch.as_ref() == Some(name));
+    default.and_then(|(_, id)| Id::parse(id))
 }
 
 /// The stretch of history that an update adds to its ref.
@@ -144,19 +150,21 @@ impl Describer<'_> {
         Ok(old.filter(|old| old.kind == Kind::Commit).map(|old| old.target))
     }
 
-    /// The commit of the remote's default branch, if it can be read.
-    fn default_tip(&mut self, request: &Request) -> Result<Option<Id>> {
-        let default = request.advertised.iter().find(|(name, _)| request.default_branch.as_ref() == Some(name));
-        let Some(id) = default.and_then(|(_, id)| Id::parse(id)) else { return Ok(None) };
-        Ok(self.history.commit(id)?.map(|_| id))
-    }
-
     /// Flags the commits that a ref takes from the remote's other refs, except from its default branch. They are not new,
     /// so they are not listed, but they may have reached a branch such as `agent/x` with no review.
     fn flag_unlisted(&mut self, update: &Update, tip: Id, default_tip: Option<Id>, new: &HashSet<Id>) -> Result<()> {
         let old = self.old_commit(update)?;
-        let bases: Vec<Id> = old.into_iter().chain(default_tip).collect();
+        let readable_default = match default_tip {
+            Some(id) => self.history.commit(id)?.map(|_| id),
+            None => None,
+        };
+        let bases: Vec<Id> = old.into_iter().chain(readable_default).collect();
         if bases.is_empty() {
+            if default_tip.is_some() {
+                let why = "the remote's default branch could not be fetched";
+                let detail = format!("{} may gain commits from the remote's other refs; {why}", update.name);
+                self.flags.add(FlagKind::NotShown, "", None, &detail);
+            }
             return Ok(());
         }
         let gained = self.history.only_in(&[tip], &bases)?.commits;
