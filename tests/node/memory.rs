@@ -74,7 +74,7 @@ async fn large_calls_that_wait_use_up_only_their_own_tokens_share() {
 }
 
 #[tokio::test]
-async fn a_batch_finds_room_for_all_its_calls_or_starts_none() {
+async fn a_batch_finds_room_for_all_its_calls_or_none_and_leaves_some_for_others() {
     let app = TestApp::builder().config("[limits]\nbuffer_mb = 4").start().await;
     let (session, padding) = (app.unasked_session().await, "x".repeat(20_000));
     let batch = || Value::from_iter((0..20).map(|_| shell(&["sh", "-c", "sleep 300", &padding])));
@@ -84,6 +84,7 @@ async fn a_batch_finds_room_for_all_its_calls_or_starts_none() {
     post(first).await.expect(202);
     post(batch()).await.expect(429);
     assert_eq!(session.agent.list(&session.path("/calls")).await.len(), 20);
+    app.session(json!({})).await.ask(long_command(20_000)).await;
 }
 
 #[tokio::test]

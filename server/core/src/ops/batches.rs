@@ -9,7 +9,7 @@ use tollgate_tools::calls_in;
 
 use super::{CallGroup, SessionOps};
 use crate::{
-    orchestrator::{BatchPlace, Submitted, memory_of_request},
+    orchestrator::{BatchMemory, BatchPlace, Submitted, memory_of_request},
     quota::{SMALL_BYTES, json_bytes},
     worker::{FoundCall, LiveCall},
 };
@@ -51,6 +51,16 @@ impl BatchCall {
     }
 }
 
+/// What each call of a batch counts as in memory. Together they count as half of the pool at most, so that the largest
+/// batch fits a default share and leaves room for other teams.
+fn charges(held: Vec<usize>, pool: usize) -> Vec<usize> {
+    let (total, most) = (held.iter().sum::<usize>(), pool / 2);
+    if total <= most {
+        return held;
+    }
+    held.into_iter().map(|bytes| (bytes as u128 * most as u128 / total as u128) as usize).collect()
+}
+
 impl SessionOps {
     /// Starts all the calls of one model response, in order. A bad batch starts none.
     pub async fn submit_batch(&self, body: &Value, group: &CallGroup) -> Result<Vec<BatchCall>> {
@@ -67,12 +77,14 @@ impl SessionOps {
             }
         }
         let (mut all, mut first_unfinished) = (Vec::with_capacity(requests.len()), None);
-        let memory: Vec<_> = requests.iter().map(|(_, body)| memory_of_request(json_bytes(body))).collect();
-        let mut to_find: usize = memory.iter().sum();
-        for (position, request) in requests.into_iter().enumerate() {
-            let place = BatchPlace { position, follows: first_unfinished.as_deref(), memory_to_find: Some(to_find) };
+        let pool = self.ops.node.config.get().limits.buffer_bytes();
+        let charges = charges(requests.iter().map(|(_, body)| memory_of_request(json_bytes(body))).collect(), pool);
+        let mut to_find: usize = charges.iter().sum();
+        for (position, (request, own)) in requests.into_iter().zip(charges).enumerate() {
+            let memory = Some(BatchMemory { own, to_find });
+            let place = BatchPlace { position, follows: first_unfinished.as_deref(), memory };
             let submitted = self.submit(request, group, place).await?;
-            to_find = if submitted.replayed { to_find.saturating_sub(memory[position]) } else { 0 };
+            to_find = if submitted.replayed { to_find.saturating_sub(own) } else { 0 };
             if let (None, FoundCall::Live(call)) = (&first_unfinished, &submitted.call) {
                 first_unfinished = Some(call.clone());
             }

@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 pub use preview::preview;
 pub use recover::{end_abandoned_calls, end_refused_calls};
-pub use submit::{BatchPlace, Posted, Submitted, memory_of_request, parse};
+pub use submit::{BatchMemory, BatchPlace, Posted, Submitted, memory_of_request, parse};
 use tollgate_model::Result;
 
 use crate::{handlers::ToolRegistry, worker::Worker};

@@ -43,9 +43,15 @@ pub struct BatchPlace<'a> {
     pub position: usize,
     /// The first unfinished call of the batch, unless it is that one.
     pub follows: Option<&'a LiveCall>,
-    /// The memory that the batch still has to find room for. Its first new call asks for all, so that no later one is
-    /// refused.
-    pub memory_to_find: Option<usize>,
+    pub memory: Option<BatchMemory>,
+}
+
+/// What a call of a batch counts as in the server's memory.
+#[derive(Clone, Copy)]
+pub struct BatchMemory {
+    pub own: usize,
+    /// What the batch still has to find room for. Its first new call asks for all, so that no later one is refused.
+    pub to_find: usize,
 }
 
 /// What a call counts as in the server's memory, from the length of its request.
@@ -162,9 +168,12 @@ impl ToolOrchestrator {
         let request = documents::encode(posted.body);
         disk::check_request(session, request.len())?;
         let mut holding = Memory::new(&self.worker.quotas, session.account.clone()).holding();
-        let bytes = memory_of_request(request.len());
-        holding.check_room(posted.place.memory_to_find.unwrap_or(bytes))?;
-        holding.grow_admitted(bytes);
+        if let Some(BatchMemory { own, to_find }) = posted.place.memory {
+            holding.check_room(to_find)?;
+            holding.grow_anyway(own);
+        } else {
+            holding.grow(memory_of_request(request.len()))?;
+        }
         session.take_ordinary_place().await?;
         let batch_start = posted.place.follows.map(|first| first.origin.tag);
         let position = Position { batch_start, ..self.registry.position(session, &posted.request) };

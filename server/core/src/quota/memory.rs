@@ -93,30 +93,22 @@ impl Holding {
         is_spare
     }
 
-    /// Grows to `bytes`, or says which setting is in the way.
+    /// Grows to `bytes`, or says which setting is in the way. One holding counts as three eighths of the pool at most,
+    /// so that the largest request fits a default share.
     pub fn grow(&mut self, bytes: usize) -> Result<()> {
+        let bytes = bytes.min(self.memory.quotas.config.get().limits.buffer_bytes() / 8 * 3);
         self.check_room(bytes)?;
-        self.grow_admitted(bytes);
+        self.grow_anyway(bytes);
         Ok(())
     }
 
     /// Says which setting is in the way of growing to `bytes`, if one is.
     pub fn check_room(&self, bytes: usize) -> Result<()> {
-        if self.lacks(bytes) == 0 {
-            return Ok(());
-        }
         let Memory { quotas, account } = &self.memory;
-        quotas.check(Pool::BufferMb, account, self.lacks(self.counted(bytes)))
-    }
-
-    /// Grows to `bytes` for which room has been found.
-    pub fn grow_admitted(&mut self, bytes: usize) {
-        self.grow_anyway(self.counted(bytes));
-    }
-
-    /// One holding counts as three eighths of the pool at most, so that the largest request fits a default share.
-    fn counted(&self, bytes: usize) -> usize {
-        bytes.min(self.memory.quotas.config.get().limits.buffer_bytes() / 8 * 3)
+        match self.lacks(bytes) {
+            0 => Ok(()),
+            more => quotas.check(Pool::BufferMb, account, more),
+        }
     }
 
     /// Grows to `bytes` that exist already, whether or not they fit.
