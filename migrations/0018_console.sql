@@ -1,6 +1,6 @@
 -- A call's `number` comes with its first commit, and calls that run together commit in any order. Lists go by the time of
 -- posting instead. As on `calls_by_session`, the condition always holds, and keeps other look-ups off this index.
-create index calls_in_order on calls (session_id, created_at) where number > 0;
+create index calls_in_order on calls (session_id, created_at) include (turn_id) where number > 0;
 
 -- The calls that have returned while their process goes on.
 create index calls_with_processes on calls (session_id) where outcome = 'running' and is_command;

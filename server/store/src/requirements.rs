@@ -26,11 +26,13 @@ pub(crate) fn connect_options(given: PgConnectOptions) -> PgConnectOptions {
 
 /// Overrides the settings that our guarantees rest on, and returns whether the connection can write.
 pub(crate) async fn set_up(connection: &mut PgConnection) -> sqlx::Result<bool> {
-    // The time-out keeps a paused node from holding a session's lock for ever.
+    // The time-out keeps a paused node from holding a session's lock for ever. Compiling a query takes longer than any of
+    // ours runs.
     let is_writable = query_scalar!(
         r#"select current_setting('transaction_read_only') = 'off' as "is_writable!"
              from set_config('idle_in_transaction_session_timeout', '10s', false) timeout,
                   set_config('default_transaction_isolation', 'read committed', false) isolation,
+                  set_config('jit', 'off', false) jit,
                   set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false) sync"#
     );
     is_writable.fetch_one(connection).await

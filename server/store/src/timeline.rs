@@ -98,7 +98,7 @@ impl Store {
         let turns = query_as!(
             TurnLine,
             r#"select turn_id as "turn_id!", count(*) as "calls!", max(created_at) as "last_at!" from calls
-               where session_id = $1 and turn_id is not null group by turn_id order by 3 desc"#,
+               where session_id = $1 and number > 0 and turn_id is not null group by turn_id order by 3 desc"#,
             session.0
         );
         Ok(turns.fetch_all(&self.pool).await?)
@@ -108,11 +108,15 @@ impl Store {
     pub async fn page_marks(&self, session: SessionId, length: i64) -> Result<Vec<PageMark>> {
         let marks = query_as! {
             PageMark,
-            r#"select place as "place!", summary, created_at
-               from (select id, row_number() over (order by created_at, number) as place, count(*) over () as total
-                     from calls where session_id = $1) placed
-               join calls c on c.session_id = $1 and c.id = placed.id
-               where (total - place) % $2 = 0 order by place desc"#,
+            r#"select place as "place!", summary, placed.created_at
+               from (select created_at, (select count(*) from calls where session_id = $1 and number > 0)
+                                        - row_number() over newest_first + 1 as place,
+                            row_number() over newest_first as behind
+                     from calls where session_id = $1 and number > 0
+                     window newest_first as (order by created_at desc rows unbounded preceding)) placed,
+                    lateral (select summary from calls where session_id = $1 and number > 0 and created_at = placed.created_at
+                             order by number desc limit 1) last
+               where (behind - 1) % $2 = 0 order by place desc"#,
             session.0, length,
         };
         Ok(marks.fetch_all(&mut *self.snapshot().await?).await?)
