@@ -32,9 +32,10 @@ on_every_backend! {
     }
 
     async fn the_hosts_ports_and_sockets_are_out_of_reach(host: Host) {
-        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        // At 127.0.0.1 a cell has a listener of its own, which may happen to get the same port.
+        let listener = std::net::TcpListener::bind("127.0.0.2:0").unwrap();
         let session = host.session().await;
-        session.denied(&[&format!("exec 3<>/dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port())]).await;
+        session.denied(&[&format!("exec 3<>/dev/tcp/127.0.0.2/{}", listener.local_addr().unwrap().port())]).await;
         listener.set_nonblocking(true).unwrap();
         assert!(listener.accept().is_err());
     }
