@@ -178,7 +178,7 @@ async fn with_every_limit_reached_at_once_the_server_stays_under_512_mib() {
         let admin = admin.clone();
         tokio::spawn(async move { admin.websocket().await.next().await["approvals"].as_array().unwrap().len() })
     }));
-    let lists = read_slowly(&admin, "/v1/approvals?status=pending", 8 * MIB);
+    let lists = read_slowly(&admin, "/v1/approvals?status=pending", 4 * MIB);
     let outputs = async {
         loud.write("end", "").await;
         let answer = finished_batch(&loud, &batch).await;
